@@ -9,4 +9,5 @@ pub mod lessons;
 pub mod records;
 pub mod sampling;
 pub mod settings;
+pub mod sleep;
 pub mod unwind;

@@ -107,6 +107,7 @@ fields! {
     Status = "task_struct.thread_info.status",
     InIowait = "task_struct.in_iowait",
     InExecve = "task_struct.in_execve",
+    Storage = "task_struct.bpf_storage",
     Comm = "task_struct.comm",
     GlobalTid = "task_struct.pid",
     StartTime = "task_struct.start_time",

@@ -9,10 +9,8 @@ pub const MAX_FRAMES: usize = 1280;
 /// DWARF's numbers for the general registers.
 pub mod register {
     pub const AX: u8 = 0;
-    pub const DX: u8 = 1;
     pub const CX: u8 = 2;
     pub const BX: u8 = 3;
-    pub const SI: u8 = 4;
     pub const DI: u8 = 5;
     pub const BP: u8 = 6;
     pub const SP: u8 = 7;

@@ -29,12 +29,6 @@ pub fn read_kernel<T: Pod>(address: u64) -> T {
     }
 }
 
-#[inline(always)]
-pub fn read_kernel_into<T: Pod>(value: &mut T, address: u64) {
-    // SAFETY: the helper writes `value` and no more.
-    unsafe { raw::bpf_probe_read_kernel(ptr::from_mut(value).cast(), size_of::<T>() as u32, address as *const c_void) };
-}
-
 /// Leaves what follows the string's NUL as it was.
 #[inline(always)]
 pub fn read_kernel_string<T: Pod>(value: &mut T, address: u64) {

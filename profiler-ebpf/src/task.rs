@@ -9,17 +9,19 @@ use profiler_common::settings::Field;
 use crate::helpers::{Flow, read_kernel, repeat};
 use crate::settings::setting;
 
-pub const UNINTERRUPTIBLE: u32 = 0x2;
-pub const DEAD: u32 = 0x80;
-/// With `UNINTERRUPTIBLE`: a kernel thread that has nothing to do.
-pub const NO_LOAD: u32 = 0x400;
-
 const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
 
 #[inline(always)]
 fn bits(field: Field) -> u32 {
     setting!(fields[field as usize])
+}
+
+/// A direct load: much cheaper than `Object::read`, but the verifier has to know the structure and accept the type.
+#[inline(always)]
+fn load<T>(structure: *const c_void, field: Field) -> T {
+    // SAFETY: the verifier checks the offset against BTF.
+    unsafe { structure.byte_add(bits(field) as usize / 8).cast::<T>().read_volatile() }
 }
 
 /// The address of any kernel structure. Null or stale, it reads as zeros.
@@ -40,11 +42,6 @@ impl Object {
     #[inline(always)]
     pub fn follow(self, field: Field) -> Self {
         Self(self.read(field))
-    }
-
-    #[inline(always)]
-    pub fn flag(self, field: Field) -> bool {
-        self.read::<u8>(field) >> (bits(field) % 8) & 1 != 0
     }
 
     #[inline(always)]
@@ -70,11 +67,26 @@ impl Task {
         Object(self.0 as u64)
     }
 
-    /// A direct load: much cheaper than `Object::read`, but the verifier has to accept the member's type.
     #[inline(always)]
-    pub fn load(self, field: Field) -> u32 {
-        // SAFETY: the verifier checks the offset against BTF.
-        unsafe { self.0.byte_add(bits(field) as usize / 8).cast::<u32>().read() }
+    pub fn load<T>(self, field: Field) -> T {
+        load(self.0, field)
+    }
+
+    #[inline(always)]
+    fn flag(self, field: Field) -> bool {
+        self.load::<u8>(field) >> (bits(field) % 8) & 1 != 0
+    }
+
+    /// Its id in the initial namespace.
+    #[inline(always)]
+    pub fn global_tid(self) -> u32 {
+        self.load(Field::GlobalTid)
+    }
+
+    /// False for nearly every task that is no target, which is thus spared a helper call in each hook.
+    #[inline(always)]
+    pub fn has_storage(self) -> bool {
+        !self.load::<*const c_void>(Field::Storage).is_null()
     }
 
     #[inline(always)]
@@ -84,27 +96,27 @@ impl Task {
 
     #[inline(always)]
     pub fn is_on_cpu(self) -> bool {
-        self.object().read::<u8>(Field::OnCpu) != 0
+        self.load::<u8>(Field::OnCpu) != 0
     }
 
     #[inline(always)]
     pub fn is_in_iowait(self) -> bool {
-        self.object().flag(Field::InIowait)
+        self.flag(Field::InIowait)
     }
 
     #[inline(always)]
     pub fn is_idle_loop(self) -> bool {
-        self.load(Field::GlobalTid) == 0
+        self.global_tid() == 0
     }
 
     #[inline(always)]
     pub fn has_exited(self) -> bool {
-        self.load(Field::ExitState) != 0
+        self.load::<u32>(Field::ExitState) != 0
     }
 
     #[inline(always)]
     pub fn is_exiting(self) -> bool {
-        self.load(Field::Flags) & PF_EXITING != 0
+        self.load::<u32>(Field::Flags) & PF_EXITING != 0
     }
 
     /// Whether its process is ending, and it has yet to notice.
@@ -118,7 +130,7 @@ impl Task {
     /// In exec and exit the saved registers belong to a program that is no longer mapped.
     #[inline(always)]
     pub fn has_user_side(self) -> bool {
-        self.load(Field::Flags) & (PF_KTHREAD | PF_EXITING) == 0 && !self.object().flag(Field::InExecve)
+        self.load::<u32>(Field::Flags) & (PF_KTHREAD | PF_EXITING) == 0 && !self.flag(Field::InExecve)
     }
 
     /// It changes whenever the task has run.
@@ -128,9 +140,11 @@ impl Task {
         task.read::<u64>(Field::VoluntarySwitches) + task.read::<u64>(Field::InvoluntarySwitches)
     }
 
+    /// How many pages of code its process has mapped.
     #[inline(always)]
-    pub fn mm(self) -> Object {
-        self.object().follow(Field::Mm)
+    pub fn exec_pages(self) -> u64 {
+        let mm: *const c_void = self.load(Field::Mm);
+        if mm.is_null() { 0 } else { load(mm, Field::ExecPages) }
     }
 
     /// The top four bits of the mode of the file behind a descriptor, or 0.

@@ -35,6 +35,9 @@ impl Thread {
 
     #[inline(always)]
     pub fn of(task: Task) -> Option<&'static mut Self> {
+        if !task.has_storage() {
+            return None;
+        }
         // A hook on another CPU can find it while `enrol` is still filling it in.
         Self::storage(task, 0).filter(|thread| thread.enrolled_ns != 0)
     }
@@ -76,7 +79,7 @@ impl Thread {
 
 #[inline(always)]
 pub fn serial_of(task: Task) -> u64 {
-    mix(mix(0, task.object().read(Field::StartTime)), task.load(Field::GlobalTid).into())
+    mix(mix(0, task.object().read(Field::StartTime)), task.global_tid().into())
 }
 
 #[inline(never)]

@@ -8,12 +8,13 @@ use core::ffi::c_void;
 use profiler_common::calls;
 use profiler_common::records::{Key, Stacks, ThreadTotals, id, purpose, role, state, tag};
 use profiler_common::sampling::{Kept, Ledger};
-use profiler_common::settings::{Field, wanted};
+use profiler_common::settings::wanted;
+use profiler_common::sleep;
 
 use crate::ring::{self, Priority};
 use crate::settings::{self, setting};
 use crate::stacks::{self, Hook, Scratch};
-use crate::task::{self, Task};
+use crate::task::Task;
 use crate::thread::Thread;
 use crate::{actors, counts, helpers, maps, x86_64};
 
@@ -92,7 +93,7 @@ impl Waits {
     #[inline(always)]
     fn end_sleep(&mut self, task: Task, now: u64) -> bool {
         let sleep_state = task.state();
-        let kind = if is_disk_sleep(sleep_state) { wanted::UNINTERRUPTIBLE } else { wanted::INTERRUPTIBLE };
+        let kind = if sleep::is_uninterruptible(sleep_state) { wanted::UNINTERRUPTIBLE } else { wanted::INTERRUPTIBLE };
         if !self.end_wait(state::BLOCKED, kind, now) {
             return false;
         }
@@ -110,12 +111,6 @@ impl Waits {
     fn has_kept(&self) -> bool {
         self.blocked.weight | self.runnable.weight != 0
     }
-}
-
-/// State D, as `ps` shows it.
-#[inline(always)]
-fn is_disk_sleep(sleep_state: u32) -> bool {
-    sleep_state & (task::UNINTERRUPTIBLE | task::NO_LOAD) == task::UNINTERRUPTIBLE
 }
 
 /// Whether `sys_exit` will find the user stack as it is now.
@@ -144,13 +139,13 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
             record_kept(task, thread, scratch);
         }
     }
-    if sleep_state & task::DEAD != 0 {
+    if sleep_state & sleep::DEAD != 0 {
         return retire(task, thread, scratch);
     }
     thread.waits.advance(state::RUNNING, now);
     thread.waits.key.who.user = user;
     // A stack taken from outside lacks the scheduler's functions, and those include the ones of kernel locks.
-    let may_be_a_lock = is_disk_sleep(sleep_state) && !task.is_in_iowait();
+    let may_be_a_lock = sleep::is_uninterruptible(sleep_state) && !task.is_in_iowait();
     thread.waits.key.who.kernel = if may_be_a_lock { stacks::kernel::of_current(context, scratch) } else { NOT_TAKEN };
     thread.waits.enter(if sleep_state == 0 { state::RUNNABLE } else { state::BLOCKED }.into());
 }
@@ -206,7 +201,7 @@ pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stac
 pub fn resume(context: *mut c_void) {
     let Some(cpu) = maps::cpu() else { return };
     // Some kernels leave a switch unreported now and then.
-    if setting!(has_resume_hook) != 0 && cpu.arrived != Task::current().load(Field::GlobalTid).into() {
+    if setting!(has_resume_hook) != 0 && cpu.arrived != Task::current().global_tid().into() {
         let task = Task::current();
         let is_waiting = |phase: u64| phase == state::RUNNABLE.into() || phase == state::BLOCKED.into();
         if let Some(thread) = Thread::of(task).filter(|thread| is_waiting(thread.waits.phase)) {

@@ -5,11 +5,9 @@ use profiler_common::calls::{self, COMPAT};
 use profiler_common::settings::Field;
 use profiler_common::unwind::Registers;
 
-use crate::helpers::{read_kernel, read_kernel_into};
 use crate::task::Task;
 
-/// `struct pt_regs`, whose layout is part of the ptrace ABI.
-pub type SavedRegisters = [u64; 21];
+// Words of `struct pt_regs`, whose layout is part of the ptrace ABI.
 const BX: usize = 5;
 const R10: usize = 7;
 const AX: usize = 10;
@@ -39,33 +37,48 @@ pub enum UserSide {
     Native,
 }
 
+/// The user's registers, as the task's last entry into the kernel saved them.
+#[derive(Clone, Copy)]
+struct Saved(*const u64);
+
+impl Saved {
+    #[inline(always)]
+    fn get(self, register: usize) -> u64 {
+        // SAFETY: the verifier checks the offset against BTF.
+        unsafe { self.0.add(register).read_volatile() }
+    }
+
+    /// Newer kernels share its word with other bits.
+    #[inline(always)]
+    fn code_segment(self) -> u16 {
+        // SAFETY: as above.
+        unsafe { self.0.add(CS).cast::<u16>().read_volatile() }
+    }
+}
+
 impl Task {
     #[inline(always)]
-    fn saved_registers(self) -> u64 {
+    fn saved(self) -> Saved {
         // SAFETY: the verifier knows that this is a task.
-        unsafe { bpf_task_pt_regs(self.0.cast()) as u64 }
+        Saved(unsafe { bpf_task_pt_regs(self.0.cast()) } as *const u64)
     }
 
     #[inline(always)]
-    fn saved(self, register: usize) -> u64 {
-        read_kernel(self.saved_registers() + 8 * register as u64)
-    }
-
-    #[inline(always)]
-    pub fn user_registers(self, saved: &mut SavedRegisters, registers: &mut Registers) -> UserSide {
-        read_kernel_into(saved, self.saved_registers());
+    pub fn user_registers(self, registers: &mut Registers) -> UserSide {
+        let saved = self.saved();
         for (value, index) in registers.values.iter_mut().zip(BY_DWARF_NUMBER) {
-            *value = saved[index];
+            *value = saved.get(index);
         }
-        registers.ip = saved[IP];
+        let (ip, call) = (saved.get(IP), saved.get(ORIG_AX));
+        registers.ip = ip;
         registers.known = u16::MAX;
         registers.in_memory = 0;
         // `syscall` leaves its return address in rcx. A call that is about to restart has its `ip` wound back.
-        registers.after_call = u32::from(saved[ORIG_AX] as i64 >= 0 && saved[CX] == saved[IP]);
-        let is_newborn = matches!(saved[ORIG_AX], 56 | 435) && saved[AX] == 0;
-        if saved[IP] == 0 || is_newborn {
+        registers.after_call = u32::from(call as i64 >= 0 && saved.get(CX) == ip);
+        let is_newborn = matches!(call, 56 | 435) && saved.get(AX) == 0;
+        if ip == 0 || is_newborn {
             UserSide::None
-        } else if saved[CS] as u16 == USER_CS {
+        } else if saved.code_segment() == USER_CS {
             UserSide::Native
         } else {
             UserSide::Compat
@@ -74,19 +87,21 @@ impl Task {
 
     #[inline(always)]
     pub fn call_numbered(self, number: u64) -> u64 {
-        u64::from(number as u32) | if self.load(Field::Status) & TS_COMPAT == 0 { 0 } else { COMPAT }
+        u64::from(number as u32) | if self.load::<u32>(Field::Status) & TS_COMPAT == 0 { 0 } else { COMPAT }
     }
 
     /// The call that it last entered, finished or not. Means nothing after an interrupt or a fault.
     #[inline(always)]
     pub fn last_call(self) -> u64 {
-        self.call_numbered(self.saved(ORIG_AX))
+        self.call_numbered(self.saved().get(ORIG_AX))
     }
 
     /// The entry code puts -ENOSYS in rax, where it stays until the call has its result.
     #[inline(always)]
     pub fn call_under_way(self) -> u64 {
-        if self.saved(AX) == ENOSYS && self.saved(ORIG_AX) as i64 >= 0 { self.last_call() } else { calls::NONE }
+        let saved = self.saved();
+        let number = saved.get(ORIG_AX);
+        if saved.get(AX) == ENOSYS && number as i64 >= 0 { self.call_numbered(number) } else { calls::NONE }
     }
 
     /// Whether it is in an `mmap` of a file's code that replaces whatever was at that address.
@@ -96,14 +111,17 @@ impl Task {
         const PROT_EXEC: u64 = 0x4;
         const MAP_FIXED: u64 = 0x10;
         const MAP_ANONYMOUS: u64 = 0x20;
-        self.saved(ORIG_AX) == MMAP
-            && self.saved(DX) & PROT_EXEC != 0
-            && self.saved(R10) & (MAP_FIXED | MAP_ANONYMOUS) == MAP_FIXED
+        let saved = self.saved();
+        saved.get(ORIG_AX) == MMAP
+            && saved.get(DX) & PROT_EXEC != 0
+            && saved.get(R10) & (MAP_FIXED | MAP_ANONYMOUS) == MAP_FIXED
     }
 
     #[inline(always)]
     pub fn first_argument(self, call: u64) -> u64 {
-        self.saved(if call & COMPAT == 0 { DI } else { BX })
+        let saved = self.saved();
+        let (native, compat) = (saved.get(DI), saved.get(BX));
+        if call & COMPAT == 0 { native } else { compat }
     }
 }
 

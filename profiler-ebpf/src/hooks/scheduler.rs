@@ -3,7 +3,6 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use profiler_common::settings::Field;
 
 use super::task_argument;
 use crate::stacks::{Hook, kernel};
@@ -15,7 +14,7 @@ fn on_switch(context: BtfTracePointContext) {
     let (leaving_task, arriving_task) = (task_argument(&context, 1), task_argument(&context, 2));
     let (leaving, arriving) = (targets::current(leaving_task, Hook::Switch), Thread::of(arriving_task));
     if let Some(cpu) = maps::cpu() {
-        (cpu.arrived, cpu.stack_due) = (arriving_task.load(Field::GlobalTid).into(), 0);
+        (cpu.arrived, cpu.stack_due) = (arriving_task.global_tid().into(), 0);
     }
     // Testing both at once compiles to an `or` of two pointers, which older verifiers refuse.
     let mut now = None;

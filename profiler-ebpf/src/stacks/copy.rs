@@ -93,7 +93,7 @@ pub fn send(task: Task, stack: &UserStack, buffer: &mut Buffer, reader: impl Rea
 #[inline(always)]
 fn height(task: Task, stack: &UserStack, reader: impl Reader) -> u64 {
     let sp = stack.registers.sp();
-    let main_thread = task.mm().read::<u64>(Field::StartStack).wrapping_sub(sp);
+    let main_thread = task.object().follow(Field::Mm).read::<u64>(Field::StartStack).wrapping_sub(sp);
     // glibc and musl put a thread's control block on top of its stack.
     let other_thread = task.object().read::<u64>(Field::FsBase).wrapping_sub(sp);
     let height = main_thread.min(other_thread);

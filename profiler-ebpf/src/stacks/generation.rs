@@ -1,7 +1,6 @@
 //! Notices when a process's addresses come to mean other code, so that old rules and old ids are not used for it.
 
 use profiler_common::lessons::Generation;
-use profiler_common::settings::Field;
 
 use crate::task::Task;
 use crate::{helpers, maps};
@@ -9,7 +8,7 @@ use crate::{helpers, maps};
 /// The process's generation. Where the map is full each stack gets a new one, and so is copied.
 #[inline(never)]
 pub fn observe(task: Task, pid: u32) -> u64 {
-    let exec_pages = task.mm().read(Field::ExecPages);
+    let exec_pages = task.exec_pages();
     if let Some(known) = maps::value(maps::GENERATIONS.get_ptr_mut(pid)) {
         if exec_pages != known.exec_pages {
             if exec_pages < known.exec_pages {

@@ -13,11 +13,10 @@ use crate::ring::{self, Priority};
 use crate::settings::setting;
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::x86_64::{SavedRegisters, UserSide};
+use crate::x86_64::UserSide;
 
 #[repr(C)]
 pub struct Walk {
-    saved: SavedRegisters,
     window: Window,
     stack: Stack,
     rules: Rules,
@@ -100,7 +99,7 @@ impl Walk {
         if !task.has_user_side() {
             return false;
         }
-        header.ending = match task.user_registers(&mut self.saved, &mut header.registers) {
+        header.ending = match task.user_registers(&mut header.registers) {
             UserSide::None => return false,
             UserSide::Compat => ending::COMPAT,
             UserSide::Native => ending::COPIED,

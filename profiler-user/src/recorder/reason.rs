@@ -1,22 +1,16 @@
 //! Why a thread slept. Its state, its call and the call's file decide; the names of kernel functions come last,
 //! because they change between kernels.
 
-use profiler_common::calls;
 use profiler_common::records::Key;
+use profiler_common::{calls, sleep};
 
 use super::calls::plain_name;
 use super::kernel::Facts;
 use crate::profile::{Reason, State};
 
-const UNINTERRUPTIBLE: u16 = 0x2;
-const STOPPED: u16 = 0x4;
-const TRACED: u16 = 0x8;
-const NO_LOAD: u16 = 0x400;
-const FROZEN: u16 = 0x8000;
-
 pub fn blocked(key: &Key, kernel: &Facts) -> State {
-    let uninterruptible = key.sleep_state & (UNINTERRUPTIBLE | NO_LOAD) == UNINTERRUPTIBLE;
-    let reason = if key.sleep_state & (STOPPED | TRACED | FROZEN) != 0 {
+    let uninterruptible = sleep::is_uninterruptible(key.sleep_state.into());
+    let reason = if sleep::is_stopped(key.sleep_state.into()) {
         Reason::Stopped
     } else if kernel.in_page_fault {
         Reason::PageFault
@@ -57,7 +51,7 @@ fn of_file(key: &Key) -> Option<Reason> {
         libc::S_IFIFO => Some(Reason::Pipe),
         libc::S_IFSOCK => Some(Reason::Network),
         // An interruptible sleep on a regular file is a wait for news, as on /proc/kmsg.
-        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if key.sleep_state & UNINTERRUPTIBLE != 0 => Some(Reason::Disk),
+        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if sleep::is_uninterruptible(key.sleep_state.into()) => Some(Reason::Disk),
         _ => None,
     }
 }
