@@ -31,6 +31,8 @@ pub struct Settings {
 }
 
 pub const NAME_BYTES: usize = 64;
+/// How many stacks of preempted threads each CPU can recognise.
+pub const TRAIL_SLOTS: u32 = 64;
 
 /// How targets are chosen.
 pub mod select {

@@ -11,6 +11,7 @@ use profiler_common::records::{Count, KernelName, Key, MAX_SENT};
 use profiler_common::settings::{Control, CpuState};
 use profiler_common::unwind::Rule;
 
+use crate::stacks::trail::Trail;
 use crate::stacks::{Hook, Scratch};
 use crate::thread::Thread;
 
@@ -24,6 +25,8 @@ pub static CONTROL: Array<Control, 1> = Array::new();
 pub static CPUS: PerCpuArray<CpuState, 1> = PerCpuArray::new();
 #[btf_map]
 pub static SCRATCH: PerCpuArray<Scratch, { Hook::COUNT }> = PerCpuArray::new();
+#[btf_map]
+pub static TRAILS: PerCpuArray<Trail, LATER> = PerCpuArray::new();
 /// The PIDs or TIDs that the user named, or the started command until its exec.
 #[btf_map]
 pub static LISTED: HashMap<u32, u8, LATER> = HashMap::new();

@@ -134,7 +134,7 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
             (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         }
         if thread.waits.has_kept() || !returns_unchanged(task) {
-            user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
+            user = stacks::user::at_switch(thread, scratch);
             thread.waits.key.who.user = user;
             record_kept(task, thread, scratch);
         }

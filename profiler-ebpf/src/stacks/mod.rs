@@ -4,7 +4,9 @@ mod copy;
 pub mod generation;
 pub mod kernel;
 mod rules;
+pub mod trail;
 pub mod user;
+mod window;
 
 use profiler_common::records::{Actor, Event};
 

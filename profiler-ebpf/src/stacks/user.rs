@@ -3,10 +3,12 @@
 use profiler_common::records::{Slot, UserStack, ending, id, role, tag};
 use profiler_common::settings::unwind;
 use profiler_common::unwind::register::{self, BP};
-use profiler_common::unwind::{MAX_FRAMES, Memory, Rule, Step, step};
+use profiler_common::unwind::{MAX_FRAMES, Rule, Step, step};
 
 use super::copy::{self, Current, Reader, Sleeper};
 use super::rules::Rules;
+use super::trail::{self, Trail};
+use super::window::Window;
 use super::{Scratch, generation};
 use crate::helpers::{self, Flow, mix, repeat};
 use crate::ring::{self, Priority};
@@ -20,6 +22,7 @@ pub struct Walk {
     window: Window,
     stack: Stack,
     rules: Rules,
+    trail: Trail,
     buffer: copy::Buffer,
 }
 
@@ -29,41 +32,20 @@ struct Stack {
     frames: [u64; MAX_FRAMES],
 }
 
-/// One read of 1 KiB costs little more than one of a word, and serves several frames.
-#[repr(C)]
-struct Window {
-    start: u64,
-    words: [u64; Self::BYTES as usize / 8],
-}
-
-impl Window {
-    const BYTES: u64 = 1024;
-    const EMPTY: u64 = 1;
-}
-
-impl Memory for Window {
-    #[inline(always)]
-    fn read(&mut self, address: u64) -> Option<u64> {
-        // An unaligned address gives a start that no window has, and is left to user space.
-        let start = address & !(Self::BYTES - 8);
-        if start != self.start {
-            let is_read =
-                start.is_multiple_of(8) && helpers::read_user_into(bytemuck::bytes_of_mut(&mut self.words), start);
-            self.start = if is_read { start } else { Self::EMPTY };
-            if !is_read {
-                return None;
-            }
-        }
-        Some(self.words[helpers::opaque(address as usize / 8) % (Self::BYTES as usize / 8)])
-    }
-}
-
 /// `slot` names the copy, should one be needed.
 #[inline(always)]
 pub fn of_current(thread: &Thread, slot: Slot, scratch: &mut Scratch) -> u64 {
     let header = &mut scratch.user.stack.header;
     (header.pid, header.slot) = (thread.pid, slot);
-    walk_current(&mut scratch.user)
+    walk_current(&mut scratch.user, false)
+}
+
+/// Of the running task as it leaves its CPU.
+#[inline(always)]
+pub fn at_switch(thread: &Thread, scratch: &mut Scratch) -> u64 {
+    let header = &mut scratch.user.stack.header;
+    (header.pid, header.slot) = (thread.pid, thread.slot(role::WAIT));
+    walk_current(&mut scratch.user, trail::is_in_use())
 }
 
 /// Of a task that need not be the running one. Only in a program that may sleep.
@@ -75,20 +57,27 @@ pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch) -> u64 {
 }
 
 #[inline(never)]
-fn walk_current(walk: &mut Walk) -> u64 {
+fn walk_current(walk: &mut Walk, uses_trails: bool) -> u64 {
     let task = Task::current();
     if !walk.begin(task) {
         return id::NONE;
     }
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
-        walk.window.start = Window::EMPTY;
+        walk.window.clear();
+        if uses_trails && let Some(id) = walk.trail.begin(&walk.stack.header, &mut walk.window) {
+            return id;
+        }
         let this = &mut *walk;
         repeat(MAX_FRAMES + 1, move |_| this.climb());
         if walk.stack.header.ending == ending::COPIED && walk.stack.header.depth > 0 {
             walk.load_saved_registers();
         }
     }
-    walk.stack.send(task, &mut walk.buffer, Current)
+    let id = walk.stack.send(task, &mut walk.buffer, Current);
+    if uses_trails && walk.stack.header.ending == ending::ENTRY && id != id::LOST {
+        walk.trail.keep(id);
+    }
+    id
 }
 
 impl Walk {
@@ -127,7 +116,8 @@ impl Walk {
             return Flow::Break;
         };
         let frame = rule.frame_address(&header.registers);
-        let flow = match step(&mut header.registers, rule, &mut self.window) {
+        let mut memory = self.trail.follow(rule, &header.registers, &mut self.window);
+        let flow = match step(&mut header.registers, rule, &mut memory) {
             Step::Stuck => return Flow::Break,
             Step::Caller => Flow::Continue,
             Step::Entry => {

@@ -51,7 +51,9 @@ fn of_file(key: &Key) -> Option<Reason> {
         libc::S_IFIFO => Some(Reason::Pipe),
         libc::S_IFSOCK => Some(Reason::Network),
         // An interruptible sleep on a regular file is a wait for news, as on /proc/kmsg.
-        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if sleep::is_uninterruptible(key.sleep_state.into()) => Some(Reason::Disk),
+        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if sleep::is_uninterruptible(key.sleep_state.into()) => {
+            Some(Reason::Disk)
+        }
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ pub mod perf_data;
 mod perf_records;
 pub mod plain;
 mod plan;
-pub mod sideband;
+mod sideband;
 pub mod tasks;
 
 use std::os::fd::BorrowedFd;

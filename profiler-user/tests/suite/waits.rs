@@ -189,6 +189,20 @@ fn long_waits_in_a_storm_are_exact() {
 }
 
 #[test]
+fn preemptions_at_one_place_are_told_apart_by_their_callers() {
+    let lab = Lab::new();
+    for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let program = lab.build("waits.c", &[flag]);
+        for path in BOTH_PATHS {
+            let folded = lab.record_under(path, &["offcpu", "--", &program, "lookalikes"]).folded;
+            for (caller, taken) in lab.truth() {
+                near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.05);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_storm_with_a_rhythm_is_sampled_without_bias() {
     let lab = Lab::new();
     let folded = lab.record(&["wall", "--", &lab.build("crowds.c", &[]), "rhythm", "40000"]).folded;

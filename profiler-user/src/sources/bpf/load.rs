@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use profiler_common::calls;
-use profiler_common::settings::{Field, Settings, select, unwind, wanted};
+use profiler_common::settings::{Field, Settings, TRAIL_SLOTS, select, unwind, wanted};
 
 use super::btf::Btf;
 use super::maps::{self, Plain};
@@ -46,6 +46,7 @@ pub fn load(plan: &Plan) -> Result<Ebpf> {
     loader.map_max_entries("LISTED", listed.len().max(1) as u32);
     loader.map_max_entries("COUNTS_0", counts).map_max_entries("COUNTS_1", counts);
     loader.map_max_entries("CALLS", call_rows).map_max_entries("ERRORS", error_rows);
+    loader.map_max_entries("TRAILS", if plan.traces_waits() && !has_resume_hook { TRAIL_SLOTS } else { 1 });
     let mut object = loader.load(OBJECT).context("the kernel refused bprof's BPF maps")?;
 
     let mut targets: maps::HashMap<u32, u8> = maps::take(&mut object, "LISTED")?;

@@ -1,0 +1,115 @@
+//! Recognises a stack by the registers and words that its last walk read, which is several times cheaper than a walk.
+//!
+//! Without `sched_exit_tp`, each preemption needs its stack at once, and a storm of them repeats the same few stacks.
+
+use profiler_common::records::{UserStack, id};
+use profiler_common::settings::{TRAIL_SLOTS, unwind};
+use profiler_common::unwind::{Memory, Registers, Rule, register};
+
+use super::window::Window;
+use crate::helpers::{self, Flow, mix, repeat};
+use crate::maps;
+use crate::settings::setting;
+
+const MAX_WORDS: usize = 128;
+/// A turn of `bpf_loop` costs a call, so each checks several words.
+const WORDS_PER_TURN: usize = 8;
+
+/// All that a walk's result depends on.
+#[repr(C)]
+pub struct Trail {
+    /// The result, or `id::NONE`.
+    id: u64,
+    /// A hash of the process, its generation, and the place in its code and on its stack.
+    start: u64,
+    registers: [u64; register::COUNT],
+    /// A bit for each of `registers` that a rule used.
+    used: u64,
+    /// Over `MAX_WORDS` if they did not fit.
+    length: usize,
+    words: [Word; MAX_WORDS],
+}
+
+#[repr(C)]
+struct Word {
+    address: u64,
+    value: u64,
+}
+
+#[inline(always)]
+pub fn is_in_use() -> bool {
+    setting!(has_resume_hook) == 0 && setting!(trace_waits) != 0 && setting!(unwind) == unwind::IN_KERNEL
+}
+
+impl Trail {
+    /// Of a stack that has no frame yet. Gives its id, if it is one that was kept.
+    #[inline(always)]
+    pub fn begin(&mut self, stack: &UserStack, window: &mut Window) -> Option<u64> {
+        self.start = [stack.registers.ip, stack.registers.pc(), stack.registers.sp()].into_iter().fold(stack.id, mix);
+        (self.registers, self.used, self.length) = (stack.registers.values, 0, 0);
+
+        let known = maps::value(maps::TRAILS.get_ptr_mut(self.slot()))?;
+        let difference = |index: usize| (known.registers[index] ^ self.registers[index]) * (known.used >> index & 1);
+        if (0..register::COUNT).fold(known.start ^ self.start, |any, index| any | difference(index)) != 0 {
+            return None;
+        }
+        known.check_words(window);
+        (known.id != id::NONE).then_some(known.id)
+    }
+
+    /// The table is the CPU's, so only one hook may use it.
+    #[inline(always)]
+    pub fn keep(&mut self, id: u64) {
+        if self.length <= MAX_WORDS {
+            self.id = id;
+            let _ = maps::TRAILS.set(self.slot(), self, 0);
+        }
+    }
+
+    /// The memory for a step by `rule`, which notes what that step reads.
+    #[inline(always)]
+    pub fn follow<'a>(&'a mut self, rule: &Rule, registers: &Registers, window: &'a mut Window) -> Noting<'a> {
+        if is_in_use() {
+            // One that is in memory has lost its first value, and is noted as a word. `Rule::CFA` is no register's bit.
+            self.used |= (1 << (rule.base % 16) | 1 << (rule.return_in % 32)) & !u64::from(registers.in_memory);
+        }
+        Noting { trail: self, window }
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> u32 {
+        self.start as u32 % TRAIL_SLOTS
+    }
+
+    /// Forgets the result if a word has changed.
+    #[inline(always)]
+    fn check_words(&mut self, window: &mut Window) {
+        repeat(self.length.div_ceil(WORDS_PER_TURN), move |turn| {
+            let first = helpers::opaque(turn) % (MAX_WORDS / WORDS_PER_TURN) * WORDS_PER_TURN;
+            for (index, word) in (first..).zip(&self.words[first..first + WORDS_PER_TURN]) {
+                if index < self.length && window.read(word.address) != Some(word.value) {
+                    self.id = id::NONE;
+                    return Flow::Break;
+                }
+            }
+            Flow::Continue
+        });
+    }
+}
+
+pub struct Noting<'a> {
+    trail: &'a mut Trail,
+    window: &'a mut Window,
+}
+
+impl Memory for Noting<'_> {
+    #[inline(always)]
+    fn read(&mut self, address: u64) -> Option<u64> {
+        let value = self.window.read(address)?;
+        if is_in_use() {
+            self.trail.words[helpers::opaque(self.trail.length) % MAX_WORDS] = Word { address, value };
+            self.trail.length += 1;
+        }
+        Some(value)
+    }
+}
