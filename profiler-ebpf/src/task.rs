@@ -170,11 +170,18 @@ impl Task {
 /// A task's id as bprof's PID namespace sees it, or 0 if it does not.
 ///
 /// `bpf_get_ns_current_pid_tgid` fails in nested namespaces, so this looks for bprof's level in `struct pid`.
-#[inline(never)]
+#[inline(always)]
 pub fn visible_id(task: Object) -> u32 {
+    find_visible_id(task.read(Field::ThreadPid))
+}
+
+/// An exported function is verified once, and not again for each way that leads to it.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn find_visible_id(pid: u64) -> u32 {
     /// `struct upid` is a number and a pointer.
     const UPID_BYTES: u64 = 16;
-    let pid = task.follow(Field::ThreadPid);
+    let pid = Object(pid);
     let mut id = 0;
     repeat(pid.read::<u32>(Field::PidLevel) as usize + 1, |level| {
         let number = Object(pid.address_of(Field::PidNumbers) + UPID_BYTES * level as u64);

@@ -84,5 +84,6 @@ pub fn serial_of(task: Task) -> u64 {
 
 #[inline(never)]
 fn report_no_storage() {
-    aya_log_ebpf::warn!(&(), "The kernel had no memory to follow a thread, which is missing from this profile.");
+    // Keep it short: the verifier follows each byte, once for each size of buffer.
+    aya_log_ebpf::warn!(&(), target: "", "A thread is missing: the kernel had no memory for it.");
 }

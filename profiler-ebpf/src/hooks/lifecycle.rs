@@ -21,8 +21,10 @@ fn on_new_task(context: BtfTracePointContext) {
     let is_followed = match setting!(select) {
         select::ALL => true,
         select::THREADS => false,
-        select::CGROUP => targets::current(Task::current(), Hook::Fork).is_some(),
-        _ => (is_thread || setting!(follow_children) != 0) && targets::current(Task::current(), Hook::Fork).is_some(),
+        select => {
+            (select == select::CGROUP || is_thread || setting!(follow_children) != 0)
+                && targets::current(Task::current(), Hook::Fork).is_some()
+        }
     };
     if is_followed && settings::is_recording() && targets::may_profile(task) {
         Thread::enrol(task, settings::now(), Some(state::RUNNABLE));

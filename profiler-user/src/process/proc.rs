@@ -67,7 +67,8 @@ pub fn status(tid: u32) -> Option<Status> {
 
 /// Whether any of its threads still runs.
 pub fn is_alive(pid: u32) -> bool {
-    threads(pid).any(|tid| status(tid).is_some_and(|status| !status.is_zombie))
+    let runs = |tid| status(tid).is_some_and(|status| !status.is_zombie);
+    runs(pid) || threads(pid).any(runs)
 }
 
 /// Reads a live process's memory, as far as it can.
