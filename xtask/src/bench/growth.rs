@@ -1,6 +1,7 @@
 //! Time and memory at ten times the size.
 
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -31,12 +32,10 @@ pub fn sizes(bench: &Bench) -> Result<()> {
 pub fn duration(bench: &Bench) -> Result<()> {
     heading(&COLUMNS);
     let server = bench.start_redis()?;
+    let _clients = bench.keep_redis_busy()?;
     for seconds in [60, 600] {
         let (_, usage) = bench.under(Some(WALL), server.pid(), || {
-            let start = Instant::now();
-            while start.elapsed().as_secs() < seconds {
-                bench.load_redis(200_000)?;
-            }
+            sleep(Duration::from_secs(seconds));
             Ok(())
         })?;
         row(bench, "seconds of Redis, wall", seconds, usage)?;

@@ -19,8 +19,8 @@ const PACKAGES: &str = "bpftrace gcc libbpf-tools linux-perf redis-server redis-
 pub struct Options {
     /// The tables to measure [default: all but `duration`]
     tables: Vec<Table>,
-    /// How often each tool runs in the shortest measures; the long ones take a third of it
-    #[arg(long, default_value_t = 15)]
+    /// How many figures go into each median
+    #[arg(long, default_value_t = 9)]
     rounds: usize,
 }
 

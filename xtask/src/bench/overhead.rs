@@ -30,12 +30,12 @@ const BPFTRACE: Tool = tool(
 
 pub fn switches(bench: &Bench) -> Result<()> {
     let tools = [OFFCPUTIME, OFFCPU, WALL, OLDEST, PERF_SWITCHES];
-    storm(bench, "added to a context switch", &tools, None, |_| "switches 100000")
+    storm(bench, "added to a context switch", &tools, None, |_| "switches 30000")
 }
 
 pub fn calls(bench: &Bench) -> Result<()> {
     let work = |tool: Option<Tool>| {
-        if tool.is_some_and(|tool| tool.name == STRACE.name) { "calls 10000" } else { "calls 2000000" }
+        if tool.is_some_and(|tool| tool.name == STRACE.name) { "calls 10000" } else { "calls 500000" }
     };
     storm(bench, "added to a system call", &[SYSCOUNT, SYSCALLS, BPFTRACE, STRACE], None, work)
 }
@@ -43,8 +43,8 @@ pub fn calls(bench: &Bench) -> Result<()> {
 pub fn bystanders(bench: &Bench) -> Result<()> {
     let target = bench.start("echo; exec sleep 1d")?;
     let other = Some(target.pid());
-    storm(bench, "added to another process's switch", &[OFFCPUTIME, OFFCPU, OLDEST], other, |_| "switches 200000")?;
-    storm(bench, "added to another process's call", &[SYSCOUNT, SYSCALLS], other, |_| "calls 2000000")
+    storm(bench, "added to another process's switch", &[OFFCPUTIME, OFFCPU, OLDEST], other, |_| "switches 30000")?;
+    storm(bench, "added to another process's call", &[SYSCOUNT, SYSCALLS], other, |_| "calls 500000")
 }
 
 /// The first tool is the one that the others are held against. They watch the storm, or else `other`.
@@ -55,13 +55,13 @@ fn storm(
     other: Option<u32>,
     work: impl Fn(Option<Tool>) -> &'static str,
 ) -> Result<()> {
-    let rounds = take_turns(bench.rounds, tools, |tool| {
+    let rounds = undisturbed(bench.rounds, tools, |tool| {
         let mut storm = bench.start(&format!("exec ./storm {}", work(tool)))?;
         Ok(bench.under(tool, other.unwrap_or(storm.pid()), || Ok(storm.go_on()?.parse()?))?.0)
     })?;
     let bare = Spread::of(rounds.iter().map(|round| round[0])).median();
     heading(&[&format!("{title} ({bare:.0} ns bare)"), "ns", &format!("of {}", tools[0].name)]);
-    let added = |column: usize| rounds.iter().map(move |round| round[column] - round[0]);
+    let added = |column: usize| rounds.iter().map(move |round| round[column] - bare);
     let peer = Spread::of(added(1)).median();
     for (column, tool) in (1..).zip(tools) {
         let ratio = Spread::of(added(column).map(|added| added / peer));
@@ -72,16 +72,25 @@ fn storm(
 
 pub fn redis(bench: &Bench) -> Result<()> {
     let server = bench.start_redis()?;
+    let _clients = bench.keep_redis_busy()?;
     let tools = [PERF, PERF_DWARF, ONCPU, OFFCPUTIME, OFFCPU, WALL, SYSCOUNT, SYSCALLS];
-    let rounds =
-        take_turns(bench.rounds, &tools, |tool| Ok(bench.under(tool, server.pid(), || bench.load_redis(200_000))?.0))?;
+    let rounds = undisturbed(bench.rounds, &tools, |tool| {
+        Ok(1.0 / bench.under(tool, server.pid(), || bench.best_redis_rate(1))?.0)
+    })?;
     let bare = Spread::of(rounds.iter().map(|round| round[0])).median();
-    heading(&[&format!("Redis ({bare:.0} requests a second bare)"), "throughput lost"]);
+    heading(&[&format!("Redis ({:.0} requests a second bare)", 1.0 / bare), "throughput lost"]);
     for (column, tool) in (1..).zip(tools) {
-        let lost = Spread::of(rounds.iter().map(|round| 100.0 * (1.0 - round[column] / round[0])));
+        let lost = Spread::of(rounds.iter().map(|round| 100.0 * (1.0 - bare / round[column])));
         println!("| {} | {} |", tool.name, lost.show(1, "%"));
     }
     Ok(())
+}
+
+/// Rounds of times, each the least of three turns. A neighbour on the host adds more than any of the cheaper tools.
+fn undisturbed(rounds: usize, tools: &[Tool], time: impl FnMut(Option<Tool>) -> Result<f64>) -> Result<Vec<Vec<f64>>> {
+    let least = |turns: &[Vec<f64>], column: usize| turns.iter().map(|turn| turn[column]).fold(f64::MAX, f64::min);
+    let turns = take_turns(3 * rounds, tools, time)?;
+    Ok(turns.chunks(3).map(|turns| (0..=tools.len()).map(|column| least(turns, column)).collect()).collect())
 }
 
 /// Each round has the figure without a tool, and then with each. Rounds start with different tools.

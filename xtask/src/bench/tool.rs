@@ -91,18 +91,9 @@ impl Running {
     }
 }
 
+/// `cutime` and `cstime`.
 fn children_cpu_seconds() -> Result<f64> {
-    cpu_seconds("self", 13)
-}
-
-/// Of all the threads of a process.
-pub fn own_cpu_seconds(pid: u32) -> Result<f64> {
-    cpu_seconds(&pid.to_string(), 11)
-}
-
-/// Two neighbouring fields of `/proc/PID/stat`, counted from the one after the name.
-fn cpu_seconds(process: &str, field: usize) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
-    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    Ok(fields.skip(field).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let after_name = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    Ok(after_name.skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
 }

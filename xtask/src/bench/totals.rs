@@ -1,22 +1,28 @@
-//! What a whole job costs, from the start of the recording to the graph. perf gets a head start: its figures end
-//! at `perf script --no-inline`, and inlined functions, folding and drawing would come on top.
+//! What a whole job costs, from the start of the recording to the graph. perf's figures end at folded stacks, made by
+//! inferno, which is faster than the Perl script. Drawing would come on top.
 
-use std::fs;
 use std::time::Instant;
+use std::{fs, io};
 
 use anyhow::{Context, Result};
+use inferno::collapse::Collapse;
+use inferno::collapse::perf::Folder;
 use xshell::cmd;
 
 use super::overhead::{ONCPU, PERF_DWARF, take_turns};
 use super::spread::Spread;
-use super::tool::{Tool, own_cpu_seconds};
+use super::tool::Tool;
 use super::{Bench, heading};
 
-const PERF_SCRIPT: &str = "perf script --no-inline";
+/// A plain `perf script` names inlined functions, as bprof always does.
+const SCRIPTS: [&str; 2] = ["perf script", "perf script --no-inline"];
+/// For rustc that takes it many minutes, so it is cut off.
+const PATIENCE_SECONDS: u32 = 20;
 
 struct Job {
     target_seconds: f64,
-    tool_seconds: f64,
+    /// With each of `SCRIPTS`, if the tool is perf.
+    tool_seconds: [f64; SCRIPTS.len()],
     megabytes: f64,
     saved_bytes: f64,
 }
@@ -24,14 +30,12 @@ struct Job {
 pub fn whole_jobs(bench: &Bench) -> Result<()> {
     heading(&["job", "measure", "bprof", "perf with DWARF", "ratio"]);
     let server = bench.start_redis()?;
-    let requests = 10 * bench.load_redis(200_000)? as usize;
+    let clients = bench.keep_redis_busy()?;
+    let requests = 10.0 * bench.best_redis_rate(3)?;
     compare(bench, "10 s of Redis", |tool| {
-        job(bench, tool, server.pid(), || {
-            let before = own_cpu_seconds(server.pid())?;
-            bench.load_redis(requests)?;
-            Ok(own_cpu_seconds(server.pid())? - before)
-        })
+        job(bench, tool, server.pid(), || Ok(requests / bench.best_redis_rate(10)?))
     })?;
+    drop((clients, server));
 
     let source = regex_syntax(bench)?;
     let build = format!("rustc -O --edition 2021 --crate-type lib -Ccodegen-units=1 --cap-lints allow {source}");
@@ -43,31 +47,38 @@ pub fn whole_jobs(bench: &Bench) -> Result<()> {
     })
 }
 
-/// `work` gives the CPU time that the target took.
+/// `work` gives the time that the target takes for a fixed job.
 fn job(bench: &Bench, tool: Option<Tool>, pid: u32, work: impl FnOnce() -> Result<f64>) -> Result<Job> {
     let (target_seconds, usage) = bench.under(tool, pid, work)?;
     let size = |name| fs::metadata(bench.sh.current_dir().join(name)).map(|file| file.len() as f64);
-    let (later_seconds, saved_bytes) = match tool {
-        Some(tool) if tool.name == PERF_DWARF.name => {
-            (bench.launch(PERF_SCRIPT, 0)?.finish()?.cpu_seconds, size("perf.data")?)
+    let mut job =
+        Job { target_seconds, tool_seconds: [usage.cpu_seconds; _], megabytes: usage.peak_megabytes, saved_bytes: 0.0 };
+    if tool.is_some_and(|tool| tool.name == PERF_DWARF.name) {
+        job.saved_bytes = size("perf.data")?;
+        for (seconds, script) in job.tool_seconds.iter_mut().zip(SCRIPTS) {
+            *seconds += fold(bench, script)?;
         }
-        Some(_) => (0.0, size("out.pb.gz")?),
-        None => (0.0, 0.0),
-    };
-    Ok(Job {
-        target_seconds,
-        tool_seconds: usage.cpu_seconds + later_seconds,
-        megabytes: usage.peak_megabytes,
-        saved_bytes,
-    })
+    } else if tool.is_some() {
+        job.saved_bytes = size("out.pb.gz")?;
+    }
+    Ok(job)
+}
+
+/// Gives the time from perf.data to folded stacks. It is the work of one CPU, in part by children that perf abandons.
+fn fold(bench: &Bench, script: &str) -> Result<f64> {
+    let start = Instant::now();
+    bench.launch(&format!("timeout {PATIENCE_SECONDS} {script} >script"), 0)?.finish()?;
+    Folder::default().collapse_file(Some(bench.sh.current_dir().join("script")), io::sink())?;
+    Ok(start.elapsed().as_secs_f64())
 }
 
 fn compare(bench: &Bench, title: &str, measure: impl FnMut(Option<Tool>) -> Result<Job>) -> Result<()> {
-    let rounds = take_turns(bench.rounds / 3, &[ONCPU, PERF_DWARF], measure)?;
+    let rounds = take_turns(bench.rounds.div_ceil(2), &[ONCPU, PERF_DWARF], measure)?;
     type Measure = fn(&Job, &Job) -> f64;
-    let measures: [(&str, usize, Measure); 4] = [
-        ("CPU seconds of the profiler", 2, |job, _| job.tool_seconds),
-        ("with the target's slowdown", 2, |job, bare| job.tool_seconds + job.target_seconds - bare.target_seconds),
+    let measures: [(&str, usize, Measure); 5] = [
+        ("CPU seconds of the profiler", 2, |job, _| job.tool_seconds[0]),
+        ("with the target's slowdown", 2, |job, bare| job.tool_seconds[0] + job.target_seconds - bare.target_seconds),
+        ("of the profiler, with perf's --no-inline", 2, |job, _| job.tool_seconds[1]),
         ("saved kB", 0, |job, _| job.saved_bytes / 1000.0),
         ("peak MB of the recorder", 0, |job, _| job.megabytes),
     ];
@@ -103,16 +114,17 @@ pub fn startup(bench: &Bench) -> Result<()> {
         Ok(start.elapsed().as_secs_f64())
     };
     let record = "perf record -N -F 997 --call-graph dwarf ./cpu";
+    let [_, script] = SCRIPTS;
     let pairs = [
         (
             "a 10 ms command, to its graph",
             "$B oncpu -o out.svg ./cpu brief".to_owned(),
-            format!("{record} brief && {PERF_SCRIPT}"),
+            format!("{record} brief && {script}"),
         ),
         (
             "perf.data of a rustc build, to its graph",
             "$B report rustc.data -o out.svg".to_owned(),
-            format!("{PERF_SCRIPT} -i rustc.data"),
+            format!("{script} -i rustc.data"),
         ),
     ];
     let source = regex_syntax(bench)?;
@@ -121,8 +133,7 @@ pub fn startup(bench: &Bench) -> Result<()> {
     ))?;
     heading(&["wait for", "bprof, s", "perf, s", "ratio"]);
     for (title, ours, theirs) in pairs {
-        let rounds =
-            (0..bench.rounds / 3).map(|_| Ok([seconds(&ours)?, seconds(&theirs)?])).collect::<Result<Vec<_>>>()?;
+        let rounds = (0..bench.rounds).map(|_| Ok([seconds(&ours)?, seconds(&theirs)?])).collect::<Result<Vec<_>>>()?;
         let column = |figure: fn(&[f64; 2]) -> f64| Spread::of(rounds.iter().map(figure)).show(2, "");
         println!(
             "| {title} | {} | {} | {} |",

@@ -1,7 +1,10 @@
 //! The programs that are profiled.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use xshell::cmd;
@@ -36,14 +39,26 @@ impl Bench<'_> {
         Ok(server)
     }
 
-    /// Gives the requests served each second.
-    pub fn load_redis(&self, requests: usize) -> Result<f64> {
-        let requests = requests.to_string();
-        let table = cmd!(self.sh, "taskset -c 1 redis-benchmark -s redis --csv -t set -r 10000 -n {requests}")
-            .quiet()
-            .read()?;
-        let rate = table.lines().last().and_then(|row| row.split('"').nth(3)?.parse().ok());
-        rate.with_context(|| format!("redis-benchmark printed {table}"))
+    pub fn keep_redis_busy(&self) -> Result<Workload> {
+        self.start("echo; exec taskset -c 1 redis-benchmark -s redis --csv -t set -r 10000 -n 2000000000 >/dev/null")
+    }
+
+    /// Requests a second, in the tenth of a second that the host disturbed least. Each holds one of bprof's ticks.
+    pub fn best_redis_rate(&self, seconds: usize) -> Result<f64> {
+        let mut server = BufReader::new(UnixStream::connect(self.sh.current_dir().join("redis"))?);
+        let mut served = || -> Result<(f64, Instant)> {
+            server.get_mut().write_all(b"INFO stats\r\n")?;
+            let count = |line: String| line.strip_prefix("total_commands_processed:")?.parse().ok();
+            let count = (&mut server).lines().map_while(Result::ok).find_map(count).context("Redis has ended")?;
+            Ok((count, Instant::now()))
+        };
+        let (mut last, mut best) = (served()?, 0.0f64);
+        for _ in 0..10 * seconds {
+            sleep(Duration::from_millis(100));
+            let (before, start) = std::mem::replace(&mut last, served()?);
+            best = best.max((last.0 - before) / (last.1 - start).as_secs_f64());
+        }
+        Ok(best)
     }
 }
 
