@@ -10,6 +10,7 @@ use perf_event::{Builder, Clock, SampleFlag, Sampler};
 use rustix::event::epoll;
 
 use super::monotonic_ns;
+use super::perf_records::misc;
 use crate::process::{Change, ChangeKind, FileId, Region};
 use crate::recorder::Spaces;
 
@@ -84,11 +85,10 @@ pub fn ask_for_changes<'a, 'b>(builder: &'a mut Builder<'b>) -> &'a mut Builder<
 }
 
 fn change(record: &Record, misc: u16, time_ns: u64) -> Option<Change> {
-    const MISC_COMM_EXEC: u16 = 1 << 13;
     let (pid, kind) = match record {
         Record::Fork(fork) if fork.pid == fork.tid => (fork.pid, ChangeKind::Forked { parent: fork.ppid }),
         Record::Exit(exit) if exit.pid == exit.tid => (exit.pid, ChangeKind::LeaderExited),
-        Record::Comm(comm) if misc & MISC_COMM_EXEC != 0 => (comm.pid, ChangeKind::Executed),
+        Record::Comm(comm) if misc & misc::EXEC != 0 => (comm.pid, ChangeKind::Executed),
         Record::Mmap2(map) => {
             let file = match map.ino()? {
                 0 => FileId::None,

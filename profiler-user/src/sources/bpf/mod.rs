@@ -164,6 +164,10 @@ impl Bpf {
     /// False if there is more.
     fn read_ring(&mut self, recorder: &mut Recorder) -> Result<bool> {
         self.sideband.read(&mut recorder.spaces);
+        self.take_batch(recorder)
+    }
+
+    fn take_batch(&mut self, recorder: &mut Recorder) -> Result<bool> {
         let mut taken = 0;
         while taken < BATCH
             && let Some(record) = self.ring.next()
@@ -213,7 +217,7 @@ impl Source for Bpf {
 
     fn drain(&mut self, recorder: &mut Recorder) -> Result<bool> {
         let heard = self.sideband.read(&mut recorder.spaces);
-        let is_empty = self.read_ring(recorder)?;
+        let is_empty = self.take_batch(recorder)?;
         let has_taught = self.teacher.teach_a_range();
         if has_taught && !std::mem::replace(&mut self.has_taught_since_tick, true) {
             self.set_control(Control { wake_gap_ns: EAGER_WAKE_GAP_NS, ..self.control })?;

@@ -11,7 +11,7 @@ use profiler_common::unwind::{MAX_FRAMES, Registers};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Kallsyms;
-use super::layout::{Fields, Layout, Sample, kind, split, words};
+use super::layout::{Fields, Layout, Sample, kind, misc, split, words};
 use crate::process::{Change, ChangeKind, FileId, Region};
 use crate::recorder::Recorder;
 
@@ -25,15 +25,6 @@ pub const USER_REGISTERS: u64 = 0xff_01ff;
 const KERNEL_FRAMES: u64 = -128i64 as u64;
 const USER_FRAMES: u64 = -512i64 as u64;
 const MARKERS: u64 = -4095i64 as u64;
-
-mod misc {
-    pub const MODE: u16 = 7;
-    pub const KERNEL: u16 = 1;
-    pub const USER: u16 = 2;
-    pub const EXEC: u16 = 1 << 13;
-    pub const DATA: u16 = 1 << 13;
-    pub const BUILD_ID: u16 = 1 << 14;
-}
 
 #[derive(Default)]
 pub struct Feed {

@@ -18,6 +18,16 @@ pub mod kind {
     pub const LOST_SAMPLES: u32 = 13;
 }
 
+/// Bits of a record's `misc`.
+pub mod misc {
+    pub const MODE: u16 = 7;
+    pub const KERNEL: u16 = 1;
+    pub const USER: u16 = 2;
+    pub const EXEC: u16 = 1 << 13;
+    pub const DATA: u16 = 1 << 13;
+    pub const BUILD_ID: u16 = 1 << 14;
+}
+
 /// Little-endian numbers and byte strings, taken from the front.
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);

@@ -8,5 +8,5 @@ mod order;
 
 pub use feed::{Feed, USER_REGISTERS, mapped};
 pub use kallsyms::Kallsyms;
-pub use layout::{Fields, HEADER_BYTES, Layout, kind, split, words};
+pub use layout::{Fields, HEADER_BYTES, Layout, kind, misc, split, words};
 pub use order::Order;
