@@ -62,6 +62,15 @@ fn offcpu_has_reasons_and_wakers() {
 }
 
 #[test]
+fn offcpu_tells_preemptions_at_one_place_apart() {
+    let lab = lab();
+    let folded = lab.record(&["offcpu", "--", "waits", "lookalikes"]).folded;
+    for (caller, taken) in lab.truth() {
+        near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.2);
+    }
+}
+
+#[test]
 fn offcpu_shows_where_a_hung_process_is_stuck() {
     let lab = lab();
     let hung = lab.start(&["waits", "hang"]);
