@@ -1,6 +1,6 @@
 //! The bits of a task's state that say how it sleeps.
 
-const UNINTERRUPTIBLE: u32 = 0x2;
+pub const UNINTERRUPTIBLE: u32 = 0x2;
 const STOPPED: u32 = 0x4;
 const TRACED: u32 = 0x8;
 pub const DEAD: u32 = 0x80;

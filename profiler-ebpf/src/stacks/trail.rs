@@ -1,6 +1,7 @@
-//! Recognises a stack by the registers and words that its last walk read, which is several times cheaper than a walk.
+//! Recognises a stack by the registers and words that its last walk read, which is cheaper than a walk.
 //!
 //! Without `sched_exit_tp`, each preemption needs its stack at once, and a storm of them repeats the same few stacks.
+//! The table of trails is the CPU's, so only the hook on `sched_switch` may use it.
 
 use profiler_common::records::{UserStack, id};
 use profiler_common::settings::{TRAIL_SLOTS, unwind};
@@ -15,7 +16,7 @@ const MAX_WORDS: usize = 128;
 /// A turn of `bpf_loop` costs a call, so each checks several words.
 const WORDS_PER_TURN: usize = 8;
 
-/// All that a walk's result depends on.
+/// What a walk's result depends on, beside the rules, which are fixed within a generation.
 #[repr(C)]
 pub struct Trail {
     /// The result, or `id::NONE`.
@@ -42,12 +43,16 @@ pub fn is_in_use() -> bool {
 }
 
 impl Trail {
-    /// Of a stack that has no frame yet. Gives its id, if it is one that was kept.
+    /// Before the walk's first step.
     #[inline(always)]
-    pub fn begin(&mut self, stack: &UserStack, window: &mut Window) -> Option<u64> {
+    pub fn begin(&mut self, stack: &UserStack) {
         self.start = [stack.registers.ip, stack.registers.pc(), stack.registers.sp()].into_iter().fold(stack.id, mix);
         (self.registers, self.used, self.length) = (stack.registers.values, 0, 0);
+    }
 
+    /// The id that this walk would end with, if a kept one began alike and read the same.
+    #[inline(always)]
+    pub fn recognise(&self, window: &mut Window) -> Option<u64> {
         let known = maps::value(maps::TRAILS.get_ptr_mut(self.slot()))?;
         let difference = |index: usize| (known.registers[index] ^ self.registers[index]) * (known.used >> index & 1);
         if (0..register::COUNT).fold(known.start ^ self.start, |any, index| any | difference(index)) != 0 {
@@ -57,7 +62,6 @@ impl Trail {
         (known.id != id::NONE).then_some(known.id)
     }
 
-    /// The table is the CPU's, so only one hook may use it.
     #[inline(always)]
     pub fn keep(&mut self, id: u64) {
         if self.length <= MAX_WORDS {
@@ -70,8 +74,9 @@ impl Trail {
     #[inline(always)]
     pub fn follow<'a>(&'a mut self, rule: &Rule, registers: &Registers, window: &'a mut Window) -> Noting<'a> {
         if is_in_use() {
-            // One that is in memory has lost its first value, and is noted as a word. `Rule::CFA` is no register's bit.
-            self.used |= (1 << (rule.base % 16) | 1 << (rule.return_in % 32)) & !u64::from(registers.in_memory);
+            // A saved register is noted as a word. The bit of `Rule::CFA` lies beyond those of the registers.
+            let bit = |register: u8| 1u64 << (register % 64);
+            self.used |= (bit(rule.base) | bit(rule.return_in)) & !u64::from(registers.in_memory);
         }
         Noting { trail: self, window }
     }

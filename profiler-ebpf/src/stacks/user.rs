@@ -64,8 +64,11 @@ fn walk_current(walk: &mut Walk, uses_trails: bool) -> u64 {
     }
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
         walk.window.clear();
-        if uses_trails && let Some(id) = walk.trail.begin(&walk.stack.header, &mut walk.window) {
-            return id;
+        if uses_trails {
+            walk.trail.begin(&walk.stack.header);
+            if let Some(id) = walk.trail.recognise(&mut walk.window) {
+                return id;
+            }
         }
         let this = &mut *walk;
         repeat(MAX_FRAMES + 1, move |_| this.climb());

@@ -51,7 +51,7 @@ fn of_file(key: &Key) -> Option<Reason> {
         libc::S_IFIFO => Some(Reason::Pipe),
         libc::S_IFSOCK => Some(Reason::Network),
         // An interruptible sleep on a regular file is a wait for news, as on /proc/kmsg.
-        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if sleep::is_uninterruptible(key.sleep_state.into()) => {
+        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if u32::from(key.sleep_state) & sleep::UNINTERRUPTIBLE != 0 => {
             Some(Reason::Disk)
         }
         _ => None,
