@@ -43,7 +43,7 @@ pub fn duration(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn row(bench: &Bench, title: &str, size: u64, Usage { cpu_seconds, peak_megabytes }: Usage) -> Result<()> {
+fn row(bench: &Bench, title: &str, size: u64, Usage { cpu_seconds, peak_megabytes, .. }: Usage) -> Result<()> {
     let saved = bench.sh.read_binary_file("out.pb.gz")?.len() / 1000;
     let bprof = &bench.bprof;
     let summary =

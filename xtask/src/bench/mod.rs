@@ -50,6 +50,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     crate::packages::install(sh, PACKAGES)?;
     let bprof = crate::release_binary(sh)?.display().to_string();
     let bench = Bench { sh, bprof, checkout: sh.current_dir(), rounds: options.rounds.max(3) };
+    // So that the time of a tool's orphans can be counted.
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let folder = tempfile::tempdir()?;
     let _folder = sh.push_dir(folder.path());
     for program in ["storm", "cpu", "crowds"] {

@@ -6,6 +6,9 @@ use super::spread::Spread;
 use super::tool::Tool;
 use super::{Bench, heading};
 
+/// How often each tool runs in a round.
+const TURNS: usize = 4;
+
 const fn tool(name: &'static str, script: &'static str) -> Tool {
     Tool { name, script }
 }
@@ -55,17 +58,18 @@ fn storm(
     other: Option<u32>,
     work: impl Fn(Option<Tool>) -> &'static str,
 ) -> Result<()> {
-    let rounds = undisturbed(bench.rounds, tools, |tool| {
+    let turns = take_turns(TURNS * bench.rounds, tools, |tool| {
         let mut storm = bench.start(&format!("exec ./storm {}", work(tool)))?;
-        Ok(bench.under(tool, other.unwrap_or(storm.pid()), || Ok(storm.go_on()?.parse()?))?.0)
+        Ok(bench.under(tool, other.unwrap_or(storm.pid()), || Ok(storm.go_on()?.parse::<f64>()?))?.0)
     })?;
-    let bare = Spread::of(rounds.iter().map(|round| round[0])).median();
+    let rounds = undisturbed(&turns, |nanoseconds| *nanoseconds);
+    let figure = |of_round: &dyn Fn(&Vec<f64>) -> f64| Spread::of(rounds.iter().map(of_round));
+    let bare = figure(&|round| round[0]).median();
     heading(&[&format!("{title} ({bare:.0} ns bare)"), "ns", &format!("of {}", tools[0].name)]);
-    let added = |column: usize| rounds.iter().map(move |round| round[column] - bare);
-    let peer = Spread::of(added(1)).median();
     for (column, tool) in (1..).zip(tools) {
-        let ratio = Spread::of(added(column).map(|added| added / peer));
-        println!("| {} | {} | {} |", tool.name, Spread::of(added(column)).show(0, ""), ratio.show(2, ""));
+        let added = figure(&|round| round[column] - round[0]);
+        let ratio = figure(&|round| (round[column] - round[0]) / (round[1] - round[0]));
+        println!("| {} | {} | {} |", tool.name, added.show(0, ""), ratio.show(2, ""));
     }
     Ok(())
 }
@@ -74,23 +78,26 @@ pub fn redis(bench: &Bench) -> Result<()> {
     let server = bench.start_redis()?;
     let _clients = bench.keep_redis_busy()?;
     let tools = [PERF, PERF_DWARF, ONCPU, OFFCPUTIME, OFFCPU, WALL, SYSCOUNT, SYSCALLS];
-    let rounds = undisturbed(bench.rounds, &tools, |tool| {
-        Ok(1.0 / bench.under(tool, server.pid(), || bench.best_redis_rate(1))?.0)
-    })?;
-    let bare = Spread::of(rounds.iter().map(|round| round[0])).median();
-    heading(&[&format!("Redis ({:.0} requests a second bare)", 1.0 / bare), "throughput lost"]);
+    let measure = |tool| Ok(bench.under(tool, server.pid(), || bench.redis_rates(1))?.0);
+    let turns = take_turns(TURNS * bench.rounds, &tools, measure)?;
+    let spans = [undisturbed(&turns, |rates| 1.0 / rates.best_tenth), undisturbed(&turns, |rates| 1.0 / rates.mean)];
+    let bare = Spread::of(spans[0].iter().map(|round| 1.0 / round[0])).median();
+    heading(&[&format!("Redis ({bare:.0} requests a second bare)"), "lost in the best 0.1 s", "in the best second"]);
     for (column, tool) in (1..).zip(tools) {
-        let lost = Spread::of(rounds.iter().map(|round| 100.0 * (1.0 - bare / round[column])));
-        println!("| {} | {} |", tool.name, lost.show(1, "%"));
+        let lost = |round: &Vec<f64>| 100.0 * (1.0 - round[0] / round[column]);
+        let [tenth, second] = spans.each_ref().map(|rounds| Spread::of(rounds.iter().map(lost)).show(1, "%"));
+        println!("| {} | {tenth} | {second} |", tool.name);
     }
     Ok(())
 }
 
-/// Rounds of times, each the least of three turns. A neighbour on the host adds more than any of the cheaper tools.
-fn undisturbed(rounds: usize, tools: &[Tool], time: impl FnMut(Option<Tool>) -> Result<f64>) -> Result<Vec<Vec<f64>>> {
-    let least = |turns: &[Vec<f64>], column: usize| turns.iter().map(|turn| turn[column]).fold(f64::MAX, f64::min);
-    let turns = take_turns(3 * rounds, tools, time)?;
-    Ok(turns.chunks(3).map(|turns| (0..=tools.len()).map(|column| least(turns, column)).collect()).collect())
+/// Rounds of times, each the least of its turns. A neighbour on the host adds more than any of the cheaper tools.
+fn undisturbed<T>(turns: &[Vec<T>], time: impl Fn(&T) -> f64) -> Vec<Vec<f64>> {
+    let round = |turns: &[Vec<T>]| {
+        let least = |column: usize| turns.iter().map(|turn| time(&turn[column])).fold(f64::MAX, f64::min);
+        (0..turns[0].len()).map(least).collect()
+    };
+    turns.chunks(TURNS).map(round).collect()
 }
 
 /// Each round has the figure without a tool, and then with each. Rounds start with different tools.

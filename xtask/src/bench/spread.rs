@@ -1,6 +1,6 @@
 //! A figure from several rounds.
 
-/// The median, and its 95% confidence interval. Up to eight rounds, that is the range of all of them.
+/// The median, and its 95% confidence interval. With fewer than six rounds it is their range, and less sure.
 pub struct Spread([f64; 3]);
 
 impl Spread {

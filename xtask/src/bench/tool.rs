@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use rustix::process::{Pid, WaitOptions, waitpgid};
 use xshell::cmd;
 
 use super::Bench;
@@ -22,10 +23,11 @@ pub struct Running(Child);
 
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
-    /// With that of the children that it waited for.
+    /// With that of its children.
     pub cpu_seconds: f64,
     /// Its resident memory and its BPF maps.
     pub peak_megabytes: f64,
+    pub exit_code: Option<i32>,
 }
 
 impl Bench<'_> {
@@ -65,7 +67,9 @@ impl Running {
             peak_megabytes = peak_megabytes.max(self.memory().unwrap_or(0.0));
             sleep(Duration::from_millis(10));
         }
-        Ok(Usage { cpu_seconds: children_cpu_seconds()? - before, peak_megabytes })
+        // perf does not wait for its addr2line. Under `timeout` they have a process group of their own.
+        while waitpgid(Pid::from_child(&self.0), WaitOptions::empty()).is_ok() {}
+        Ok(Usage { cpu_seconds: children_cpu_seconds()? - before, peak_megabytes, exit_code: self.0.wait()?.code() })
     }
 
     fn memory(&self) -> Option<f64> {

@@ -1,10 +1,9 @@
-//! What a whole job costs, from the start of the recording to the graph. perf's figures end at folded stacks, made by
-//! inferno, which is faster than the Perl script. Drawing would come on top.
+//! What a whole job costs, from the start of the recording to the graph. perf's figures leave out the drawing.
 
 use std::time::Instant;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use inferno::collapse::Collapse;
 use inferno::collapse::perf::Folder;
 use xshell::cmd;
@@ -31,9 +30,9 @@ pub fn whole_jobs(bench: &Bench) -> Result<()> {
     heading(&["job", "measure", "bprof", "perf with DWARF", "ratio"]);
     let server = bench.start_redis()?;
     let clients = bench.keep_redis_busy()?;
-    let requests = 10.0 * bench.best_redis_rate(3)?;
+    let requests = 10.0 * bench.redis_rates(3)?.best_tenth;
     compare(bench, "10 s of Redis", |tool| {
-        job(bench, tool, server.pid(), || Ok(requests / bench.best_redis_rate(10)?))
+        job(bench, tool, server.pid(), || Ok(requests / bench.redis_rates(10)?.best_tenth))
     })?;
     drop((clients, server));
 
@@ -64,16 +63,21 @@ fn job(bench: &Bench, tool: Option<Tool>, pid: u32, work: impl FnOnce() -> Resul
     Ok(job)
 }
 
-/// Gives the time from perf.data to folded stacks. It is the work of one CPU, in part by children that perf abandons.
+/// Gives the CPU time from perf.data to folded stacks. inferno folds faster than the Perl script.
 fn fold(bench: &Bench, script: &str) -> Result<f64> {
+    let printing = bench.launch(&format!("timeout {PATIENCE_SECONDS} {script} >script"), 0)?.finish()?;
+    match printing.exit_code {
+        Some(0) => {}
+        Some(124) => eprintln!("`{script}` was cut off after {PATIENCE_SECONDS} s: its figures are lower bounds"),
+        _ => bail!("{script} failed: {}", bench.sh.read_file("errors")?),
+    }
     let start = Instant::now();
-    bench.launch(&format!("timeout {PATIENCE_SECONDS} {script} >script"), 0)?.finish()?;
     Folder::default().collapse_file(Some(bench.sh.current_dir().join("script")), io::sink())?;
-    Ok(start.elapsed().as_secs_f64())
+    Ok(printing.cpu_seconds + start.elapsed().as_secs_f64())
 }
 
 fn compare(bench: &Bench, title: &str, measure: impl FnMut(Option<Tool>) -> Result<Job>) -> Result<()> {
-    let rounds = take_turns(bench.rounds.div_ceil(2), &[ONCPU, PERF_DWARF], measure)?;
+    let rounds = take_turns(bench.rounds * 2 / 3, &[ONCPU, PERF_DWARF], measure)?;
     type Measure = fn(&Job, &Job) -> f64;
     let measures: [(&str, usize, Measure); 5] = [
         ("CPU seconds of the profiler", 2, |job, _| job.tool_seconds[0]),
@@ -83,10 +87,11 @@ fn compare(bench: &Bench, title: &str, measure: impl FnMut(Option<Tool>) -> Resu
         ("peak MB of the recorder", 0, |job, _| job.megabytes),
     ];
     for (name, decimals, figure) in measures {
-        let [ours, theirs] =
-            [1, 2].map(|column| Spread::of(rounds.iter().map(|round| figure(&round[column], &round[0]))));
-        let ratio = ours.median() / theirs.median();
-        println!("| {title} | {name} | {} | {} | {ratio:.3} |", ours.show(decimals, ""), theirs.show(decimals, ""));
+        let pairs = rounds.iter().map(|round| [1, 2].map(|column| figure(&round[column], &round[0])));
+        let [ours, theirs] = [0, 1].map(|side| Spread::of(pairs.clone().map(|pair| pair[side])).show(decimals, ""));
+        let ratio = Spread::of(pairs.map(|[ours, theirs]| ours / theirs));
+        let ratio = ratio.show(if ratio.median() < 0.01 { 4 } else { 2 }, "");
+        println!("| {title} | {name} | {ours} | {theirs} | {ratio} |");
     }
     Ok(())
 }

@@ -17,6 +17,13 @@ pub struct Workload {
     output: BufReader<ChildStdout>,
 }
 
+/// Requests a second.
+pub struct Rates {
+    /// In the tenth of a second that the host disturbed least. Each holds one of bprof's ticks, but not rarer work.
+    pub best_tenth: f64,
+    pub mean: f64,
+}
+
 impl Bench<'_> {
     /// Returns once the shell command has printed a line.
     pub fn start(&self, script: &str) -> Result<Workload> {
@@ -43,8 +50,7 @@ impl Bench<'_> {
         self.start("echo; exec taskset -c 1 redis-benchmark -s redis --csv -t set -r 10000 -n 2000000000 >/dev/null")
     }
 
-    /// Requests a second, in the tenth of a second that the host disturbed least. Each holds one of bprof's ticks.
-    pub fn best_redis_rate(&self, seconds: usize) -> Result<f64> {
+    pub fn redis_rates(&self, seconds: usize) -> Result<Rates> {
         let mut server = BufReader::new(UnixStream::connect(self.sh.current_dir().join("redis"))?);
         let mut served = || -> Result<(f64, Instant)> {
             server.get_mut().write_all(b"INFO stats\r\n")?;
@@ -52,13 +58,14 @@ impl Bench<'_> {
             let count = (&mut server).lines().map_while(Result::ok).find_map(count).context("Redis has ended")?;
             Ok((count, Instant::now()))
         };
-        let (mut last, mut best) = (served()?, 0.0f64);
+        let (mut last, mut rates) = (served()?, Vec::new());
         for _ in 0..10 * seconds {
             sleep(Duration::from_millis(100));
             let (before, start) = std::mem::replace(&mut last, served()?);
-            best = best.max((last.0 - before) / (last.1 - start).as_secs_f64());
+            rates.push((last.0 - before) / (last.1 - start).as_secs_f64());
         }
-        Ok(best)
+        let best_tenth = rates.iter().copied().fold(0.0, f64::max);
+        Ok(Rates { best_tenth, mean: rates.iter().sum::<f64>() / rates.len() as f64 })
     }
 }
 
