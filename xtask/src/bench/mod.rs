@@ -1,4 +1,4 @@
-//! What bprof costs, beside its peers. Timings drift, so the tools take turns and each round gives its own ratios.
+//! What bprof costs, beside its peers. Timings drift, so the tools take turns, in many rounds.
 
 mod growth;
 mod overhead;
@@ -19,7 +19,7 @@ const PACKAGES: &str = "bpftrace gcc libbpf-tools linux-perf redis-server redis-
 pub struct Options {
     /// The tables to measure [default: all but `duration`]
     tables: Vec<Table>,
-    /// How many figures go into each median
+    /// How often each tool runs: the short measures take four times this, and whole jobs two thirds
     #[arg(long, default_value_t = 9)]
     rounds: usize,
 }

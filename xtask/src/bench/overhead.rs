@@ -6,8 +6,8 @@ use super::spread::Spread;
 use super::tool::Tool;
 use super::{Bench, heading};
 
-/// How often each tool runs in a round.
-const TURNS: usize = 4;
+/// These turns are short, and the differences small.
+const ROUNDS_FACTOR: usize = 4;
 
 const fn tool(name: &'static str, script: &'static str) -> Tool {
     Tool { name, script }
@@ -33,12 +33,12 @@ const BPFTRACE: Tool = tool(
 
 pub fn switches(bench: &Bench) -> Result<()> {
     let tools = [OFFCPUTIME, OFFCPU, WALL, OLDEST, PERF_SWITCHES];
-    storm(bench, "added to a context switch", &tools, None, |_| "switches 30000")
+    storm(bench, "added to a context switch", &tools, None, |_| "switches 2000")
 }
 
 pub fn calls(bench: &Bench) -> Result<()> {
     let work = |tool: Option<Tool>| {
-        if tool.is_some_and(|tool| tool.name == STRACE.name) { "calls 10000" } else { "calls 500000" }
+        if tool.is_some_and(|tool| tool.name == STRACE.name) { "calls 500" } else { "calls 20000" }
     };
     storm(bench, "added to a system call", &[SYSCOUNT, SYSCALLS, BPFTRACE, STRACE], None, work)
 }
@@ -46,8 +46,8 @@ pub fn calls(bench: &Bench) -> Result<()> {
 pub fn bystanders(bench: &Bench) -> Result<()> {
     let target = bench.start("echo; exec sleep 1d")?;
     let other = Some(target.pid());
-    storm(bench, "added to another process's switch", &[OFFCPUTIME, OFFCPU, OLDEST], other, |_| "switches 30000")?;
-    storm(bench, "added to another process's call", &[SYSCOUNT, SYSCALLS], other, |_| "calls 500000")
+    storm(bench, "added to another process's switch", &[OFFCPUTIME, OFFCPU, OLDEST], other, |_| "switches 2000")?;
+    storm(bench, "added to another process's call", &[SYSCOUNT, SYSCALLS], other, |_| "calls 20000")
 }
 
 /// The first tool is the one that the others are held against. They watch the storm, or else `other`.
@@ -58,18 +58,19 @@ fn storm(
     other: Option<u32>,
     work: impl Fn(Option<Tool>) -> &'static str,
 ) -> Result<()> {
-    let turns = take_turns(TURNS * bench.rounds, tools, |tool| {
+    let rounds = take_turns(ROUNDS_FACTOR * bench.rounds, tools, |tool| {
         let mut storm = bench.start(&format!("exec ./storm {}", work(tool)))?;
-        Ok(bench.under(tool, other.unwrap_or(storm.pid()), || Ok(storm.go_on()?.parse::<f64>()?))?.0)
+        let pid = other.unwrap_or(storm.pid());
+        // The first slice, in which bprof is taught its rules and spends its burst, is never among the quickest.
+        Ok(bench.under(tool, pid, || (0..20).map(|_| Ok(storm.go_on()?.parse()?)).collect())?.0)
     })?;
-    let rounds = undisturbed(&turns, |nanoseconds| *nanoseconds);
-    let figure = |of_round: &dyn Fn(&Vec<f64>) -> f64| Spread::of(rounds.iter().map(of_round));
-    let bare = figure(&|round| round[0]).median();
+    let bare = Spread::resampled(&rounds, |rounds| undisturbed(rounds, 0)).estimate();
     heading(&[&format!("{title} ({bare:.0} ns bare)"), "ns", &format!("of {}", tools[0].name)]);
+    let added = |rounds: &[&Round], column| undisturbed(rounds, column) - undisturbed(rounds, 0);
     for (column, tool) in (1..).zip(tools) {
-        let added = figure(&|round| round[column] - round[0]);
-        let ratio = figure(&|round| (round[column] - round[0]) / (round[1] - round[0]));
-        println!("| {} | {} | {} |", tool.name, added.show(0, ""), ratio.show(2, ""));
+        let nanoseconds = Spread::resampled(&rounds, |rounds| added(rounds, column));
+        let ratio = Spread::resampled(&rounds, |rounds| added(rounds, column) / added(rounds, 1));
+        println!("| {} | {} | {} |", tool.name, nanoseconds.show(0, ""), ratio.show(2, ""));
     }
     Ok(())
 }
@@ -78,26 +79,32 @@ pub fn redis(bench: &Bench) -> Result<()> {
     let server = bench.start_redis()?;
     let _clients = bench.keep_redis_busy()?;
     let tools = [PERF, PERF_DWARF, ONCPU, OFFCPUTIME, OFFCPU, WALL, SYSCOUNT, SYSCALLS];
-    let measure = |tool| Ok(bench.under(tool, server.pid(), || bench.redis_rates(1))?.0);
-    let turns = take_turns(TURNS * bench.rounds, &tools, measure)?;
-    let spans = [undisturbed(&turns, |rates| 1.0 / rates.best_tenth), undisturbed(&turns, |rates| 1.0 / rates.mean)];
-    let bare = Spread::of(spans[0].iter().map(|round| 1.0 / round[0])).median();
-    heading(&[&format!("Redis ({bare:.0} requests a second bare)"), "lost in the best 0.1 s", "in the best second"]);
+    let measure = |tool| Ok(bench.under(tool, server.pid(), || bench.time_redis(1))?.0);
+    let rounds = take_turns(ROUNDS_FACTOR * bench.rounds, &tools, measure)?;
+    let bare = Spread::resampled(&rounds, |rounds| 1.0 / undisturbed(rounds, 0)).estimate();
+    heading(&[&format!("Redis ({bare:.0} requests a second bare)"), "throughput lost", "over all slices"]);
     for (column, tool) in (1..).zip(tools) {
-        let lost = |round: &Vec<f64>| 100.0 * (1.0 - round[0] / round[column]);
-        let [tenth, second] = spans.each_ref().map(|rounds| Spread::of(rounds.iter().map(lost)).show(1, "%"));
-        println!("| {} | {tenth} | {second} |", tool.name);
+        let [quiet, all] = [undisturbed, mean].map(|time| {
+            Spread::resampled(&rounds, |rounds| 100.0 * (1.0 - time(rounds, 0) / time(rounds, column))).show(1, "%")
+        });
+        println!("| {} | {quiet} | {all} |", tool.name);
     }
     Ok(())
 }
 
-/// Rounds of times, each the least of its turns. A neighbour on the host adds more than any of the cheaper tools.
-fn undisturbed<T>(turns: &[Vec<T>], time: impl Fn(&T) -> f64) -> Vec<Vec<f64>> {
-    let round = |turns: &[Vec<T>]| {
-        let least = |column: usize| turns.iter().map(|turn| time(&turn[column])).fold(f64::MAX, f64::min);
-        (0..turns[0].len()).map(least).collect()
-    };
-    turns.chunks(TURNS).map(round).collect()
+/// For each tool, the time of one operation in each slice of its turn.
+type Round = Vec<Vec<f64>>;
+
+/// The 5th percentile. A neighbour on the host can add more than any of the cheaper tools, and most of the time.
+fn undisturbed(rounds: &[&Round], column: usize) -> f64 {
+    let mut times: Vec<f64> = rounds.iter().flat_map(|round| &round[column]).copied().collect();
+    let rank = times.len() / 20;
+    *times.select_nth_unstable_by(rank, f64::total_cmp).1
+}
+
+fn mean(rounds: &[&Round], column: usize) -> f64 {
+    let times = rounds.iter().flat_map(|round| &round[column]);
+    times.clone().sum::<f64>() / times.count() as f64
 }
 
 /// Each round has the figure without a tool, and then with each. Rounds start with different tools.

@@ -1,9 +1,10 @@
 //! A figure from several rounds.
 
-/// The median, and its 95% confidence interval. With fewer than six rounds it is their range, and less sure.
+/// An estimate, and its 95% confidence interval.
 pub struct Spread([f64; 3]);
 
 impl Spread {
+    /// The median. With fewer than six rounds the interval is their range, and less sure.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut values: Vec<f64> = values.into_iter().collect();
         values.sort_by(f64::total_cmp);
@@ -13,13 +14,22 @@ impl Spread {
         Self([values[last / 2].midpoint(values[last.div_ceil(2)]), values[outside], values[last - outside]])
     }
 
-    pub fn median(&self) -> f64 {
+    /// The bootstrap, for a figure that takes all rounds together. Each resample keeps a round's turns together.
+    pub fn resampled<T>(rounds: &[T], figure: impl Fn(&[&T]) -> f64) -> Self {
+        let mut random = fastrand::Rng::with_seed(0);
+        let resample = |_| figure(&rounds.iter().map(|_| &rounds[random.usize(..rounds.len())]).collect::<Vec<_>>());
+        let mut figures: Vec<f64> = (0..1000).map(resample).collect();
+        figures.sort_by(f64::total_cmp);
+        Self([figure(&rounds.iter().collect::<Vec<_>>()), figures[25], figures[974]])
+    }
+
+    pub fn estimate(&self) -> f64 {
         self.0[0]
     }
 
     pub fn show(&self, decimals: usize, unit: &str) -> String {
-        let [median, low, high] = self.0;
-        format!("{median:.decimals$}{unit} ({low:.decimals$} to {high:.decimals$})")
+        let [estimate, low, high] = self.0;
+        format!("{estimate:.decimals$}{unit} ({low:.decimals$} to {high:.decimals$})")
     }
 }
 
@@ -34,5 +44,12 @@ mod tests {
         assert_eq!(of_ranks(6), [3.5, 1.0, 6.0]);
         assert_eq!(of_ranks(15), [8.0, 4.0, 12.0]);
         assert_eq!(of_ranks(30), [15.5, 10.0, 21.0]);
+    }
+
+    #[test]
+    fn a_resampled_mean_has_the_interval_of_its_standard_error() {
+        let values: Vec<f64> = (0..100).map(|index| f64::from(index % 2 * 20)).collect();
+        let [mean, low, high] = Spread::resampled(&values, |values| values.iter().copied().sum::<f64>() / 100.0).0;
+        assert!(mean == 10.0 && (low - 8.04).abs() < 0.3 && (high - 11.96).abs() < 0.3, "{mean} {low} {high}");
     }
 }

@@ -30,10 +30,9 @@ pub fn whole_jobs(bench: &Bench) -> Result<()> {
     heading(&["job", "measure", "bprof", "perf with DWARF", "ratio"]);
     let server = bench.start_redis()?;
     let clients = bench.keep_redis_busy()?;
-    let requests = 10.0 * bench.redis_rates(3)?.best_tenth;
-    compare(bench, "10 s of Redis", |tool| {
-        job(bench, tool, server.pid(), || Ok(requests / bench.redis_rates(10)?.best_tenth))
-    })?;
+    let best_time = |seconds| anyhow::Ok(bench.time_redis(seconds)?.into_iter().fold(f64::MAX, f64::min));
+    let requests = 10.0 / best_time(3)?;
+    compare(bench, "10 s of Redis", |tool| job(bench, tool, server.pid(), || Ok(requests * best_time(10)?)))?;
     drop((clients, server));
 
     let source = regex_syntax(bench)?;
@@ -90,7 +89,7 @@ fn compare(bench: &Bench, title: &str, measure: impl FnMut(Option<Tool>) -> Resu
         let pairs = rounds.iter().map(|round| [1, 2].map(|column| figure(&round[column], &round[0])));
         let [ours, theirs] = [0, 1].map(|side| Spread::of(pairs.clone().map(|pair| pair[side])).show(decimals, ""));
         let ratio = Spread::of(pairs.map(|[ours, theirs]| ours / theirs));
-        let ratio = ratio.show(if ratio.median() < 0.01 { 4 } else { 2 }, "");
+        let ratio = ratio.show(if ratio.estimate() < 0.01 { 4 } else { 2 }, "");
         println!("| {title} | {name} | {ours} | {theirs} | {ratio} |");
     }
     Ok(())

@@ -17,13 +17,6 @@ pub struct Workload {
     output: BufReader<ChildStdout>,
 }
 
-/// Requests a second.
-pub struct Rates {
-    /// In the tenth of a second that the host disturbed least. Each holds one of bprof's ticks, but not rarer work.
-    pub best_tenth: f64,
-    pub mean: f64,
-}
-
 impl Bench<'_> {
     /// Returns once the shell command has printed a line.
     pub fn start(&self, script: &str) -> Result<Workload> {
@@ -50,7 +43,8 @@ impl Bench<'_> {
         self.start("echo; exec taskset -c 1 redis-benchmark -s redis --csv -t set -r 10000 -n 2000000000 >/dev/null")
     }
 
-    pub fn redis_rates(&self, seconds: usize) -> Result<Rates> {
+    /// The seconds that a request took, in each tenth of a second. Such a slice holds one of bprof's ticks.
+    pub fn time_redis(&self, seconds: usize) -> Result<Vec<f64>> {
         let mut server = BufReader::new(UnixStream::connect(self.sh.current_dir().join("redis"))?);
         let mut served = || -> Result<(f64, Instant)> {
             server.get_mut().write_all(b"INFO stats\r\n")?;
@@ -58,14 +52,13 @@ impl Bench<'_> {
             let count = (&mut server).lines().map_while(Result::ok).find_map(count).context("Redis has ended")?;
             Ok((count, Instant::now()))
         };
-        let (mut last, mut rates) = (served()?, Vec::new());
-        for _ in 0..10 * seconds {
+        let mut last = served()?;
+        let slice = |_| {
             sleep(Duration::from_millis(100));
             let (before, start) = std::mem::replace(&mut last, served()?);
-            rates.push((last.0 - before) / (last.1 - start).as_secs_f64());
-        }
-        let best_tenth = rates.iter().copied().fold(0.0, f64::max);
-        Ok(Rates { best_tenth, mean: rates.iter().sum::<f64>() / rates.len() as f64 })
+            Ok((last.1 - start).as_secs_f64() / (last.0 - before))
+        };
+        (0..10 * seconds).map(slice).collect()
     }
 }
 
