@@ -8,6 +8,8 @@ use super::{Bench, heading};
 
 /// These turns are short, and the differences small.
 const ROUNDS_FACTOR: usize = 4;
+/// Of a storm, in each turn.
+const SLICES: usize = 20;
 
 const fn tool(name: &'static str, script: &'static str) -> Tool {
     Tool { name, script }
@@ -59,10 +61,10 @@ fn storm(
     work: impl Fn(Option<Tool>) -> &'static str,
 ) -> Result<()> {
     let rounds = take_turns(ROUNDS_FACTOR * bench.rounds, tools, |tool| {
-        let mut storm = bench.start(&format!("exec ./storm {}", work(tool)))?;
+        let mut storm = bench.start(&format!("exec ./storm {} {SLICES}", work(tool)))?;
         let pid = other.unwrap_or(storm.pid());
         // The first slice, in which bprof is taught its rules and spends its burst, is never among the quickest.
-        Ok(bench.under(tool, pid, || (0..20).map(|_| Ok(storm.go_on()?.parse()?)).collect())?.0)
+        Ok(bench.under(tool, pid, || (0..SLICES).map(|_| Ok(storm.go_on()?.parse()?)).collect())?.0)
     })?;
     let bare = Spread::resampled(&rounds, |rounds| undisturbed(rounds, 0)).estimate();
     heading(&[&format!("{title} ({bare:.0} ns bare)"), "ns", &format!("of {}", tools[0].name)]);
