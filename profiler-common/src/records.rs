@@ -8,7 +8,7 @@ use crate::sampling::Ledger;
 use crate::unwind::Registers;
 
 pub mod tag {
-    pub const ACTOR: u32 = 1;
+    pub const IDENTITY: u32 = 1;
     pub const KERNEL_STACK: u32 = 2;
     pub const USER_STACK: u32 = 3;
     pub const PIECE: u32 = 4;
@@ -36,7 +36,7 @@ pub type KernelName = [u8; 512];
 /// A thread under its present names.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Actor {
+pub struct ThreadIdentity {
     pub tag: u32,
     pub profiled: u32,
     pub id: u64,
@@ -146,7 +146,7 @@ pub struct Key {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Stacks {
-    pub actor: u64,
+    pub identity: u64,
     pub user: u64,
     pub kernel: u64,
 }
@@ -193,7 +193,7 @@ pub mod purpose {
 pub struct ThreadTotals {
     pub tag: u32,
     pub is_exiting: u32,
-    pub actor: u64,
+    pub identity: u64,
     /// By `state`.
     pub elapsed_ns: [u64; 3],
     /// By `state`: the part of it that passed the filters.

@@ -9,7 +9,7 @@ use crate::settings::{self, setting};
 use crate::stacks::{self, Hook, Scratch};
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::{actors, counts, helpers, maps, x86_64};
+use crate::{counts, helpers, identities, maps, x86_64};
 
 /// In place of a start. The thread was there before the recording, and may be in a call.
 const UNKNOWN: u64 = 0;
@@ -62,7 +62,7 @@ pub fn enter(task: Task, thread: &mut Thread, number: u64) {
 #[inline(never)]
 fn enter_last_call(task: Task, thread: &mut Thread) {
     let Some(scratch) = Scratch::of(Hook::Enter).filter(|_| settings::is_recording()) else { return };
-    thread.calls.caller.actor = actors::identify(task, Some(thread), &mut scratch.actor);
+    thread.calls.caller.identity = identities::identify(task, Some(thread), &mut scratch.identity);
     thread.calls.caller.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
     // An exit never returns, so it is counted here, as taking no time.
     let ended = Ended { call: thread.calls.call, start: 0, end: 0, result: 0, is_whole: true };
@@ -97,7 +97,7 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
     {
         scratch.event.key.who = thread.calls.caller;
         if start <= OUTSIDE || !x86_64::is_exec(ended.call) {
-            scratch.event.key.who.actor = actors::identify(task, Some(thread), &mut scratch.actor);
+            scratch.event.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
             scratch.event.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
         }
         record(&ended, keep, scratch);
@@ -118,7 +118,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     }
     let ended = Ended { call, start: from, end, result: 0, is_whole: false };
     if let Some(keep) = tally(&ended) {
-        scratch.event.key.who.actor = actors::identify(task, Some(thread), &mut scratch.actor);
+        scratch.event.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
         scratch.event.key.who.user = user;
         record(&ended, keep, scratch);
     }

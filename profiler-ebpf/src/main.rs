@@ -8,11 +8,11 @@
 #![feature(asm_experimental_arch)]
 #![allow(clippy::needless_borrows_for_generic_args, reason = "a copy would take room on the 512-byte stack")]
 
-mod actors;
 mod calls;
 mod counts;
 mod helpers;
 mod hooks;
+mod identities;
 mod maps;
 mod ring;
 mod settings;

@@ -16,7 +16,7 @@ use crate::settings::{self, setting};
 use crate::stacks::{self, Hook, Scratch};
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::{actors, counts, helpers, maps, x86_64};
+use crate::{counts, helpers, identities, maps, x86_64};
 
 /// The thread was there before the recording. Its first event tells what it has been doing.
 const UNKNOWN: u64 = 4;
@@ -103,7 +103,7 @@ impl Waits {
         self.key.is_exiting = task.is_told_to_exit().into();
         self.key.in_iowait = task.is_in_iowait().into();
         self.key.file_type = if call == calls::NONE { 0 } else { task.file_type(task.first_argument(call) as u32) };
-        self.key.waker = Stacks { actor: id::NONE, user: id::NONE, kernel: id::NONE };
+        self.key.waker = Stacks { identity: id::NONE, user: id::NONE, kernel: id::NONE };
         true
     }
 
@@ -165,7 +165,7 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
     {
         let waker_task = Task::current();
         let waker = Thread::of(waker_task).map(|waker| &*waker);
-        thread.waits.key.waker.actor = actors::identify(waker_task, waker, &mut scratch.actor);
+        thread.waits.key.waker.identity = identities::identify(waker_task, waker, &mut scratch.identity);
         thread.waits.key.waker.kernel = stacks::kernel::of_current(context, scratch);
         if let Some(waker) = waker {
             thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), scratch);
@@ -283,7 +283,7 @@ pub fn report_running(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
 fn send_totals(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     thread.waits.totals.tag = tag::THREAD;
     thread.waits.totals.is_exiting = task.is_exiting().into();
-    thread.waits.totals.actor = actors::identify(task, Some(thread), &mut scratch.actor);
+    thread.waits.totals.identity = identities::identify(task, Some(thread), &mut scratch.identity);
     if !ring::send(&thread.waits.totals, Priority::High)
         && let Some(cpu) = maps::cpu()
     {
@@ -296,7 +296,7 @@ fn record_kept(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     if !thread.waits.has_kept() {
         return;
     }
-    thread.waits.key.who.actor = actors::identify(task, Some(thread), &mut scratch.actor);
+    thread.waits.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
     let waits = &mut thread.waits;
     scratch.event.key = waits.key;
     record(&mut waits.blocked, state::BLOCKED, &mut waits.totals, scratch);

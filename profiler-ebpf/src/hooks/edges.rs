@@ -8,7 +8,7 @@ use crate::settings::{self, setting};
 use crate::stacks::{Hook, Scratch};
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::{actors, calls, targets, waits};
+use crate::{calls, identities, targets, waits};
 
 /// `struct bpf_iter__task`, and the start of `struct bpf_iter_meta`.
 #[repr(C)]
@@ -40,7 +40,7 @@ pub extern "C" fn at_start(context: &Context) -> i32 {
         && targets::is_selected(task, &mut scratch.search)
         && let Some(thread) = Thread::enrol(task, settings::now(), None)
     {
-        actors::identify(task, Some(thread), &mut scratch.actor);
+        identities::identify(task, Some(thread), &mut scratch.identity);
         if setting!(trace_waits) != 0 {
             waits::open(task, thread, scratch);
         }

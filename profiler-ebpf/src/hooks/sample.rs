@@ -12,7 +12,7 @@ use crate::settings::{self, setting};
 use crate::stacks::{self, Hook, Scratch};
 use crate::task::Task;
 use crate::thread::Thread;
-use crate::{actors, counts, helpers, maps, targets};
+use crate::{counts, helpers, identities, maps, targets};
 
 /// `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
@@ -56,7 +56,7 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
         return;
     }
     let Some(scratch) = Scratch::of(Hook::Sample) else { return };
-    let actor = actors::identify(task, thread.as_deref(), &mut scratch.actor);
+    let identity = identities::identify(task, thread.as_deref(), &mut scratch.identity);
     let kernel = stacks::kernel::of_current(context, scratch);
     let user = match &thread {
         Some(thread) => stacks::user::of_current(thread, thread.slot(role::SAMPLE), scratch),
@@ -64,7 +64,7 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
     };
 
     let event = &mut scratch.event;
-    event.key = Key { who: Stacks { actor, user, kernel }, call: calls::NONE, ..bytemuck::zeroed() };
+    event.key = Key { who: Stacks { identity, user, kernel }, call: calls::NONE, ..bytemuck::zeroed() };
     event.purposes = purpose::COUNT | if setting!(trace_waits) == 0 { 0 } else { purpose::TIMELINE };
     let now = helpers::monotonic_ns();
     counts::weigh(event, Kept { weight, sampled: false }, now, now);

@@ -8,7 +8,7 @@ pub mod trail;
 pub mod user;
 mod window;
 
-use profiler_common::records::{Actor, Event};
+use profiler_common::records::{Event, ThreadIdentity};
 
 use crate::maps;
 use crate::targets::Search;
@@ -35,7 +35,7 @@ impl Hook {
 #[repr(C)]
 pub struct Scratch {
     pub event: Event,
-    pub actor: Actor,
+    pub identity: ThreadIdentity,
     pub search: Search,
     kernel: kernel::Walk,
     user: user::Walk,

@@ -41,11 +41,11 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
     {
         bail!(Failure::Usage(format!("-o {}: a difference is written as .svg, .json or .txt", path.display())));
     }
-    if outputs.picture.threads {
+    if outputs.view.threads {
         bail!(Failure::Usage("--threads: two runs have no threads in common. Narrow both with --focus".into()));
     }
     let profiles = [args.source.load(&args.old, &invoker)?, args.source.load(&args.new, &invoker)?];
-    let profiles = profiles.each_ref().map(|profile| outputs.filter.apply(profile, outputs.picture));
+    let profiles = profiles.each_ref().map(|profile| outputs.filter.apply(profile, outputs.view));
     let [old, new] = profiles.each_ref().map(|profile| Analysis::new(profile, outputs.keep_idle));
     let diff = Diff::new(&old, &new, args.normalize)
         .with_context(|| format!("cannot compare {} with {}", args.old.display(), args.new.display()))?;
@@ -56,7 +56,7 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
     let mut console = Console::Stdout;
     for (path, format) in &outputs.files {
         let content = |out: &mut dyn Write| match format {
-            Format::Svg => diff.write_svg(outputs.picture, out),
+            Format::Svg => diff.write_svg(outputs.view, out),
             Format::Json => diff.write_json(out),
             _ => out.write_all(text.as_bytes()),
         };

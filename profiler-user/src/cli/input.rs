@@ -12,7 +12,7 @@ use rustix::fs::{FileType, OFlags};
 
 use crate::formats::{folded, limits, perf_script, pprof};
 use crate::process::Invoker;
-use crate::profile::{Mode, Profile};
+use crate::profile::Profile;
 use crate::sources::perf_data;
 use crate::{process, symbols};
 
@@ -40,10 +40,10 @@ impl InputArgs {
             None => invoker.act(|| self.read(path)),
         };
         let mut profile = profile.with_context(|| format!("cannot read {name}"))?;
-        if profile.mode == Mode::Imported && profile.target.is_empty() {
+        if profile.is_imported() && profile.target.is_empty() {
             profile.target = name;
         }
-        if profile.mode != Mode::Imported {
+        if !profile.is_imported() {
             invoker.act(|| {
                 symbols::fill_in(&mut profile, &options);
                 Ok(())

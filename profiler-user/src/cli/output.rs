@@ -13,7 +13,7 @@ use super::failure::Failure;
 use crate::formats::{folded, json, pprof};
 use crate::process::Invoker;
 use crate::profile::Profile;
-use crate::profile::analysis::{Analysis, Filter, Picture};
+use crate::profile::analysis::{Analysis, Filter, ViewOptions};
 use crate::views::page::{self, Block};
 use crate::views::{flame, html, summary};
 
@@ -85,7 +85,7 @@ pub struct Outputs {
     /// Empty for the default pair.
     pub(super) files: Vec<(PathBuf, Format)>,
     pub(super) filter: Filter,
-    pub(super) picture: Picture,
+    pub(super) view: ViewOptions,
     pub(super) keep_idle: bool,
     pub(super) summary: summary::Options,
 }
@@ -121,7 +121,12 @@ impl OutputArgs {
             invoker: invoker.clone(),
             files,
             filter: Filter { focus: self.focus, exclude: self.exclude, ..Filter::default() },
-            picture: Picture { threads: self.threads, wakers: self.wakers, causes: self.causes, reverse: self.reverse },
+            view: ViewOptions {
+                threads: self.threads,
+                wakers: self.wakers,
+                causes: self.causes,
+                reverse: self.reverse,
+            },
             keep_idle: self.idle,
             summary: summary::Options { histogram: self.histogram, ..Default::default() },
         })
@@ -149,21 +154,21 @@ impl Written {
 impl Outputs {
     /// Writes every output of a recording, prints the summary, and says what it wrote.
     pub fn deliver(&self, profile: &Profile, command_was_started: bool) -> anyhow::Result<()> {
-        let narrowed = self.filter.apply(profile, self.picture);
+        let narrowed = self.filter.apply(profile, self.view);
         let analysis = Analysis::new(&narrowed, self.keep_idle);
         self.tell(&analysis, &self.write(&analysis, self.files.is_empty(), Some(profile))?, command_was_started)
     }
 
     /// The same for a profile that is saved already: only the outputs that were named are written.
     pub(super) fn convert(&self, profile: &Profile) -> anyhow::Result<()> {
-        let narrowed = self.filter.apply(profile, self.picture);
+        let narrowed = self.filter.apply(profile, self.view);
         let analysis = Analysis::new(&narrowed, self.keep_idle);
         self.tell(&analysis, &self.write(&analysis, false, None)?, false)
     }
 
     /// Writes what a browser shows, and returns a sentence on how that went.
-    pub(super) fn save(&self, analysis: &Analysis, picture: Picture) -> String {
-        let written = Self { picture, ..self.clone() }.write(analysis, self.files.is_empty(), None);
+    pub(super) fn save(&self, analysis: &Analysis, view: ViewOptions) -> String {
+        let written = Self { view, ..self.clone() }.write(analysis, self.files.is_empty(), None);
         let message = written.and_then(|written| written.outcome().map(|()| written.message().unwrap_or_default()));
         message.unwrap_or_else(|error| format!("{error:#}"))
     }
@@ -216,10 +221,10 @@ impl Outputs {
 
     fn render(&self, format: Format, analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         match format {
-            Format::Svg => flame::write(analysis, self.picture, out),
-            Format::Html => html::write(analysis, self.picture, out),
+            Format::Svg => flame::write(analysis, self.view, out),
+            Format::Html => html::write(analysis, self.view, out),
             Format::Pprof => pprof::write(analysis.profile, out),
-            Format::Folded => folded::write(analysis, self.picture, out),
+            Format::Folded => folded::write(analysis, self.view, out),
             Format::Json => json::write(analysis, out),
             Format::Txt => {
                 out.write_all(page::render(&summary::summary(analysis, &self.summary), page::WIDTH, false).as_bytes())

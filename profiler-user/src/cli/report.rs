@@ -11,7 +11,7 @@ use super::output::OutputArgs;
 use super::terminal::Terminal;
 use crate::process::Invoker;
 use crate::views::summary::functions::Order;
-use crate::views::summary::groups::Key;
+use crate::views::summary::groups::GroupBy;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
@@ -63,14 +63,14 @@ enum SortKey {
 }
 
 impl SortKey {
-    fn group(self) -> Option<Key> {
+    fn group(self) -> Option<GroupBy> {
         match self {
             Self::Own | Self::Children => None,
-            Self::Comm => Some(Key::Command),
-            Self::Pid => Some(Key::Process),
-            Self::Tid => Some(Key::Thread),
-            Self::Dso => Some(Key::Module),
-            Self::Symbol => Some(Key::Function),
+            Self::Comm => Some(GroupBy::Command),
+            Self::Pid => Some(GroupBy::Process),
+            Self::Tid => Some(GroupBy::Thread),
+            Self::Dso => Some(GroupBy::Module),
+            Self::Symbol => Some(GroupBy::Function),
         }
     }
 }
@@ -84,9 +84,9 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     }
     outputs.summary.groups = args.sort.iter().filter_map(|key| key.group()).collect();
     let path = input::choose(args.file.or(args.input), &invoker)?;
-    let identity =
+    let file_id =
         |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    if identity(&path).is_some_and(|input| outputs.files.iter().any(|(output, _)| identity(output) == Some(input))) {
+    if file_id(&path).is_some_and(|input| outputs.files.iter().any(|(output, _)| file_id(output) == Some(input))) {
         anyhow::bail!(Failure::Usage(format!(
             "-o would overwrite {}, which is the input. Name another file",
             path.display()

@@ -126,7 +126,7 @@ pub fn title(target: &Target, command: &[OsString]) -> String {
 
 /// " and 13 children", as far as the profile has seen them.
 pub fn children(target: &Target, profile: &Profile) -> String {
-    let mut pids: BTreeSet<u32> = profile.samples.iter().map(|sample| profile[sample.actor].pid).collect();
+    let mut pids: BTreeSet<u32> = profile.samples.iter().map(|sample| profile[sample.identity].pid).collect();
     pids.remove(&0);
     let count = match target {
         Target::Command => pids.len().saturating_sub(1),

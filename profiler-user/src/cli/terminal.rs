@@ -52,7 +52,7 @@ impl<'o> Terminal<'o> {
         // crossterm never returns from reading a terminal that has hung up, so it gets a thread that can be left behind.
         let (sender, events) = mpsc::sync_channel(0);
         thread::spawn(move || while sender.send(event::read()).is_ok() {});
-        let browser = Browser::new(outputs.picture, outputs.keep_idle, outputs.summary.clone());
+        let browser = Browser::new(outputs.view, outputs.keep_idle, outputs.summary.clone());
         Ok(Self { terminal, browser, outputs, symbols, signalled, events })
     }
 
@@ -69,7 +69,7 @@ impl<'o> Terminal<'o> {
     /// Shows a profile until the reader quits or, unless paused, until `refresh`.
     pub fn browse(&mut self, profile: &Profile, refresh: Option<Instant>) -> Result<End> {
         loop {
-            let profile = self.outputs.filter.apply(profile, self.browser.picture);
+            let profile = self.outputs.filter.apply(profile, self.browser.view);
             if let Some(end) = self.show(&Analysis::new(&profile, self.browser.keep_idle), refresh)? {
                 return Ok(end);
             }
@@ -101,7 +101,7 @@ impl<'o> Terminal<'o> {
                 Some(Request::Reset) => return Ok(Some(End::Reset)),
                 Some(Request::NextMode) => return Ok(Some(End::NextMode)),
                 Some(Request::Rebuild) => return Ok(None),
-                Some(Request::Save) => self.browser.message = Some(self.outputs.save(analysis, self.browser.picture)),
+                Some(Request::Save) => self.browser.message = Some(self.outputs.save(analysis, self.browser.view)),
                 Some(Request::Annotate(name, module)) => {
                     let annotation = Heat::of(analysis, Some(&name), Some(&module))
                         .and_then(|heat| Annotator::default().annotate(&heat, &self.symbols, &self.outputs.invoker));

@@ -117,7 +117,7 @@ fn print(live: &Live, outputs: &Outputs, delay: Duration) -> Result<()> {
     loop {
         thread::sleep(delay);
         let Snapshot { profile, has_ended } = live.snapshot()?;
-        let profile = outputs.filter.apply(&profile, outputs.picture);
+        let profile = outputs.filter.apply(&profile, outputs.view);
         let mut blocks = summary(&Analysis::new(&profile, outputs.keep_idle), &outputs.summary);
         blocks.push(Block::Space);
         // A closed pipe ends it, as with `| head`.

@@ -5,14 +5,14 @@ use rustc_hash::FxHashMap;
 
 use super::limits::{self, check};
 use crate::profile::{
-    Actor, ActorId, CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId, Profile, Sample,
-    StackId, State, Trace,
+    CodeKind, Function, FunctionId, IdentityId, Line, Location, LocationId, Module, ModuleId, Profile, Sample, StackId,
+    State, ThreadIdentity, Trace,
 };
 
 #[derive(Default)]
 pub struct Importer {
     pub profile: Profile,
-    actors: FxHashMap<(String, String, u32), ActorId>,
+    identities: FxHashMap<(String, String, u32), IdentityId>,
     name_bytes: usize,
     frames: usize,
     /// The size of the file as it is stored, if that is packed.
@@ -56,17 +56,17 @@ impl Importer {
         push(&mut self.profile.locations, Location { address, lines }, "locations").map(LocationId)
     }
 
-    pub fn actor(&mut self, process: &str, thread: &str, tid: u32) -> Result<ActorId> {
+    pub fn identity(&mut self, process: &str, thread: &str, tid: u32) -> Result<IdentityId> {
         let key = (self.name(process)?, self.name(thread)?, tid);
-        if let Some(known) = self.actors.get(&key) {
+        if let Some(known) = self.identities.get(&key) {
             // The copies are not kept.
             self.name_bytes -= process.len() + thread.len();
             return Ok(*known);
         }
         let (process_name, thread_name, tid) = key.clone();
-        let actor = Actor { thread: self.actors.len() as u32, pid: 0, tid, process_name, thread_name };
-        let id = ActorId(push(&mut self.profile.actors, actor, "threads")?);
-        self.actors.insert(key, id);
+        let identity = ThreadIdentity { thread: self.identities.len() as u32, pid: 0, tid, process_name, thread_name };
+        let id = IdentityId(push(&mut self.profile.identities, identity, "threads")?);
+        self.identities.insert(key, id);
         Ok(id)
     }
 
@@ -95,8 +95,8 @@ impl Importer {
     }
 
     /// A stack of which nothing is known but its weight.
-    pub fn plain_sample(&mut self, actor: ActorId, trace: Trace, weight: u64) -> Result<()> {
-        self.sample(Sample { actor, trace, state: State::Running, waker: None, cause: None, weight, count: 1 })
+    pub fn plain_sample(&mut self, identity: IdentityId, trace: Trace, weight: u64) -> Result<()> {
+        self.sample(Sample { identity, trace, state: State::Running, waker: None, cause: None, weight, count: 1 })
     }
 }
 

@@ -7,17 +7,17 @@ use serde::Serialize;
 
 use super::{exported, microseconds};
 use crate::profile::analysis::{Activity, Analysis, Quality, total};
-use crate::profile::{Mode, Sample, Syscall, Unit, Unwinding};
+use crate::profile::{Sample, Syscall, Unit};
 
 #[derive(Serialize)]
 struct Summary<'a> {
-    mode: Mode,
+    mode: &'a str,
     unit: &'a str,
     target: &'a str,
     duration_us: u64,
     total: u64,
     quality: QualityRow,
-    unwinding: Unwinding,
+    unwinding: UnwindingRow,
     notes: &'a [String],
     functions: Vec<FunctionRow<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,6 +33,12 @@ struct QualityRow {
     lost: u64,
     incomplete: u64,
     unnamed: u64,
+}
+
+#[derive(Serialize)]
+struct UnwindingRow {
+    in_kernel: u64,
+    in_user_space: u64,
 }
 
 #[derive(Serialize)]
@@ -101,7 +107,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         FunctionRow { name: &frame.name, module: &frame.module, own: value(function.own), total: value(function.total) }
     });
     let summary = Summary {
-        mode: profile.mode,
+        mode: profile.mode.name(),
         unit: match &profile.unit {
             Unit::Nanoseconds => "us",
             Unit::Count(name) => name,
@@ -114,13 +120,15 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             incomplete: value(incomplete.weight),
             unnamed: value(unnamed.weight),
         },
-        unwinding: profile.unwinding,
+        unwinding: UnwindingRow {
+            in_kernel: profile.unwinding.in_kernel,
+            in_user_space: profile.unwinding.in_user_space,
+        },
         notes: &profile.notes,
         functions: functions.collect(),
-        threads: profile.mode.has_waits().then(|| threads(analysis)),
-        waiting: profile.mode.has_waits().then(|| waiting(analysis, &samples)),
-        syscalls: (profile.mode == Mode::Syscalls)
-            .then(|| analysis.calls().into_iter().map(|id| call(&profile[id])).collect()),
+        threads: profile.has_waits().then(|| threads(analysis)),
+        waiting: profile.has_waits().then(|| waiting(analysis, &samples)),
+        syscalls: profile.has_calls().then(|| analysis.calls().into_iter().map(|id| call(&profile[id])).collect()),
     };
     serde_json::to_writer_pretty(&mut *out, &summary)?;
     writeln!(out)
@@ -128,15 +136,15 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
 
 fn threads<'a>(analysis: &'a Analysis) -> Vec<ThreadRow<'a>> {
     let rows = analysis.threads().into_iter().map(|times| {
-        let actor = &analysis.profile[times.actor];
+        let identity = &analysis.profile[times.identity];
         ThreadRow {
-            pid: actor.pid,
-            tid: actor.tid,
-            name: &actor.thread_name,
+            pid: identity.pid,
+            tid: identity.tid,
+            name: &identity.thread_name,
             running_us: microseconds(times.running_ns),
             runnable_us: microseconds(times.runnable_ns),
             blocked_us: microseconds(times.blocked_ns),
-            idle: analysis.is_idle(times.actor),
+            idle: analysis.is_idle(times.identity),
         }
     });
     rows.collect()

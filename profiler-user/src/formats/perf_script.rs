@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 use super::import::Importer;
 use super::limits;
 use crate::profile::analysis::printable;
-use crate::profile::{ActorId, CodeKind, FunctionId, Line, LocationId, Mode, ModuleId, Profile, StackId, Trace, Unit};
+use crate::profile::{
+    CodeKind, FunctionId, IdentityId, Line, LocationId, Mode, ModuleId, Profile, StackId, Trace, Unit,
+};
 
 /// `NAME [PID/]TID [CPU] TIME: [PERIOD] EVENT: ...`. A name may hold spaces, and `-F` may have left fields out.
 static SAMPLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -55,14 +57,14 @@ struct Reader<'t> {
     /// The first and the last time, in seconds.
     span: Option<(f64, f64)>,
     /// The sample that is being read, with its weight; its frames, innermost first; and the frame on its own line.
-    sample: Option<(ActorId, u64)>,
+    sample: Option<(IdentityId, u64)>,
     frames: Vec<Frame<'t>>,
     only_frame: Option<Frame<'t>>,
     modules: FxHashMap<&'t str, ModuleId>,
     functions: FxHashMap<(&'t str, ModuleId), FunctionId>,
     locations: FxHashMap<Vec<FunctionId>, LocationId>,
-    places: FxHashMap<(ActorId, StackId), usize>,
-    sums: Vec<(ActorId, StackId, u64, u64)>,
+    places: FxHashMap<(IdentityId, StackId), usize>,
+    sums: Vec<(IdentityId, StackId, u64, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -109,15 +111,15 @@ impl<'t> Reader<'t> {
             return Ok(());
         }
         self.has_periods |= field(4).is_some();
-        let actor = self.importer.actor(&found[1], &found[1], found[2].parse().unwrap_or(0))?;
-        self.sample = Some((actor, field(4).map_or(Ok(1), str::parse)?));
+        let identity = self.importer.identity(&found[1], &found[1], found[2].parse().unwrap_or(0))?;
+        self.sample = Some((identity, field(4).map_or(Ok(1), str::parse)?));
         self.only_frame = field(6).filter(|rest| rest.ends_with(')')).and_then(Frame::parse);
         Ok(())
     }
 
     fn end_sample(&mut self) -> Result<()> {
         let mut frames = std::mem::take(&mut self.frames);
-        let Some((actor, weight)) = self.sample.take() else { return Ok(()) };
+        let Some((identity, weight)) = self.sample.take() else { return Ok(()) };
         frames.extend(self.only_frame.filter(|_| frames.is_empty()));
         frames.reverse();
         let mut locations = Vec::new();
@@ -131,10 +133,10 @@ impl<'t> Reader<'t> {
             locations.push(self.locations[&functions]);
         }
         let stack = self.importer.stack(&locations)?;
-        let place = *self.places.entry((actor, stack)).or_insert(self.sums.len());
+        let place = *self.places.entry((identity, stack)).or_insert(self.sums.len());
         match self.sums.get_mut(place) {
             Some((.., sum, count)) => (*sum, *count) = (sum.saturating_add(weight), *count + 1),
-            None => self.sums.push((actor, stack, weight, 1)),
+            None => self.sums.push((identity, stack, weight, 1)),
         }
         limits::check("stacks", self.sums.len(), limits::SAMPLES)
     }
@@ -167,8 +169,8 @@ impl<'t> Reader<'t> {
         let others = self.other_events.iter().take(10).map(|(name, count)| format!("{count} of {}", printable(name)));
         let others = others.collect::<Vec<_>>().join(", ");
         ensure!(!self.sums.is_empty(), "it has no sample of {}, but {others}", printable(event));
-        for (actor, stack, weight, count) in self.sums {
-            self.importer.plain_sample(actor, Trace { stack, gap: None }, weight)?;
+        for (identity, stack, weight, count) in self.sums {
+            self.importer.plain_sample(identity, Trace { stack, truncation: None }, weight)?;
             self.importer.profile.samples.last_mut().into_iter().for_each(|sample| sample.count = count);
         }
         let mut profile = self.importer.profile;

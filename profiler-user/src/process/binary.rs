@@ -14,7 +14,7 @@ use object::{LittleEndian, Object, ObjectSegment};
 use rustix::fs::MemfdFlags;
 use rustix::process::Resource;
 
-use super::{Root, truncation};
+use super::{Root, sigbus};
 
 /// How many binaries hold a descriptor. A mapping alone keeps a file alive, so the rest go without.
 static DESCRIPTORS_HELD: AtomicU64 = AtomicU64::new(0);
@@ -106,7 +106,7 @@ impl Drop for Binary {
 }
 
 pub fn map_untrusted(file: &File) -> io::Result<Mmap> {
-    truncation::survive();
+    sigbus::survive();
     // SAFETY: others can change the file, but its bytes are only ever parsed, as untrusted input.
     unsafe { Mmap::map(file) }
 }

@@ -7,7 +7,7 @@ mod locate;
 pub mod proc;
 mod recorded;
 mod root;
-mod truncation;
+mod sigbus;
 
 pub use binary::{Binary, map_untrusted};
 pub use change::{Change, ChangeKind, FileId, Region};

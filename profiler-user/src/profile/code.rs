@@ -1,7 +1,5 @@
 //! Places in code, and their names.
 
-use serde::{Deserialize, Serialize};
-
 use super::table_id;
 
 table_id!(ModuleId, Module, modules);
@@ -20,8 +18,7 @@ pub struct Module {
     pub unnamed_hint: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CodeKind {
     Native,
     Kernel,

@@ -1,15 +1,16 @@
 //! The one model of a recording, and what is derived from it. It imports no other module of bprof.
 
 pub mod analysis;
+mod call_kind;
 mod code;
 pub mod counts;
 mod sample;
 mod stacks;
 mod syscall;
 
+pub use call_kind::{Awaited, CallKind, Idleness};
 pub use code::{CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId};
-pub use sample::{Actor, ActorId, Cause, Gap, Reason, Sample, State, Trace, Waker, WakerKind};
-use serde::{Deserialize, Serialize};
+pub use sample::{Cause, IdentityId, Reason, Sample, State, ThreadIdentity, Trace, Truncation, Waker, WakerKind};
 pub use stacks::{StackId, Stacks};
 pub use syscall::{Slowest, Syscall, SyscallId};
 
@@ -30,8 +31,8 @@ pub struct Profile {
     pub functions: Vec<Function>,
     pub locations: Vec<Location>,
     pub stacks: Stacks,
-    pub actors: Vec<Actor>,
-    /// Their weights add up to all that was measured: what was lost is here too, as `Gap::Lost`.
+    pub identities: Vec<ThreadIdentity>,
+    /// Their weights add up to all that was measured: what was lost is here too, as `Truncation::Lost`.
     pub samples: Vec<Sample>,
 
     /// Exact totals, in `offcpu` and `wall`.
@@ -43,8 +44,29 @@ pub struct Profile {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// What views ask of a profile. They look at the mode itself only to name it.
+impl Profile {
+    /// Whether it has waits, with the totals of their threads.
+    pub fn has_waits(&self) -> bool {
+        matches!(self.mode, Mode::OffCpu | Mode::Wall)
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.mode == Mode::Syscalls
+    }
+
+    /// Whether its samples are stacks and weights, and no more.
+    pub fn has_only_stacks(&self) -> bool {
+        !self.has_waits() && !self.has_calls()
+    }
+
+    /// Another tool's stacks need not start with a process, or say how many samples they stand for.
+    pub fn is_imported(&self) -> bool {
+        self.mode == Mode::Imported
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     OnCpu,
     OffCpu,
@@ -65,15 +87,10 @@ impl Mode {
             Self::Imported => "imported",
         }
     }
-
-    pub fn has_waits(self) -> bool {
-        matches!(self, Self::OffCpu | Self::Wall)
-    }
 }
 
 /// The unit of every weight.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Unit {
     #[default]
     Nanoseconds,
@@ -82,10 +99,10 @@ pub enum Unit {
 }
 
 /// All of a thread's time within the recording. The three parts add up to its elapsed time.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ThreadTimes {
     /// The thread under its last name.
-    pub actor: ActorId,
+    pub identity: IdentityId,
     pub running_ns: u64,
     pub runnable_ns: u64,
     pub blocked_ns: u64,
@@ -98,7 +115,7 @@ impl ThreadTimes {
 }
 
 /// How many user stacks each half of the unwinder finished.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Unwinding {
     pub in_kernel: u64,
     pub in_user_space: u64,
@@ -107,7 +124,7 @@ pub struct Unwinding {
 /// Declares an index into one of the profile's tables.
 macro_rules! table_id {
     ($id:ident, $item:ty, $table:ident) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $id(pub u32);
 
         impl std::ops::Index<$id> for $crate::profile::Profile {

@@ -1,15 +1,13 @@
 //! A weight, and all that is known about where it went.
 
-use serde::{Deserialize, Serialize};
-
 use super::{StackId, SyscallId, table_id};
 
-table_id!(ActorId, Actor, actors);
+table_id!(IdentityId, ThreadIdentity, identities);
 
 /// A thread under the names that it and its process had at some time.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Actor {
-    /// Equal for the actors that are one thread, renamed; different for threads that only reuse a `tid`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadIdentity {
+    /// Equal for the identities that are one thread, renamed; different for threads that only reuse a `tid`.
     pub thread: u32,
     /// 0 outside bprof's PID namespace, and in imported profiles.
     pub pid: u32,
@@ -20,7 +18,7 @@ pub struct Actor {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sample {
-    pub actor: ActorId,
+    pub identity: IdentityId,
     pub trace: Trace,
     pub state: State,
     /// Who ended a `State::Blocked`. None if it lasted to the end of the recording.
@@ -32,17 +30,16 @@ pub struct Sample {
     pub count: u64,
 }
 
-/// User frames, then kernel frames. Empty without a gap, it is running time that no CPU sample fell in: `[running]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// User frames, then kernel frames. Empty and not truncated, it is running time that no CPU sample fell in: `[running]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Trace {
     pub stack: StackId,
-    pub gap: Option<Gap>,
+    pub truncation: Option<Truncation>,
 }
 
 /// Why a stack does not reach the thread's entry. `Lost` shows as `[lost]`, all others as `[incomplete]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Gap {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Truncation {
     /// The time was measured, but its stack could not be kept.
     Lost,
     /// The outermost frame's code has no unwind information.
@@ -62,8 +59,7 @@ pub enum Gap {
     Unstated,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum State {
     /// On a CPU; also any sampled event, and imported stacks.
     Running,
@@ -75,8 +71,7 @@ pub enum State {
     InCall(SyscallId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reason {
     Lock,
     Sleep,
@@ -90,17 +85,16 @@ pub enum Reason {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Waker {
     pub kind: WakerKind,
     /// None for `Timer` and `Interrupt`.
-    pub actor: Option<ActorId>,
+    pub identity: Option<IdentityId>,
     /// Only kernel frames, unless the waker is profiled.
     pub trace: Trace,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WakerKind {
     Profiled,
     NotProfiled,
@@ -113,9 +107,9 @@ pub enum WakerKind {
 }
 
 /// What the thread at the head of a chain of waiters did during a wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cause {
-    pub actor: ActorId,
+    pub identity: IdentityId,
     pub trace: Trace,
     pub state: State,
 }

@@ -1,12 +1,11 @@
 //! Stacks as a tree, so that memory grows with what differs between them and not with their depth.
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use super::LocationId;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct StackId(u32);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackId(pub u32);
 
 impl StackId {
     pub const EMPTY: Self = Self(0);

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::{ActorId, Trace, table_id};
+use super::{CallKind, IdentityId, Idleness, Trace, table_id};
 
 table_id!(SyscallId, Syscall, syscalls);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Syscall {
     /// "fsync", "getppid (32-bit)", "syscall_1000".
     pub name: String,
@@ -29,9 +27,9 @@ pub struct Syscall {
 }
 
 /// The call that took `max_ns`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slowest {
-    pub actor: ActorId,
+    pub identity: IdentityId,
     pub trace: Trace,
 }
 
@@ -54,14 +52,12 @@ impl Syscall {
 
     /// Whether time in this call is time spent with nothing to do.
     pub fn waits_for_work(&self) -> bool {
-        const WAITING: &str = "accept accept4 clock_nanosleep epoll_pwait epoll_pwait2 epoll_wait io_getevents \
-            io_pgetevents mq_timedreceive msgrcv nanosleep _newselect pause poll ppoll pselect6 restart_syscall \
-            rt_sigsuspend rt_sigtimedwait select sigsuspend wait4 waitid waitpid";
-        /// Threads also park in these, and then one call lasts from an edge of the recording.
-        const PARKING: &str = "futex futex_wait futex_waitv io_uring_enter read recvfrom recvmsg semop semtimedop";
-        let name = self.name.trim_end_matches(" (32-bit)").trim_end_matches("_time64");
-        let is_among = |names: &str| names.split(' ').any(|listed| listed == name);
         let finished_ns: f64 = self.histogram.iter().map(|(middle, count)| *middle as f64 * *count as f64).sum();
-        is_among(WAITING) || is_among(PARKING) && self.unfinished > 0 && finished_ns < 0.1 * self.total_ns as f64
+        match CallKind::of(&self.name).idleness {
+            Idleness::Always => true,
+            // A parked thread's one call lasts from an edge of the recording.
+            Idleness::IfParked => self.unfinished > 0 && finished_ns < 0.1 * self.total_ns as f64,
+            Idleness::Never => false,
+        }
     }
 }

@@ -9,9 +9,9 @@ use std::collections::VecDeque;
 use profiler_common::records::Event;
 use rustc_hash::FxHashMap;
 
-use super::actors::Actors;
+use super::identities::Identities;
 use super::tally::Activity;
-use crate::profile::{ActorId, Cause, State, Trace, WakerKind};
+use crate::profile::{Cause, IdentityId, State, Trace, WakerKind};
 
 /// A timeline keeps this many spans one by one, and this many merged ones before them.
 const RECENT_SPANS: usize = 128;
@@ -40,7 +40,7 @@ struct Arrival {
 #[derive(Clone, Copy)]
 struct Head {
     thread: u32,
-    actor: ActorId,
+    identity: IdentityId,
 }
 
 #[derive(Default)]
@@ -66,9 +66,9 @@ struct Span {
 enum Part {
     Waiting(Cause),
     /// The time between a thread's waits. Unbiased but noisy where they are sampled, so it can be negative.
-    Running(ActorId),
+    Running(IdentityId),
     /// No time of its own: it only says how the thread's running time divides.
-    Sample(ActorId, Trace),
+    Sample(IdentityId, Trace),
     Unknown,
 }
 
@@ -85,12 +85,13 @@ impl Causes {
         self.timelines.entry(thread).or_insert(Timeline { since, ..Timeline::default() });
     }
 
-    pub fn add(&mut self, activity: Activity, event: &Event, actors: &Actors) {
-        let profiled = activity.waker.filter(|waker| waker.kind == WakerKind::Profiled).and_then(|waker| waker.actor);
+    pub fn add(&mut self, activity: Activity, event: &Event, identities: &Identities) {
+        let profiled =
+            activity.waker.filter(|waker| waker.kind == WakerKind::Profiled).and_then(|waker| waker.identity);
         self.arrivals.push(Arrival {
             activity,
-            thread: actors.thread_of(activity.actor),
-            waker: profiled.map(|actor| Head { thread: actors.thread_of(actor), actor }),
+            thread: identities.thread_of(activity.identity),
+            waker: profiled.map(|identity| Head { thread: identities.thread_of(identity), identity }),
             start: event.start_ns,
             end: event.end_ns,
             weight: event.count.weight,
@@ -117,21 +118,22 @@ impl Causes {
         let mut unknown = exact_weight;
         if let Some(Explained { parts, weight }) = self.explained.get(wait) {
             unknown = unknown.saturating_sub(*weight) + parts.get(&Part::Unknown).map_or(0, |time| *time as u64);
-            let mut sampled: FxHashMap<ActorId, f64> = FxHashMap::default();
+            let mut sampled: FxHashMap<IdentityId, f64> = FxHashMap::default();
             for (part, weight) in parts {
-                if let Part::Sample(actor, _) = part {
-                    *sampled.entry(*actor).or_default() += weight;
+                if let Part::Sample(identity, _) = part {
+                    *sampled.entry(*identity).or_default() += weight;
                 }
             }
-            let running = |actor, trace| Some(Cause { actor, trace, state: State::Running });
+            let running = |identity, trace| Some(Cause { identity, trace, state: State::Running });
             shares.extend(parts.iter().filter_map(|(part, &time)| match *part {
                 Part::Waiting(cause) => Some((Some(cause), time as u64)),
-                Part::Running(actor) if !sampled.contains_key(&actor) => {
-                    Some((running(actor, Trace::default()), time as u64))
+                Part::Running(identity) if !sampled.contains_key(&identity) => {
+                    Some((running(identity, Trace::default()), time as u64))
                 }
-                Part::Sample(actor, trace) => {
-                    Some((running(actor, trace), (parts.get(&Part::Running(actor))? * time / sampled[&actor]) as u64))
-                }
+                Part::Sample(identity, trace) => Some((
+                    running(identity, trace),
+                    (parts.get(&Part::Running(identity))? * time / sampled[&identity]) as u64,
+                )),
                 _ => None,
             }));
         }
@@ -151,7 +153,7 @@ impl Causes {
     }
 
     fn place(&mut self, &Arrival { activity, thread, waker, start, end, weight }: &Arrival) {
-        let Activity { actor, trace, state, .. } = activity;
+        let Activity { identity, trace, state, .. } = activity;
         let length = (end - start) as f64;
         let factor = if end > start { weight as f64 / length } else { 1.0 };
         let mut parts = Parts::default();
@@ -161,9 +163,9 @@ impl Causes {
             explained.weight += weight;
             add_scaled(&mut explained.parts, parts.iter().map(|(part, time)| (*part, *time)), factor);
         } else if state == State::Running {
-            parts.insert(Part::Sample(actor, trace), weight as f64);
+            parts.insert(Part::Sample(identity, trace), weight as f64);
         } else {
-            parts.insert(Part::Waiting(Cause { actor, trace, state }), length);
+            parts.insert(Part::Waiting(Cause { identity, trace, state }), length);
         }
         if let Some(timeline) = self.timelines.get_mut(&thread)
             && timeline.spans.back().is_none_or(|last| last.end <= start)
@@ -199,7 +201,7 @@ impl Causes {
                 }
             }
         }
-        *into.entry(Part::Running(head.actor)).or_default() += scale * running;
+        *into.entry(Part::Running(head.identity)).or_default() += scale * running;
     }
 }
 

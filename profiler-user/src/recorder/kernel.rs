@@ -4,7 +4,7 @@ use profiler_common::records::{MAX_KERNEL_FRAMES, id};
 use rustc_hash::FxHashMap;
 
 use super::places::Places;
-use crate::profile::{Gap, LocationId, Reason};
+use crate::profile::{LocationId, Reason, Truncation};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KernelSymbol {
@@ -30,7 +30,7 @@ pub struct KernelTrace {
     interrupt: usize,
     scheduler: usize,
     pub facts: Facts,
-    pub gap: Option<Gap>,
+    pub truncation: Option<Truncation>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,16 +79,16 @@ impl KernelStacks {
             in_hook = *role == Role::Tracing || in_hook && *role != Role::InterruptEntry;
             !in_hook
         });
-        let gap = (addresses.len() >= MAX_KERNEL_FRAMES).then_some(Gap::TooDeep);
-        self.traces.insert(id, KernelTrace { gap, ..KernelTrace::new(&frames) });
+        let truncation = (addresses.len() >= MAX_KERNEL_FRAMES).then_some(Truncation::TooDeep);
+        self.traces.insert(id, KernelTrace { truncation, ..KernelTrace::new(&frames) });
     }
 
     pub fn get(&self, id: u64) -> &KernelTrace {
-        const fn blank(gap: Option<Gap>) -> KernelTrace {
+        const fn blank(truncation: Option<Truncation>) -> KernelTrace {
             let facts = Facts { serves_interrupt: false, runs_timer: false, in_page_fault: false, waits_in: None };
-            KernelTrace { frames: Vec::new(), interrupt: 0, scheduler: 0, facts, gap }
+            KernelTrace { frames: Vec::new(), interrupt: 0, scheduler: 0, facts, truncation }
         }
-        static BLANK: [KernelTrace; 2] = [blank(None), blank(Some(Gap::Lost))];
+        static BLANK: [KernelTrace; 2] = [blank(None), blank(Some(Truncation::Lost))];
         self.traces.get(&id).unwrap_or(&BLANK[usize::from(id != id::NONE)])
     }
 }
@@ -110,7 +110,7 @@ impl KernelTrace {
             interrupt: interrupt.unwrap_or(0),
             scheduler: frames.iter().position(|(_, role)| *role == Role::Scheduler).unwrap_or(frames.len()),
             facts,
-            gap: None,
+            truncation: None,
         }
     }
 

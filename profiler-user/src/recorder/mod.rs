@@ -1,9 +1,9 @@
 //! Raw events in, a `Profile` out. Every mode and every source goes through this one recorder.
 
-mod actors;
 mod calls;
 mod causes;
 mod files;
+mod identities;
 mod kernel;
 mod lessons;
 mod places;
@@ -16,9 +16,9 @@ use std::collections::VecDeque;
 
 use profiler_common::records::{self, Count, Event, Key, Slot, ThreadTotals, UserStack, id, purpose, role, state};
 
-use self::actors::Actors;
 pub use self::calls::{CallSummary, calls_named};
 use self::causes::Causes;
+use self::identities::Identities;
 pub use self::kernel::{KernelNames, KernelSymbol};
 use self::kernel::{KernelStacks, KernelTrace};
 pub use self::lessons::Lesson;
@@ -27,7 +27,7 @@ pub use self::spaces::{Follow, Spaces};
 use self::tally::{Activity, Tally};
 use self::user::UserStacks;
 use crate::profile::{
-    ActorId, Gap, LocationId, Profile, Slowest, StackId, Stacks, State, Trace, Unwinding, Waker, WakerKind,
+    IdentityId, LocationId, Profile, Slowest, StackId, Stacks, State, Trace, Truncation, Unwinding, Waker, WakerKind,
 };
 use crate::symbols::{self, Symbols};
 
@@ -36,7 +36,7 @@ const AFTERLIFE_NS: u64 = 3_000_000_000;
 
 pub struct Recorder {
     pub spaces: Spaces,
-    actors: Actors,
+    identities: Identities,
     user: UserStacks,
     kernel: KernelStacks,
     places: Places,
@@ -46,7 +46,7 @@ pub struct Recorder {
     symbols: Symbols,
     unwinding: Unwinding,
     /// Threads that have exited, with the time of the tick before.
-    exited: VecDeque<(u64, ActorId)>,
+    exited: VecDeque<(u64, IdentityId)>,
     last_tick_ns: u64,
 }
 
@@ -55,7 +55,7 @@ impl Recorder {
     pub fn new(spaces: Spaces, symbols: symbols::Options, teaches: bool) -> Self {
         Self {
             spaces,
-            actors: Actors::default(),
+            identities: Identities::default(),
             user: UserStacks::new(teaches),
             kernel: KernelStacks::default(),
             places: Places::default(),
@@ -69,10 +69,10 @@ impl Recorder {
         }
     }
 
-    pub fn actor(&mut self, record: &records::Actor) {
-        let actor = self.actors.add(record);
+    pub fn identity(&mut self, record: &records::ThreadIdentity) {
+        let identity = self.identities.add(record);
         if record.profiled != 0 {
-            self.causes.introduce(self.actors.thread_of(actor), record.since_ns);
+            self.causes.introduce(self.identities.thread_of(identity), record.since_ns);
         }
     }
 
@@ -100,26 +100,31 @@ impl Recorder {
             self.add(activity, &event.key, &event.count);
         }
         if event.purposes & purpose::TIMELINE != 0 {
-            self.causes.add(activity, event, &self.actors);
+            self.causes.add(activity, event, &self.identities);
         }
         if let (State::InCall(call), true) = (activity.state, event.purposes & purpose::SLOWEST != 0) {
-            let slowest = Slowest { actor: activity.actor, trace: activity.trace };
+            let slowest = Slowest { identity: activity.identity, trace: activity.trace };
             self.tally.offer_slowest(call, event.end_ns - event.start_ns, slowest);
         }
     }
 
     pub fn thread(&mut self, totals: &ThreadTotals) {
-        let actor = self.actors.get(totals.actor);
-        self.tally.set_totals(actor, self.actors.since_ns(actor), totals, self.actors.thread_of(actor));
+        let identity = self.identities.get(totals.identity);
+        self.tally.set_totals(
+            identity,
+            self.identities.since_ns(identity),
+            totals,
+            self.identities.thread_of(identity),
+        );
         if totals.is_exiting != 0 {
-            self.exited.push_back((self.last_tick_ns.max(self.actors.since_ns(actor)), actor));
+            self.exited.push_back((self.last_tick_ns.max(self.identities.since_ns(identity)), identity));
         }
     }
 
     /// Weight that was measured, and of which nothing else is known.
     pub fn lost(&mut self, weight: u64) {
-        let trace = Trace { stack: StackId::EMPTY, gap: Some(Gap::Lost) };
-        let activity = Activity { actor: self.actors.get(id::LOST), trace, state: State::Running, waker: None };
+        let trace = Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
+        let activity = Activity { identity: self.identities.get(id::LOST), trace, state: State::Running, waker: None };
         self.tally.add(activity, false, &Count { weight, intervals: 0, stacks: 0 });
     }
 
@@ -133,14 +138,14 @@ impl Recorder {
         self.spaces.tick(now_ns);
         self.causes.tick(now_ns);
         self.last_tick_ns = now_ns;
-        while let Some((_, actor)) = self.exited.pop_front_if(|(time, _)| *time + AFTERLIFE_NS < now_ns) {
-            self.causes.forget(self.actors.thread_of(actor));
-            self.user.forget(self.actors.serial(actor));
+        while let Some((_, identity)) = self.exited.pop_front_if(|(time, _)| *time + AFTERLIFE_NS < now_ns) {
+            self.causes.forget(self.identities.thread_of(identity));
+            self.user.forget(self.identities.serial(identity));
         }
     }
 
     pub fn threads_seen(&self) -> usize {
-        self.actors.profiled_threads()
+        self.identities.profiled_threads()
     }
 
     /// How many stacks have been counted.
@@ -152,8 +157,8 @@ impl Recorder {
     pub fn profile(&mut self, outline: Profile, calls: &[CallSummary]) -> Profile {
         self.causes.catch_up();
         let mut profile = Profile { unwinding: self.unwinding, ..outline };
-        self.tally.fill(&mut profile, calls, &self.causes, &mut self.actors);
-        profile.actors = self.actors.all().to_vec();
+        self.tally.fill(&mut profile, calls, &self.causes, &mut self.identities);
+        profile.identities = self.identities.all().to_vec();
         profile.stacks = self.stacks.clone();
         self.symbols.name(self.places.all(), &mut profile);
         profile.notes.extend(self.spaces.note());
@@ -171,9 +176,9 @@ impl Recorder {
 
     /// None for a sample of a CPU that had nothing to do.
     fn activity(&mut self, key: &Key) -> Option<Activity> {
-        let actor = self.actors.get(key.who.actor);
+        let identity = self.identities.get(key.who.identity);
         let kernel = self.kernel.get(key.who.kernel);
-        if !self.actors.is_profiled(actor) && !kernel.facts.serves_interrupt {
+        if !self.identities.is_profiled(identity) && !kernel.facts.serves_interrupt {
             return None;
         }
         let state = match key.state {
@@ -183,37 +188,38 @@ impl Recorder {
             _ => State::InCall(self.tally.call_id(key.call)),
         };
         let role = if key.state == state::RUNNING { role::SAMPLE } else { role::WAIT };
-        let user = self.user.get(key.who.user, Slot { thread: self.actors.serial(actor), role });
+        let user = self.user.get(key.who.user, Slot { thread: self.identities.serial(identity), role });
         let frames = if key.state == state::RUNNING { kernel.frames() } else { kernel.frames_of_wait() };
         let trace = join(&mut self.stacks, user, kernel, frames);
-        let waker = (key.state == state::BLOCKED && key.waker.actor != id::NONE).then(|| self.waker(key, actor));
-        Some(Activity { actor, trace, state, waker })
+        let waker = (key.state == state::BLOCKED && key.waker.identity != id::NONE).then(|| self.waker(key, identity));
+        Some(Activity { identity, trace, state, waker })
     }
 
-    fn waker(&mut self, key: &Key, waiter: ActorId) -> Waker {
+    fn waker(&mut self, key: &Key, waiter: IdentityId) -> Waker {
         let kernel = self.kernel.get(key.waker.kernel);
         if kernel.facts.serves_interrupt && key.is_exiting == 0 {
             // The task that the interrupt happened to land on has no part in it.
             let kind = if kernel.facts.runs_timer { WakerKind::Timer } else { WakerKind::Interrupt };
             let trace = join(&mut self.stacks, Trace::default(), kernel, kernel.frames_of_interrupt());
-            return Waker { kind, actor: None, trace };
+            return Waker { kind, identity: None, trace };
         }
-        let actor = self.actors.get(key.waker.actor);
-        let kind = match (key.is_exiting != 0, self.actors.is_profiled(actor)) {
+        let identity = self.identities.get(key.waker.identity);
+        let kind = match (key.is_exiting != 0, self.identities.is_profiled(identity)) {
             (true, _) => WakerKind::Exit,
             (false, true) => WakerKind::Profiled,
             (false, false) => WakerKind::NotProfiled,
         };
-        let user = self.user.get(key.waker.user, Slot { thread: self.actors.serial(waiter), role: role::WAKER });
-        Waker { kind, actor: Some(actor), trace: join(&mut self.stacks, user, kernel, kernel.frames()) }
+        let user = self.user.get(key.waker.user, Slot { thread: self.identities.serial(waiter), role: role::WAKER });
+        Waker { kind, identity: Some(identity), trace: join(&mut self.stacks, user, kernel, kernel.frames()) }
     }
 }
 
 /// Half a stack would look like a whole one, so if either half is lost, all of it is.
 fn join(stacks: &mut Stacks, user: Trace, kernel: &KernelTrace, frames: &[LocationId]) -> Trace {
-    if kernel.gap == Some(Gap::Lost) || user.gap == Some(Gap::Lost) {
-        return Trace { stack: StackId::EMPTY, gap: Some(Gap::Lost) };
+    if kernel.truncation == Some(Truncation::Lost) || user.truncation == Some(Truncation::Lost) {
+        return Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
     }
-    let outer = if kernel.gap.is_some() { Trace { stack: StackId::EMPTY, gap: kernel.gap } } else { user };
-    Trace { stack: stacks.extend(outer.stack, frames.iter().copied()), gap: outer.gap }
+    let outer =
+        if kernel.truncation.is_some() { Trace { stack: StackId::EMPTY, truncation: kernel.truncation } } else { user };
+    Trace { stack: stacks.extend(outer.stack, frames.iter().copied()), truncation: outer.truncation }
 }

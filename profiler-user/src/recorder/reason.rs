@@ -6,7 +6,7 @@ use profiler_common::{calls, sleep};
 
 use super::calls::plain_name;
 use super::kernel::Facts;
-use crate::profile::{Reason, State};
+use crate::profile::{Awaited, CallKind, Reason, State};
 
 pub fn blocked(key: &Key, kernel: &Facts) -> State {
     let uninterruptible = sleep::is_uninterruptible(key.sleep_state.into());
@@ -26,24 +26,11 @@ pub fn blocked(key: &Key, kernel: &Facts) -> State {
 
 fn of_call(key: &Key) -> Option<Reason> {
     let name = (key.call != calls::NONE).then(|| plain_name(key.call))??;
-    Some(match name.trim_end_matches("_time64") {
-        "futex" | "futex_wait" | "futex_waitv" | "flock" | "fcntl" | "fcntl64" | "semop" | "semtimedop" => Reason::Lock,
-        "nanosleep" | "clock_nanosleep" | "pause" | "rt_sigsuspend" | "sigsuspend" | "rt_sigtimedwait" => Reason::Sleep,
-        "poll" | "ppoll" | "select" | "_newselect" | "pselect6" | "epoll_wait" | "epoll_pwait" | "epoll_pwait2"
-        | "io_uring_enter" => Reason::Poll,
-        "wait4" | "waitid" | "waitpid" | "vfork" | "clone" | "clone3" => Reason::Child,
-        "accept" | "accept4" | "connect" | "recvfrom" | "recvmsg" | "recvmmsg" | "sendto" | "sendmsg" | "sendmmsg"
-        | "socketcall" => Reason::Network,
-        "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range" | "io_getevents" | "io_pgetevents" => {
-            Reason::Disk
-        }
-        "read" | "readv" | "pread64" | "preadv" | "preadv2" | "write" | "writev" | "pwrite64" | "pwritev"
-        | "pwritev2" | "sendfile" | "vmsplice" | "tee" | "getdents64" | "fallocate" | "ftruncate"
-        | "copy_file_range" => {
-            return of_file(key);
-        }
-        _ => return None,
-    })
+    match CallKind::of(name).awaits {
+        Awaited::Always(reason) => Some(reason),
+        Awaited::File => of_file(key),
+        Awaited::Unknown => None,
+    }
 }
 
 fn of_file(key: &Key) -> Option<Reason> {

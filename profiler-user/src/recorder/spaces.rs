@@ -56,7 +56,7 @@ struct Origin {
     root: Option<(RootId, Arc<Root>)>,
     is_root_current: bool,
     /// Its PID in its own namespace and its user, read once it has JIT code.
-    identity: Option<(u32, u32)>,
+    credentials: Option<(u32, u32)>,
 }
 
 enum Step {
@@ -128,7 +128,7 @@ impl Spaces {
             }
             ChangeKind::Executed if is_known || self.follow == Follow::Everyone => {
                 let origin = self.origins.entry(pid).or_default();
-                (origin.is_root_current, origin.identity) = (false, None);
+                (origin.is_root_current, origin.credentials) = (false, None);
                 Step::Exec
             }
             ChangeKind::Mapped(region) if is_known => self.open(pid, &region),
@@ -190,13 +190,13 @@ impl Spaces {
         let origin = self.origins.entry(pid).or_default();
         if self.follow == Follow::Recorded {
             origin.root = origin.root.take().or_else(|| self.roots.of(std::process::id()));
-            origin.identity = Some((pid, rustix::process::geteuid().as_raw()));
+            origin.credentials = Some((pid, rustix::process::geteuid().as_raw()));
         } else if !std::mem::replace(&mut origin.is_root_current, true) {
             origin.root = self.roots.of(region.tid).or(origin.root.take());
         }
         let mapping = self.files.mapping(region, origin.root.as_ref());
-        if matches!(mapping.backing, Backing::Jit) && origin.identity.is_none() {
-            origin.identity = proc::status(region.tid).map(|status| (status.own_pid, status.uid));
+        if matches!(mapping.backing, Backing::Jit) && origin.credentials.is_none() {
+            origin.credentials = proc::status(region.tid).map(|status| (status.own_pid, status.uid));
         }
         Step::Map(mapping, origin.clone())
     }
@@ -267,9 +267,9 @@ impl Space {
 
     pub fn jit_process(&self) -> &Arc<JitProcess> {
         self.jit.get_or_init(|| {
-            let identity =
-                self.origin.identity.or_else(|| proc::status(self.pid).map(|status| (status.own_pid, status.uid)));
-            let (own_pid, uid) = identity.unwrap_or((self.pid, 0));
+            let credentials =
+                self.origin.credentials.or_else(|| proc::status(self.pid).map(|status| (status.own_pid, status.uid)));
+            let (own_pid, uid) = credentials.unwrap_or((self.pid, 0));
             let path = |mapping: &Mapping| match &mapping.backing {
                 Backing::Elf(tables) => Some(tables.binary().path().to_owned()),
                 _ => None,

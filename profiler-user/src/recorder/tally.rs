@@ -6,17 +6,18 @@ use profiler_common::records::{Count, ThreadTotals, id, state};
 use profiler_common::sampling::Ledger;
 use rustc_hash::FxHashMap;
 
-use super::actors::Actors;
 use super::calls::CallSummary;
 use super::causes::Causes;
+use super::identities::Identities;
 use crate::profile::{
-    ActorId, Gap, Mode, Profile, Reason, Sample, Slowest, StackId, State, Syscall, SyscallId, ThreadTimes, Trace, Waker,
+    IdentityId, Mode, Profile, Reason, Sample, Slowest, StackId, State, Syscall, SyscallId, ThreadTimes, Trace,
+    Truncation, Waker,
 };
 
 /// What a thread did, as finely as a profile tells it apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Activity {
-    pub actor: ActorId,
+    pub identity: IdentityId,
     pub trace: Trace,
     pub state: State,
     pub waker: Option<Waker>,
@@ -28,7 +29,7 @@ pub struct Tally {
     rows: Vec<Row>,
     row_of: FxHashMap<Activity, usize>,
     /// By thread, and by the time that it became a target: it can leave a cgroup and come back.
-    totals: BTreeMap<(u32, u64), (ActorId, ThreadTotals)>,
+    totals: BTreeMap<(u32, u64), (IdentityId, ThreadTotals)>,
     calls: Vec<u64>,
     slowest: FxHashMap<SyscallId, (u64, Slowest)>,
     stacks_taken: u64,
@@ -68,8 +69,8 @@ impl Tally {
         self.stacks_taken += count.stacks;
     }
 
-    pub fn set_totals(&mut self, actor: ActorId, since_ns: u64, totals: &ThreadTotals, thread: u32) {
-        self.totals.insert((thread, since_ns), (actor, *totals));
+    pub fn set_totals(&mut self, identity: IdentityId, since_ns: u64, totals: &ThreadTotals, thread: u32) {
+        self.totals.insert((thread, since_ns), (identity, *totals));
     }
 
     pub fn call_id(&mut self, call: u64) -> SyscallId {
@@ -91,7 +92,7 @@ impl Tally {
     }
 
     /// Sets the profile's samples, threads and system calls.
-    pub fn fill(&mut self, profile: &mut Profile, calls: &[CallSummary], causes: &Causes, actors: &mut Actors) {
+    pub fn fill(&mut self, profile: &mut Profile, calls: &[CallSummary], causes: &Causes, identities: &mut Identities) {
         let mut ledgers = self.fill_threads(profile);
         for summary in calls {
             let account = Account::Call(self.call_id(summary.call));
@@ -101,7 +102,7 @@ impl Tally {
 
         let mut accounts: BTreeMap<Account, Vec<Row>> = ledgers.keys().map(|account| (*account, Vec::new())).collect();
         for row in &self.rows {
-            let thread = actors.thread_of(row.activity.actor);
+            let thread = identities.thread_of(row.activity.identity);
             let account = match row.activity.state {
                 State::Running => Account::Thread(thread, state::RUNNING),
                 State::Runnable => Account::Thread(thread, state::RUNNABLE),
@@ -111,11 +112,12 @@ impl Tally {
             accounts.entry(account).or_default().push(row.clone());
         }
         for (account, mut rows) in accounts {
-            if let Some((actor, ledger)) = ledgers.get(&account) {
-                let (missing, gap) = balance(&mut rows, account, ledger);
+            if let Some((identity, ledger)) = ledgers.get(&account) {
+                let (missing, truncation) = balance(&mut rows, account, ledger);
                 if missing.weight > 0 {
-                    let (actor, state) = (actor.unwrap_or_else(|| actors.get(id::LOST)), account.state());
-                    let activity = Activity { actor, trace: Trace { stack: StackId::EMPTY, gap }, state, waker: None };
+                    let (identity, state) = (identity.unwrap_or_else(|| identities.get(id::LOST)), account.state());
+                    let activity =
+                        Activity { identity, trace: Trace { stack: StackId::EMPTY, truncation }, state, waker: None };
                     rows.push(Row { activity, exact: missing, sampled: Weight::default() });
                 }
             }
@@ -123,12 +125,12 @@ impl Tally {
         }
     }
 
-    fn fill_threads(&self, profile: &mut Profile) -> BTreeMap<Account, (Option<ActorId>, Ledger)> {
+    fn fill_threads(&self, profile: &mut Profile) -> BTreeMap<Account, (Option<IdentityId>, Ledger)> {
         let mut threads = BTreeMap::new();
-        let mut ledgers: BTreeMap<Account, (Option<ActorId>, Ledger)> = BTreeMap::new();
-        for (&(thread, _), &(actor, totals)) in &self.totals {
+        let mut ledgers: BTreeMap<Account, (Option<IdentityId>, Ledger)> = BTreeMap::new();
+        for (&(thread, _), &(identity, totals)) in &self.totals {
             let times =
-                threads.entry(thread).or_insert(ThreadTimes { actor, running_ns: 0, runnable_ns: 0, blocked_ns: 0 });
+                threads.entry(thread).or_insert(ThreadTimes { identity, running_ns: 0, runnable_ns: 0, blocked_ns: 0 });
             let [running_ns, runnable_ns, blocked_ns] = totals.elapsed_ns;
             times.running_ns += running_ns;
             times.runnable_ns += runnable_ns;
@@ -141,7 +143,7 @@ impl Tally {
             for (state, ledger) in &states[usize::from(profile.mode != Mode::Wall)..] {
                 ledgers
                     .entry(Account::Thread(thread, *state))
-                    .or_insert((Some(actor), Ledger::default()))
+                    .or_insert((Some(identity), Ledger::default()))
                     .1
                     .add(ledger);
             }
@@ -170,7 +172,7 @@ impl Account {
 }
 
 /// Scales the sampled weights to the ledger. Gives the weight that no row accounts for, and what to call it.
-fn balance(rows: &mut [Row], account: Account, ledger: &Ledger) -> (Weight, Option<Gap>) {
+fn balance(rows: &mut [Row], account: Account, ledger: &Ledger) -> (Weight, Option<Truncation>) {
     let is_running = account.state() == State::Running;
     if is_running {
         rows.iter_mut().for_each(|row| row.sampled.weight = std::mem::take(&mut row.exact.weight));
@@ -184,7 +186,7 @@ fn balance(rows: &mut [Row], account: Account, ledger: &Ledger) -> (Weight, Opti
     let accounted: u64 = rows.iter().map(|row| row.exact.weight + row.sampled.weight).sum();
     let missing = Weight { weight: ledger.total_ns.saturating_sub(accounted), intervals: 0 };
     // A thread that ran for less than the sampling period may have no sample, and has lost none.
-    (missing, (!is_running || ledger.dropped_short > 0).then_some(Gap::Lost))
+    (missing, (!is_running || ledger.dropped_short > 0).then_some(Truncation::Lost))
 }
 
 /// Splits `total` in proportion to `shares`. The parts add up to it exactly, unless all shares are 0.
@@ -199,7 +201,7 @@ fn apportion(total: u64, shares: &[u64]) -> impl Iterator<Item = u64> {
 
 impl Row {
     fn split_by_cause(&self, causes: &Causes, samples: &mut Vec<Sample>) {
-        let Activity { actor, trace, state, waker } = self.activity;
+        let Activity { identity, trace, state, waker } = self.activity;
         let weight = self.exact.weight + self.sampled.weight;
         let count = (self.exact.intervals + self.sampled.intervals) / Count::ONE;
         let (causes, shares): (Vec<_>, Vec<_>) = causes.of(&self.activity, self.exact.weight).into_iter().unzip();
@@ -207,7 +209,7 @@ impl Row {
             causes.into_iter().zip(apportion(weight, &shares).zip(apportion(count, &shares)))
         {
             if weight > 0 || count > 0 {
-                samples.push(Sample { actor, trace, state, waker, cause, weight, count });
+                samples.push(Sample { identity, trace, state, waker, cause, weight, count });
             }
         }
     }

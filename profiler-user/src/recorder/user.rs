@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::places::Places;
 use super::spaces::Spaces;
-use crate::profile::{Gap, StackId, Stacks, Trace};
+use crate::profile::{StackId, Stacks, Trace, Truncation};
 use crate::unwind::{AddressSpace, Code, StackCopy, Unwinder};
 
 #[derive(Default)]
@@ -51,17 +51,17 @@ impl UserStacks {
         self.frames.extend(frames);
 
         let misled = frames.iter().position(|pc| space.taught.has_misled(record.generation, *pc));
-        let gap = match (misled, record.ending) {
+        let truncation = match (misled, record.ending) {
             (Some(last_true_frame), _) => {
                 self.frames.truncate(last_true_frame + 1);
-                Some(Gap::UnknownCode)
+                Some(Truncation::UnknownCode)
             }
             (_, ending::ENTRY) => None,
             (_, ending::COPIED) => self.unwinder.finish(record.registers, &mut copy, &*space, &mut self.frames),
-            (_, ending::TOO_DEEP) => Some(Gap::TooDeep),
-            (_, ending::COMPAT) => Some(Gap::Compat),
-            (_, ending::BUFFER_FULL) => Some(Gap::BufferFull),
-            _ => Some(Gap::NoFramePointer),
+            (_, ending::TOO_DEEP) => Some(Truncation::TooDeep),
+            (_, ending::COMPAT) => Some(Truncation::Compat),
+            (_, ending::BUFFER_FULL) => Some(Truncation::BufferFull),
+            _ => Some(Truncation::NoFramePointer),
         };
         if taken != 0 {
             copy.clear();
@@ -70,18 +70,20 @@ impl UserStacks {
         // A chain of frame pointers can run on into data.
         let stray = self.frames.iter().skip(1).position(|pc| space.mapping_at(*pc).is_none());
         self.frames.truncate(stray.map_or(usize::MAX, |index| index + 1));
-        let gap = gap.or(stray.map(|_| Gap::NoFramePointer));
+        let truncation = truncation.or(stray.map(|_| Truncation::NoFramePointer));
         // Another tool's chain does not say why it ended.
         let is_entry =
             |pc: &u64| matches!(space.code_at(*pc), Code::File { tables, address } if tables.is_entry(address));
-        let gap = gap.filter(|gap| *gap != Gap::NoFramePointer || !self.frames.last().is_some_and(is_entry));
+        let truncation = truncation.filter(|truncation| {
+            *truncation != Truncation::NoFramePointer || !self.frames.last().is_some_and(is_entry)
+        });
 
         let stack = stacks.extend(StackId::EMPTY, self.frames.iter().rev().map(|pc| places.user(space, *pc)));
         if record.ending != ending::COPIED {
-            self.hashed.insert(record.id, Trace { stack, gap });
+            self.hashed.insert(record.id, Trace { stack, truncation });
             return;
         }
-        self.copied.insert(record.slot, Trace { stack, gap });
+        self.copied.insert(record.slot, Trace { stack, truncation });
         if self.teaches {
             let mut taught = std::mem::take(&mut space.taught);
             for pc in self.frames.iter().skip(frames.len()) {
@@ -107,6 +109,6 @@ impl UserStacks {
             id::COPIED => self.copied.get(&slot),
             _ => self.hashed.get(&id),
         };
-        found.copied().unwrap_or(Trace { stack: StackId::EMPTY, gap: Some(Gap::Lost) })
+        found.copied().unwrap_or(Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) })
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::expression::Computed;
 use super::idioms::Window;
 use super::{StackCopy, Tables, derive};
-use crate::profile::Gap;
+use crate::profile::Truncation;
 
 /// Each cache starts afresh at this size.
 const MAX_CACHED: usize = 100_000;
@@ -70,7 +70,7 @@ enum Outcome {
         exact_sp: bool,
     },
     Entry,
-    Stuck(Gap),
+    Stuck(Truncation),
 }
 
 impl Unwinder {
@@ -81,7 +81,7 @@ impl Unwinder {
         stack: &mut StackCopy,
         space: &impl AddressSpace,
         frames: &mut Vec<u64>,
-    ) -> Option<Gap> {
+    ) -> Option<Truncation> {
         let mut exact_sp = true;
         let mut code = space.code_at(registers.pc());
         while frames.len() < MAX_FRAMES {
@@ -101,7 +101,7 @@ impl Unwinder {
                                 continue;
                             }
                         },
-                        Step::Stuck if stack.missed => Outcome::Stuck(Gap::Unreadable),
+                        Step::Stuck if stack.missed => Outcome::Stuck(Truncation::Unreadable),
                         Step::Stuck => self.leave_by_code(tables, address, &registers, stack, space),
                     }
                 }
@@ -109,20 +109,20 @@ impl Unwinder {
                     frames.push(registers.pc());
                     self.leave_jit(&registers, exact_sp, stack, space)
                 }
-                Code::Unknown if !frames.is_empty() => Outcome::Stuck(Gap::UnknownCode),
+                Code::Unknown if !frames.is_empty() => Outcome::Stuck(Truncation::UnknownCode),
                 Code::Unknown | Code::Unopened => {
                     frames.push(registers.pc());
-                    Outcome::Stuck(Gap::UnknownCode)
+                    Outcome::Stuck(Truncation::UnknownCode)
                 }
             };
             match outcome {
                 Outcome::Caller { registers: caller, exact_sp: exact } => (registers, exact_sp) = (caller, exact),
                 Outcome::Entry => return None,
-                Outcome::Stuck(gap) => return Some(gap),
+                Outcome::Stuck(truncation) => return Some(truncation),
             }
             code = space.code_at(registers.pc());
         }
-        Some(Gap::TooDeep)
+        Some(Truncation::TooDeep)
     }
 
     fn stated(&mut self, tables: &Tables, pc: u64, registers: &Registers) -> Stated {
@@ -166,7 +166,7 @@ impl Unwinder {
                 return Outcome::Caller { registers: caller, exact_sp: rule.base != BP };
             }
         }
-        let gap = if stack.missed { Gap::Unreadable } else { Gap::NoRule };
+        let truncation = if stack.missed { Truncation::Unreadable } else { Truncation::NoRule };
         // Except in a JIT runtime's own routines, the register may hold the frame pointer of some distant caller.
         let caller =
             self.try_frame_pointer(registers, stack, space).filter(|caller| match space.code_at(caller.pc()) {
@@ -175,7 +175,7 @@ impl Unwinder {
                 }
                 _ => true,
             });
-        caller.map_or(Outcome::Stuck(gap), |registers| Outcome::Caller { registers, exact_sp: false })
+        caller.map_or(Outcome::Stuck(truncation), |registers| Outcome::Caller { registers, exact_sp: false })
     }
 
     fn leave_jit(
@@ -194,7 +194,10 @@ impl Unwinder {
             return Outcome::Caller { registers: caller, exact_sp: rule.base != BP };
         }
         let caller = self.try_frame_pointer(registers, stack, space);
-        caller.map_or(Outcome::Stuck(Gap::NoFramePointer), |registers| Outcome::Caller { registers, exact_sp: false })
+        caller.map_or(Outcome::Stuck(Truncation::NoFramePointer), |registers| Outcome::Caller {
+            registers,
+            exact_sp: false,
+        })
     }
 
     fn jit_rule(&mut self, registers: &Registers, space: &impl AddressSpace) -> Option<Rule> {

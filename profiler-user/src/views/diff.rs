@@ -10,8 +10,8 @@ use super::flame::palette::Rgb;
 use super::flame::{self, Bar, Flame, Piece};
 use super::page::{Block, Table};
 use super::{summary, units};
-use crate::profile::analysis::{Analysis, CallTree, FrameId, FrameKind, Picture, TreeBuilder, printable, total};
-use crate::profile::{Mode, Sample, State, Unit};
+use crate::profile::analysis::{Analysis, CallTree, FrameId, FrameKind, TreeBuilder, ViewOptions, printable, total};
+use crate::profile::{Sample, State, Unit};
 
 /// Scaled weights become whole numbers again as parts of this many.
 const PARTS: f64 = (1u64 << 40) as f64;
@@ -68,7 +68,7 @@ impl<'a> Diff<'a> {
         );
         let modes = [old, new].map(|analysis| analysis.profile.mode);
         ensure!(
-            modes[0] == modes[1] || modes.contains(&Mode::Imported),
+            modes[0] == modes[1] || old.profile.is_imported() || new.profile.is_imported(),
             "the old profile is from `bprof {}` and the new one from `bprof {}`, which measure different time. \
              Record both in one mode",
             modes[0].name(),
@@ -149,9 +149,9 @@ impl<'a> Diff<'a> {
             };
             side.samples.iter().filter_map(in_call).collect()
         };
-        let first = match self.sides.each_ref().map(|side| side.analysis.profile.mode) {
+        let first = match self.sides.each_ref().map(|side| side.analysis.profile) {
             [old, new] if old.has_waits() && new.has_waits() => ("where", self.changes(waits)),
-            [Mode::Syscalls, Mode::Syscalls] => ("call", self.changes(calls)),
+            [old, new] if old.has_calls() && new.has_calls() => ("call", self.changes(calls)),
             _ => ("function, by itself", functions(true)),
         };
         [first, ("function, with all it calls", functions(false))]
@@ -201,13 +201,13 @@ impl<'a> Diff<'a> {
     }
 
     /// Both profiles in one tree, whose frames index the names. The new profile's part is marked.
-    fn tree(&self, picture: Picture) -> (CallTree, Vec<&str>) {
+    fn tree(&self, view: ViewOptions) -> (CallTree, Vec<&str>) {
         let frames = self.sides.iter().flat_map(|side| side.analysis.frames.all());
         let names: Vec<_> = frames.map(|frame| &*frame.name).collect::<BTreeSet<_>>().into_iter().collect();
         // Two builds of a program are often told apart by their names.
         let one_process_each = self.sides.iter().all(|side| {
-            let process = |sample: &&Sample| &side.analysis.profile[sample.actor].process_name;
-            side.analysis.profile.mode != Mode::Imported
+            let process = |sample: &&Sample| &side.analysis.profile[sample.identity].process_name;
+            !side.analysis.profile.is_imported()
                 && side.samples.windows(2).all(|two| process(&two[0]) == process(&two[1]))
         });
         let (mut builder, mut path) = (TreeBuilder::default(), Vec::new());
@@ -221,7 +221,7 @@ impl<'a> Diff<'a> {
             let factor = if is_new { 1.0 } else { self.scale } * PARTS / self.whole().max(1) as f64;
             for sample in side.samples.iter().filter(|sample| sample.weight > 0) {
                 path.clear();
-                frames.path(side.analysis.profile, sample, picture, &mut path);
+                frames.path(side.analysis.profile, sample, view, &mut path);
                 if path.len() > 1 && one_process_each {
                     path.retain(|frame| frames[*frame].kind != FrameKind::Owner);
                 }
@@ -233,8 +233,8 @@ impl<'a> Diff<'a> {
     }
 
     /// A frame is as wide as the mean of both profiles, so that what vanished shows as much as what appeared.
-    pub fn write_svg(&self, picture: Picture, out: &mut dyn Write) -> io::Result<()> {
-        let (tree, names) = self.tree(picture);
+    pub fn write_svg(&self, view: ViewOptions, out: &mut dyn Write) -> io::Result<()> {
+        let (tree, names) = self.tree(view);
         let bars = flame::svg_pieces(&tree).into_iter().map(|(piece, depth)| {
             let nodes = piece.nodes().iter().map(|node| &tree[*node]);
             let (weight, new) = nodes.fold((0, 0), |(total, new), node| (total + node.total, new + node.marked));

@@ -25,11 +25,13 @@ fn check_every_instruction(command: &mut Command, wanted: f64) {
             callers.clear();
         }
         let truth: Vec<u64> = [registers.ip].into_iter().chain(callers.iter().rev().copied()).collect();
-        let (frames, gap) = tracee.unwind(registers);
-        let is_true = if gap.is_none() { truth == frames } else { truth.starts_with(&frames) };
-        assert!(is_true, "found {} ({gap:?})\ntruth {}", tracee.describe(&frames), tracee.describe(&truth));
-        if let Some(gap) = gap {
-            *incomplete.entry(format!("{}{gap:?}", tracee.describe(&frames[frames.len() - 1..]))).or_default() += 1;
+        let (frames, truncation) = tracee.unwind(registers);
+        let is_true = if truncation.is_none() { truth == frames } else { truth.starts_with(&frames) };
+        assert!(is_true, "found {} ({truncation:?})\ntruth {}", tracee.describe(&frames), tracee.describe(&truth));
+        if let Some(truncation) = truncation {
+            *incomplete
+                .entry(format!("{}{truncation:?}", tracee.describe(&frames[frames.len() - 1..])))
+                .or_default() += 1;
         }
         steps += 1;
 
@@ -111,7 +113,7 @@ fn check_against_elfutils(program: &str, arguments: &[&str]) {
             tracee.resume(libc::PTRACE_SINGLESTEP, 0).unwrap();
         }
         tracee.read_mappings();
-        let (ours, gap) = tracee.unwind(tracee.registers());
+        let (ours, truncation) = tracee.unwind(tracee.registers());
         // SAFETY: the process is our own child.
         unsafe { libc::kill(tracee.pid() as i32, libc::SIGSTOP) };
         assert_eq!(tracee.resume(libc::PTRACE_DETACH, 0), Some(libc::SIGSTOP));
@@ -125,7 +127,7 @@ fn check_against_elfutils(program: &str, arguments: &[&str]) {
         let theirs: Vec<u64> = addresses.enumerate().map(|(depth, address)| address - u64::from(depth > 0)).collect();
         // elfutils does not know where the loader's stack ends, and goes on into the arguments.
         assert!(theirs.starts_with(&ours), "ours {}\ntheirs {}", tracee.describe(&ours), tracee.describe(&theirs));
-        assert!(gap.is_none() && ours.len() > 2 && theirs.len() <= ours.len() + 2, "{output}");
+        assert!(truncation.is_none() && ours.len() > 2 && theirs.len() <= ours.len() + 2, "{output}");
     }
 }
 

@@ -8,7 +8,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 
 use bprof::process::Binary;
-use bprof::profile::Gap;
+use bprof::profile::Truncation;
 use bprof::unwind::{AddressSpace, Code, StackCopy, Tables, Unwinder};
 use procfs::process::{MMPermissions, MMapPath, Process};
 use profiler_common::unwind::Registers;
@@ -92,7 +92,7 @@ impl Tracee {
     }
 
     /// The main thread's frames, innermost first.
-    pub fn unwind(&mut self, registers: Registers) -> (Vec<u64>, Option<Gap>) {
+    pub fn unwind(&mut self, registers: Registers) -> (Vec<u64>, Option<Truncation>) {
         const RED_ZONE: u64 = 128;
         let (mut stack, mut frames) = (StackCopy::default(), Vec::new());
         let bottom = registers.sp() - RED_ZONE;
@@ -101,9 +101,9 @@ impl Tracee {
             stack.add(page.max(bottom), &self.read(page.max(bottom)..page + 0x1000));
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
-        let gap = unwinder.finish(registers, &mut stack, self, &mut frames);
+        let truncation = unwinder.finish(registers, &mut stack, self, &mut frames);
         self.unwinder = unwinder;
-        (frames, gap)
+        (frames, truncation)
     }
 
     /// For messages: the frames as `file+0xADDRESS`.

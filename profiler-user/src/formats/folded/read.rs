@@ -7,7 +7,7 @@ use super::SUFFIXES;
 use crate::formats::import::Importer;
 use crate::formats::limits;
 use crate::profile::analysis::{FrameKind, printable};
-use crate::profile::{ActorId, CodeKind, FunctionId, Gap, Line, LocationId, ModuleId, Profile, Trace, Unit};
+use crate::profile::{CodeKind, FunctionId, IdentityId, Line, LocationId, ModuleId, Profile, Trace, Truncation, Unit};
 
 /// Values are added up in billionths, so that fractions stay exact.
 const ONE: u128 = 1_000_000_000;
@@ -64,8 +64,8 @@ struct Reader<'t> {
     importer: Importer,
     functions: FxHashMap<&'t str, (FunctionId, bool)>,
     locations: FxHashMap<Vec<FunctionId>, LocationId>,
-    values: Vec<((ActorId, Trace), u128)>,
-    places: FxHashMap<(ActorId, Trace), usize>,
+    values: Vec<((IdentityId, Trace), u128)>,
+    places: FxHashMap<(IdentityId, Trace), usize>,
 }
 
 impl<'t> Reader<'t> {
@@ -73,13 +73,13 @@ impl<'t> Reader<'t> {
         let (stack, value) = split(line)?;
         let mut frames = stack.split(';').filter(|frame| !frame.is_empty()).peekable();
         let first = frames.next().context("there are no frames")?;
-        let actor = self.importer.actor(
+        let identity = self.importer.identity(
             first.strip_prefix('\\').filter(|rest| rest.starts_with("# ")).unwrap_or(first),
             "",
             0,
         )?;
-        let gap = frames.next_if(|frame| matches!(*frame, "[incomplete]" | "[lost]"));
-        let gap = gap.map(|mark| if mark == "[lost]" { Gap::Lost } else { Gap::Unstated });
+        let truncation = frames.next_if(|frame| matches!(*frame, "[incomplete]" | "[lost]"));
+        let truncation = truncation.map(|mark| if mark == "[lost]" { Truncation::Lost } else { Truncation::Unstated });
 
         let mut functions = Vec::new();
         for frame in frames {
@@ -99,7 +99,7 @@ impl<'t> Reader<'t> {
             self.locations.insert(key.clone(), location);
             locations.push(location);
         }
-        let sample = (actor, Trace { stack: self.importer.stack(&locations)?, gap });
+        let sample = (identity, Trace { stack: self.importer.stack(&locations)?, truncation });
         let place = *self.places.entry(sample).or_insert_with(|| {
             self.values.push((sample, 0));
             self.values.len() - 1
@@ -142,11 +142,11 @@ impl<'t> Reader<'t> {
         self.importer.profile.unit = unit;
         // The running sum is rounded, so that fractions still add up.
         let (mut sum, mut given) = (0u128, 0);
-        for ((actor, trace), value) in self.values {
+        for ((identity, trace), value) in self.values {
             sum = sum.saturating_add(value * scale);
             let weight = (sum / (ONE / 2)).div_ceil(2) - given;
             given += weight;
-            self.importer.plain_sample(actor, trace, weight.try_into().unwrap_or(u64::MAX))?;
+            self.importer.plain_sample(identity, trace, weight.try_into().unwrap_or(u64::MAX))?;
         }
         Ok(self.importer.profile)
     }

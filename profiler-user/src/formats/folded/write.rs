@@ -6,15 +6,15 @@ use rustc_hash::FxHashMap;
 
 use super::SUFFIXES;
 use crate::formats::exported;
-use crate::profile::analysis::{Analysis, CallTree, Frame, FrameId, Picture};
+use crate::profile::analysis::{Analysis, CallTree, Frame, FrameId, ViewOptions};
 
-pub fn write(analysis: &Analysis, picture: Picture, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io::Result<()> {
     let texts: Vec<_> = analysis.frames.all().iter().map(text).collect();
     // Overloads, and namesakes in two modules, are one frame here.
     let mut first = FxHashMap::default();
     let merged: Vec<_> = texts.iter().zip(0..).map(|(text, id)| *first.entry(text).or_insert(FrameId(id))).collect();
     let tree = CallTree::build(&analysis.all(), |sample, path| {
-        analysis.frames.path(analysis.profile, sample, picture, path);
+        analysis.frames.path(analysis.profile, sample, view, path);
         path.iter_mut().for_each(|frame| *frame = merged[frame.0 as usize]);
     });
 

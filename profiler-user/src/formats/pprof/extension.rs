@@ -1,24 +1,21 @@
-//! What a profile holds beyond pprof's fields. docs/formats.md describes it, and every later release has to read it.
-
-use serde::{Deserialize, Serialize};
+//! What a profile holds beyond pprof's fields, in the model's types. How that is spelt in a file is for the schema of
+//! each version to say.
 
 use crate::profile::{
-    Actor, ActorId, Cause, CodeKind, Gap, Location, LocationId, Mode, ModuleId, StackId, State, Syscall, ThreadTimes,
-    Unit, Unwinding, Waker,
+    Cause, CodeKind, IdentityId, Location, LocationId, Mode, ModuleId, StackId, State, Syscall, ThreadIdentity,
+    ThreadTimes, Truncation, Unit, Unwinding, Waker,
 };
 
 /// The comment is this, the version, a space, and the JSON.
 pub const PREFIX: &str = "#bprof ";
-pub const VERSION: u32 = 1;
 
 /// The numeric labels by which a sample refers to the tables below, counting from 1.
 pub const CONTEXT_LABEL: &str = "bprof_context";
 pub const WAKER_LABEL: &str = "bprof_waker";
 pub const CAUSE_LABEL: &str = "bprof_cause";
 
-pub type Context = (ActorId, State, Option<Gap>);
+pub type Context = (IdentityId, State, Option<Truncation>);
 
-#[derive(Serialize, Deserialize)]
 pub struct Extension {
     pub mode: Mode,
     pub unit: Unit,
@@ -27,12 +24,12 @@ pub struct Extension {
     pub unwinding: Unwinding,
     /// For each mapping: its kind, and why it lacks names.
     pub modules: Vec<(CodeKind, Option<String>)>,
-    /// For each function: its module, and whether it has a name. Any further functions only stand for gaps.
+    /// For each function: its module, and whether it has a name. Any further functions only mark truncated stacks.
     pub functions: Vec<(ModuleId, bool)>,
-    /// How many locations are real. Any further ones only stand for gaps.
+    /// How many locations are real. Any further ones only mark truncated stacks.
     pub locations: usize,
     pub checksum: u32,
-    pub actors: Vec<Actor>,
+    pub identities: Vec<ThreadIdentity>,
     pub threads: Vec<ThreadTimes>,
     /// The stacks that the tables below refer to, counting from 1: each is a caller and one more location.
     pub stacks: Vec<(StackId, LocationId)>,

@@ -35,9 +35,10 @@ pub fn read(file: &File, column: Option<&str>, mut importer: Importer) -> Result
             "" if stack.is_empty() => "[no stack]",
             name => name,
         };
-        let actor = importer.actor(process, text("thread")?, label("tid").map_or(0, |label| label.number as u32))?;
-        let trace = Trace { stack: importer.stack(&stack)?, gap: None };
-        importer.plain_sample(actor, trace, value.saturating_mul(scale))?;
+        let identity =
+            importer.identity(process, text("thread")?, label("tid").map_or(0, |label| label.number as u32))?;
+        let trace = Trace { stack: importer.stack(&stack)?, truncation: None };
+        importer.plain_sample(identity, trace, value.saturating_mul(scale))?;
     }
     Ok(importer.profile)
 }

@@ -5,6 +5,8 @@ mod foreign;
 mod proto;
 mod read;
 mod saved;
+mod schema;
+mod v1;
 mod write;
 
 pub use read::read;

@@ -1,21 +1,23 @@
 //! Reads a profile that bprof saved. Every index is checked here, so that no view has to.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::extension::{self, Extension};
 use super::proto::{self, field};
 use super::read::{DAMAGED, File, missing};
+use super::v1;
 use crate::formats::import::Importer;
 use crate::formats::limits;
-use crate::profile::{ActorId, FunctionId, Line, LocationId, Profile, Sample, StackId, State, Trace};
+use crate::profile::{FunctionId, IdentityId, Line, LocationId, Profile, Sample, StackId, State, Trace};
 
 pub fn extension(file: &File) -> Result<Option<Extension>> {
     let mut comments = file.comments.iter().filter_map(|comment| file.text(*comment).ok());
     let Some(comment) = comments.find_map(|comment| comment.strip_prefix(extension::PREFIX)) else { return Ok(None) };
     let (version, json) = comment.split_once(' ').context(DAMAGED)?;
-    let version: u32 = version.parse().context(DAMAGED)?;
-    ensure!(version <= extension::VERSION, "it has format {version}, which only a newer bprof reads: upgrade");
-    serde_json::from_str(json).context(DAMAGED)
+    match version.parse().context(DAMAGED)? {
+        ..=v1::VERSION => v1::read(json).map(Some).context(DAMAGED),
+        version => bail!("it has format {version}, which only a newer bprof reads: upgrade"),
+    }
 }
 
 /// None if the tables are no longer those that the extension describes.
@@ -25,20 +27,20 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     }
     let depths = read_side_stacks(&extension, &mut importer.profile)?;
     check_references(&extension, depths.len())?;
-    let names = extension.actors.iter().flat_map(|actor| [&actor.process_name, &actor.thread_name]);
+    let names = extension.identities.iter().flat_map(|identity| [&identity.process_name, &identity.thread_name]);
     for name in names.chain(extension.syscalls.iter().map(|call| &call.name)) {
         limits::check("bytes in one name", name.len(), limits::NAME_BYTES)?;
     }
     for hint in importer.profile.modules.iter().flat_map(|module| &module.unnamed_hint) {
         limits::check("bytes in one hint", hint.len(), limits::HINT_BYTES)?;
     }
-    importer.profile.actors = std::mem::take(&mut extension.actors);
+    importer.profile.identities = std::mem::take(&mut extension.identities);
 
     let mut locations = Vec::new();
     for sample in file.messages::<proto::Sample>(field::SAMPLE) {
         let sample = sample?;
         let label = |key| sample.labels.iter().find(|label| file.text(label.key).is_ok_and(|text| text == key));
-        let Some(&(actor, state, gap)) = entry(&extension.contexts, label(extension::CONTEXT_LABEL))? else {
+        let Some(&(identity, state, truncation)) = entry(&extension.contexts, label(extension::CONTEXT_LABEL))? else {
             return Ok(None);
         };
         let [count @ (0..), weight @ (0..)] = sample.values[..] else { return Ok(None) };
@@ -51,8 +53,8 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         locations.clear();
         locations.extend(real.map(|id| LocationId(*id as u32 - 1)));
         ensure!(sample.locations.len() <= locations.len() + 1, missing("location"));
-        let trace = Trace { stack: importer.stack(&locations)?, gap };
-        importer.sample(Sample { actor, trace, state, waker, cause, weight: weight as u64, count: count as u64 })?;
+        let trace = Trace { stack: importer.stack(&locations)?, truncation };
+        importer.sample(Sample { identity, trace, state, waker, cause, weight: weight as u64, count: count as u64 })?;
     }
     let Extension { mode, unit, target, notes, unwinding, threads, syscalls, .. } = extension;
     let period = file.number(field::PERIOD);
@@ -108,15 +110,18 @@ fn read_side_stacks(extension: &Extension, profile: &mut Profile) -> Result<Vec<
 }
 
 fn check_references(extension: &Extension, stacks: usize) -> Result<()> {
-    let actor = |actor: ActorId| (actor.0 as usize) < extension.actors.len();
+    let identity = |identity: IdentityId| (identity.0 as usize) < extension.identities.len();
     let stack = |stack: StackId| stack.number() < stacks;
     let state = |state| !matches!(state, State::InCall(call) if call.0 as usize >= extension.syscalls.len());
     let mut slowest = extension.syscalls.iter().filter_map(|call| call.slowest);
-    let holds = extension.threads.iter().all(|times| actor(times.actor))
-        && extension.contexts.iter().all(|context| actor(context.0) && state(context.1))
-        && extension.wakers.iter().all(|waker| waker.actor.is_none_or(actor) && stack(waker.trace.stack))
-        && extension.causes.iter().all(|cause| actor(cause.actor) && stack(cause.trace.stack) && state(cause.state))
-        && slowest.all(|slowest| actor(slowest.actor) && stack(slowest.trace.stack));
+    let holds = extension.threads.iter().all(|times| identity(times.identity))
+        && extension.contexts.iter().all(|context| identity(context.0) && state(context.1))
+        && extension.wakers.iter().all(|waker| waker.identity.is_none_or(identity) && stack(waker.trace.stack))
+        && extension
+            .causes
+            .iter()
+            .all(|cause| identity(cause.identity) && stack(cause.trace.stack) && state(cause.state))
+        && slowest.all(|slowest| identity(slowest.identity) && stack(slowest.trace.stack));
     ensure!(holds, missing("thread, stack or system call"));
     Ok(())
 }

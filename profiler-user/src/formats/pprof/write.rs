@@ -12,12 +12,13 @@ use rustc_hash::FxHashMap;
 
 use super::extension::{self, Context, Extension};
 use super::proto::{self, field};
+use super::v1;
 use crate::profile::{
-    Cause, CodeKind, Gap, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace, Unit, Waker,
+    Cause, CodeKind, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace, Truncation, Unit, Waker,
 };
 
-/// Other tools know nothing of gaps, so each gets a function and a location after the real ones.
-const GAP_NAMES: [&str; 3] = ["[incomplete]", "[lost]", "[running]"];
+/// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
+const MARK_NAMES: [&str; 3] = ["[incomplete]", "[lost]", "[running]"];
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer {
@@ -120,14 +121,14 @@ impl<'p, W: Write> Writer<'p, W> {
         let profile = self.profile;
         let frames = profile.stacks.innermost_first(sample.trace.stack);
         let mut locations: Vec<_> = frames.map(|location| u64::from(location.0) + 1).collect();
-        let gap = match sample.trace.gap {
-            Some(Gap::Lost) => Some(1),
+        let mark = match sample.trace.truncation {
+            Some(Truncation::Lost) => Some(1),
             Some(_) => Some(0),
             None => (locations.is_empty() && sample.state == State::Running).then_some(2),
         };
-        locations.extend(gap.map(|gap| profile.locations.len() as u64 + 1 + gap));
+        locations.extend(mark.map(|mark| profile.locations.len() as u64 + 1 + mark));
 
-        let actor = &profile[sample.actor];
+        let identity = &profile[sample.identity];
         let (state, detail) = match sample.state {
             State::Running => ("running", None),
             State::Runnable => ("runnable", None),
@@ -135,17 +136,20 @@ impl<'p, W: Write> Writer<'p, W> {
             State::InCall(call) => ("syscall", Some(("syscall", &*profile[call].name))),
         };
         let texts = [
-            Some(("process", &*actor.process_name)),
-            Some(("thread", &*actor.thread_name)),
+            Some(("process", &*identity.process_name)),
+            Some(("thread", &*identity.thread_name)),
             Some(("state", state)),
             detail,
-            sample.waker.map(|waker| ("woken_by", waker.actor.map_or("interrupt", |id| &profile[id].thread_name))),
-            sample.cause.map(|cause| ("caused_by", &*profile[cause.actor].thread_name)),
+            sample.waker.map(|waker| ("woken_by", waker.identity.map_or("interrupt", |id| &profile[id].thread_name))),
+            sample.cause.map(|cause| ("caused_by", &*profile[cause.identity].thread_name)),
         ];
         let numbers = [
-            Some(("pid", actor.pid.into())),
-            Some(("tid", actor.tid.into())),
-            Some((extension::CONTEXT_LABEL, self.contexts.number((sample.actor, sample.state, sample.trace.gap)) + 1)),
+            Some(("pid", identity.pid.into())),
+            Some(("tid", identity.tid.into())),
+            Some((
+                extension::CONTEXT_LABEL,
+                self.contexts.number((sample.identity, sample.state, sample.trace.truncation)) + 1,
+            )),
             sample.waker.map(|waker| (extension::WAKER_LABEL, self.wakers.number(waker) + 1)),
             sample.cause.map(|cause| (extension::CAUSE_LABEL, self.causes.number(cause) + 1)),
         ];
@@ -177,13 +181,13 @@ impl<'p, W: Write> Writer<'p, W> {
             self.message(field::MAPPING, &mapping)?;
         }
         let functions = profile.functions.iter().map(|function| [&*function.name, &function.full_name, &function.file]);
-        for (id, texts) in (1..).zip(functions.chain(GAP_NAMES.map(|name| [name, name, ""]))) {
+        for (id, texts) in (1..).zip(functions.chain(MARK_NAMES.map(|name| [name, name, ""]))) {
             let [name, system_name, file] = texts.map(|text| self.text(text));
             self.message(field::FUNCTION, &proto::Function { id, name, system_name, file })?;
         }
-        (1..=GAP_NAMES.len()).try_for_each(|gap| {
-            let lines = vec![proto::Line { function: (profile.functions.len() + gap) as u64, number: 0 }];
-            let id = (profile.locations.len() + gap) as u64;
+        (1..=MARK_NAMES.len()).try_for_each(|mark| {
+            let lines = vec![proto::Line { function: (profile.functions.len() + mark) as u64, number: 0 }];
+            let id = (profile.locations.len() + mark) as u64;
             self.message(field::LOCATION, &proto::Location { id, lines, ..Default::default() })
         })
     }
@@ -214,14 +218,14 @@ impl<'p, W: Write> Writer<'p, W> {
             functions: profile.functions.iter().map(|function| (function.module, function.named)).collect(),
             locations: profile.locations.len(),
             checksum: extension::checksum(&profile.locations),
-            actors: profile.actors.clone(),
+            identities: profile.identities.clone(),
             threads: profile.threads.clone(),
         }
     }
 
     fn finish(mut self) -> io::Result<()> {
-        let json = serde_json::to_string(&self.extension())?;
-        let comment = format!("{}{} {json}", extension::PREFIX, extension::VERSION);
+        let json = v1::write(self.extension())?;
+        let comment = format!("{}{} {json}", extension::PREFIX, v1::VERSION);
         let strings = std::mem::take(&mut self.strings.values);
         self.head(field::COMMENT, WireType::Varint, strings.len() as u64)?;
         strings.into_iter().chain([&*comment]).try_for_each(|text| self.bytes(field::STRING, text.as_bytes()))?;

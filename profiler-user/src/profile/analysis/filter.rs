@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
-use super::{Frames, Picture};
+use super::{Frames, ViewOptions};
 use crate::profile::{CodeKind, LocationId, Profile, Sample, State};
 
 /// A sample has to pass every test that is set.
@@ -40,8 +40,8 @@ impl Side {
 }
 
 impl Filter {
-    /// `focus` and `exclude` see the frames of `picture`.
-    pub fn apply<'p>(&self, profile: &'p Profile, picture: Picture) -> Cow<'p, Profile> {
+    /// `focus` and `exclude` see the frames of `view`.
+    pub fn apply<'p>(&self, profile: &'p Profile, view: ViewOptions) -> Cow<'p, Profile> {
         let options = self.options();
         if options.is_empty() {
             return Cow::Borrowed(profile);
@@ -56,7 +56,7 @@ impl Filter {
         let mut narrowed = profile.clone();
         narrowed.samples.retain(|sample| {
             path.clear();
-            frames.path(profile, sample, picture, &mut path);
+            frames.path(profile, sample, view, &mut path);
             let any = |matches: &Vec<bool>| path.iter().any(|frame| matches[frame.0 as usize]);
             focus.as_ref().is_none_or(any) && !exclude.as_ref().is_some_and(any) && self.lists_allow(profile, sample)
         });
@@ -74,7 +74,7 @@ impl Filter {
     fn lists_allow(&self, profile: &Profile, sample: &Sample) -> bool {
         let allows =
             |list: &[String], names: [&str; 2]| list.is_empty() || list.iter().any(|each| names.contains(&&**each));
-        let actor = &profile[sample.actor];
+        let identity = &profile[sample.identity];
         // A wait always ends in the kernel, so its innermost user frame counts too.
         let is_user = |location: &LocationId| {
             profile[profile[profile[*location].lines[0].function].module].kind != CodeKind::Kernel
@@ -84,7 +84,7 @@ impl Filter {
             frames().take(1).chain(frames().filter(is_user).take(usize::from(sample.state != State::Running)));
         let mut functions = innermost.flat_map(|location| &profile[location].lines).map(|line| &profile[line.function]);
         self.hidden.is_none_or(|side| sample.state != State::Running || Side::of(profile, sample) != Some(side))
-            && allows(&self.comms, [&actor.process_name, &actor.thread_name])
+            && allows(&self.comms, [&identity.process_name, &identity.thread_name])
             && (self.dsos.is_empty() && self.symbols.is_empty()
                 || functions.any(|function| {
                     let module = &profile[function.module];

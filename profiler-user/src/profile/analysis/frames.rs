@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use crate::profile::{ActorId, CodeKind, FunctionId, Gap, Mode, Profile, Reason, Sample, State, Trace};
+use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation};
 
 /// Ids are in the order of their frames' names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,7 +30,7 @@ pub enum FrameKind {
     /// A process or a thread.
     Owner,
     /// `[incomplete]`, `[lost]` or `[running]`: frames that are not known.
-    Gap,
+    Truncation,
     Blocked,
     Runnable,
     Call,
@@ -46,7 +46,7 @@ impl FrameKind {
 
 /// Which frames a sample is drawn with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Picture {
+pub struct ViewOptions {
     pub threads: bool,
     pub wakers: bool,
     pub causes: bool,
@@ -84,10 +84,10 @@ pub struct Frames {
     frames: Vec<Frame>,
     /// By frame: the first frame of the same function, whether inlined, overloaded or neither.
     functions: Vec<FrameId>,
-    /// The marks; then two for each function, four for each actor and one for each system call.
+    /// The marks; then two for each function, four for each identity and one for each system call.
     slots: Vec<FrameId>,
     first_function: usize,
-    first_actor: usize,
+    first_identity: usize,
     first_call: usize,
 }
 
@@ -109,9 +109,9 @@ impl Frames {
             named: true,
         };
         let mut wanted = vec![
-            mark("[incomplete]", FrameKind::Gap),
-            mark("[lost]", FrameKind::Gap),
-            mark("[running]", FrameKind::Gap),
+            mark("[incomplete]", FrameKind::Truncation),
+            mark("[lost]", FrameKind::Truncation),
+            mark("[running]", FrameKind::Truncation),
             mark("[runnable]", FrameKind::Runnable),
             mark("[woken by interrupt]", FrameKind::Link),
         ];
@@ -132,12 +132,12 @@ impl Frames {
                 ..mark(&function.name, kind)
             }));
         }
-        let first_actor = wanted.len();
-        for actor in &profile.actors {
-            let (process, thread) = (&actor.process_name, &actor.thread_name);
+        let first_identity = wanted.len();
+        for identity in &profile.identities {
+            let (process, thread) = (&identity.process_name, &identity.thread_name);
             wanted.extend([
                 mark(if process.is_empty() { "[no name]" } else { process }, FrameKind::Owner),
-                mark(&format!("{thread}/{}", actor.tid), FrameKind::Owner),
+                mark(&format!("{thread}/{}", identity.tid), FrameKind::Owner),
                 mark(&format!("[woken by {thread}]"), FrameKind::Link),
                 mark(&format!("[caused by {thread}]"), FrameKind::Link),
             ]);
@@ -157,7 +157,7 @@ impl Frames {
             }
             slots[slot] = FrameId(frames.len() as u32 - 1);
         }
-        Self { frames, functions, slots, first_function, first_actor, first_call }
+        Self { frames, functions, slots, first_function, first_identity, first_call }
     }
 
     pub fn all(&self) -> &[Frame] {
@@ -173,8 +173,8 @@ impl Frames {
         self.slots[self.first_function + 2 * function.0 as usize + usize::from(inlined)]
     }
 
-    fn of_actor(&self, actor: ActorId, role: Role) -> FrameId {
-        self.slots[self.first_actor + 4 * actor.0 as usize + role as usize]
+    fn of_identity(&self, identity: IdentityId, role: Role) -> FrameId {
+        self.slots[self.first_identity + 4 * identity.0 as usize + role as usize]
     }
 
     /// The mark that ends a stack in this state.
@@ -189,7 +189,11 @@ impl Frames {
 
     /// Appends the frames of a trace, outermost first.
     pub fn trace(&self, profile: &Profile, trace: Trace, path: &mut Vec<FrameId>) {
-        path.extend(trace.gap.map(|gap| self.slots[if gap == Gap::Lost { LOST } else { INCOMPLETE }]));
+        path.extend(
+            trace
+                .truncation
+                .map(|truncation| self.slots[if truncation == Truncation::Lost { LOST } else { INCOMPLETE }]),
+        );
         let start = path.len();
         for location in profile.stacks.innermost_first(trace.stack) {
             let lines = profile[location].lines.iter().enumerate().rev();
@@ -199,7 +203,7 @@ impl Frames {
     }
 
     fn activity(&self, profile: &Profile, trace: Trace, state: State, path: &mut Vec<FrameId>) {
-        if trace == Trace::default() && state == State::Running && profile.mode != Mode::Imported {
+        if trace == Trace::default() && state == State::Running && !profile.is_imported() {
             path.push(self.slots[RUNNING]);
         }
         self.trace(profile, trace, path);
@@ -208,34 +212,38 @@ impl Frames {
     /// Appends the frames that count as the sample's functions, outermost first.
     pub fn code(&self, profile: &Profile, sample: &Sample, path: &mut Vec<FrameId>) {
         // Nothing says whether the first frame of another tool's stack is a process or a function.
-        let actor = &profile[sample.actor];
-        if profile.mode == Mode::Imported && actor.thread_name.is_empty() && !actor.process_name.is_empty() {
-            path.push(self.of_actor(sample.actor, Role::Process));
+        let identity = &profile[sample.identity];
+        if profile.is_imported() && identity.thread_name.is_empty() && !identity.process_name.is_empty() {
+            path.push(self.of_identity(sample.identity, Role::Process));
         }
         self.activity(profile, sample.trace, sample.state, path);
     }
 
-    /// Fills an empty `path` with all the frames that the picture gives a sample.
-    pub fn path(&self, profile: &Profile, sample: &Sample, picture: Picture, path: &mut Vec<FrameId>) {
-        let actor = &profile[sample.actor];
-        let imported = profile.mode == Mode::Imported;
-        if !imported || !actor.process_name.is_empty() {
-            path.push(self.of_actor(sample.actor, Role::Process));
+    /// Fills an empty `path` with all the frames that the view gives a sample.
+    pub fn path(&self, profile: &Profile, sample: &Sample, view: ViewOptions, path: &mut Vec<FrameId>) {
+        let identity = &profile[sample.identity];
+        let imported = profile.is_imported();
+        if !imported || !identity.process_name.is_empty() {
+            path.push(self.of_identity(sample.identity, Role::Process));
         }
-        if picture.threads && (!imported || actor.tid != 0) {
-            path.push(self.of_actor(sample.actor, Role::Thread));
+        if view.threads && (!imported || identity.tid != 0) {
+            path.push(self.of_identity(sample.identity, Role::Thread));
         }
         self.activity(profile, sample.trace, sample.state, path);
         path.extend(self.of_state(sample.state));
-        if let Some(cause) = sample.cause.filter(|_| picture.causes) {
-            path.push(self.of_actor(cause.actor, Role::Cause));
+        if let Some(cause) = sample.cause.filter(|_| view.causes) {
+            path.push(self.of_identity(cause.identity, Role::Cause));
             self.activity(profile, cause.trace, cause.state, path);
             path.extend(self.of_state(cause.state));
-        } else if let Some(waker) = sample.waker.filter(|_| picture.wakers) {
-            path.push(waker.actor.map_or(self.slots[WOKEN_BY_INTERRUPT], |actor| self.of_actor(actor, Role::Waker)));
+        } else if let Some(waker) = sample.waker.filter(|_| view.wakers) {
+            path.push(
+                waker
+                    .identity
+                    .map_or(self.slots[WOKEN_BY_INTERRUPT], |identity| self.of_identity(identity, Role::Waker)),
+            );
             self.trace(profile, waker.trace, path);
         }
-        if picture.reverse {
+        if view.reverse {
             path.reverse();
         }
     }

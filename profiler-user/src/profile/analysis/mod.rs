@@ -15,7 +15,7 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 
 pub use filter::{Filter, Side};
-pub use frames::{Frame, FrameId, FrameKind, Frames, Picture, printable};
+pub use frames::{Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
 pub use functions::FunctionTotal;
 pub use plumbing::is_runtime;
 pub use quality::{Quality, Shortfall};
@@ -24,13 +24,13 @@ pub use sites::Site;
 pub use tree::{CallTree, Node, NodeId, TreeBuilder};
 pub use waits::{Activity, Causes, WaitTotal};
 
-use super::{ActorId, Profile, Sample, SyscallId, ThreadTimes};
+use super::{IdentityId, Profile, Sample, SyscallId, ThreadTimes};
 
 /// A profile, with what all its views need.
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
     pub frames: Frames,
-    /// By actor.
+    /// By identity.
     idle: Vec<bool>,
     idle_set_aside: bool,
 }
@@ -38,8 +38,8 @@ pub struct Analysis<'p> {
 impl<'p> Analysis<'p> {
     /// Unless `keep_idle`, idle threads are set aside when others are busy.
     pub fn new(profile: &'p Profile, keep_idle: bool) -> Self {
-        let idle = idle::idle_actors(profile);
-        let any_busy = profile.samples.iter().any(|sample| !idle[sample.actor.0 as usize]);
+        let idle = idle::idle_identities(profile);
+        let any_busy = profile.samples.iter().any(|sample| !idle[sample.identity.0 as usize]);
         Self { profile, frames: Frames::new(profile), idle, idle_set_aside: any_busy && !keep_idle }
     }
 
@@ -49,26 +49,27 @@ impl<'p> Analysis<'p> {
 
     /// The samples for summaries and pictures.
     pub fn shown(&self) -> Vec<&'p Sample> {
-        self.profile.samples.iter().filter(|sample| !self.is_set_aside(sample.actor)).collect()
+        self.profile.samples.iter().filter(|sample| !self.is_set_aside(sample.identity)).collect()
     }
 
     pub fn set_aside(&self) -> Vec<&'p Sample> {
-        self.profile.samples.iter().filter(|sample| self.is_set_aside(sample.actor)).collect()
+        self.profile.samples.iter().filter(|sample| self.is_set_aside(sample.identity)).collect()
     }
 
-    pub fn is_idle(&self, actor: ActorId) -> bool {
-        self.idle[actor.0 as usize]
+    pub fn is_idle(&self, identity: IdentityId) -> bool {
+        self.idle[identity.0 as usize]
     }
 
-    pub fn is_set_aside(&self, actor: ActorId) -> bool {
-        self.idle_set_aside && self.is_idle(actor)
+    pub fn is_set_aside(&self, identity: IdentityId) -> bool {
+        self.idle_set_aside && self.is_idle(identity)
     }
 
     /// The busiest first.
     pub fn threads(&self) -> Vec<&'p ThreadTimes> {
         let mut threads: Vec<_> = self.profile.threads.iter().collect();
-        threads
-            .sort_by_key(|times| (self.is_idle(times.actor), Reverse(times.running_ns), self.profile[times.actor].tid));
+        threads.sort_by_key(|times| {
+            (self.is_idle(times.identity), Reverse(times.running_ns), self.profile[times.identity].tid)
+        });
         threads
     }
 
@@ -79,8 +80,8 @@ impl<'p> Analysis<'p> {
         calls
     }
 
-    pub fn tree(&self, samples: &[&Sample], picture: Picture) -> CallTree {
-        CallTree::build(samples, |sample, path| self.frames.path(self.profile, sample, picture, path))
+    pub fn tree(&self, samples: &[&Sample], view: ViewOptions) -> CallTree {
+        CallTree::build(samples, |sample, path| self.frames.path(self.profile, sample, view, path))
     }
 }
 

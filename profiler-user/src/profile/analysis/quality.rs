@@ -1,7 +1,7 @@
 //! How much of a profile cannot be trusted, by weight, and why.
 
 use super::ranked;
-use crate::profile::{CodeKind, Gap, Profile, Sample};
+use crate::profile::{CodeKind, Profile, Sample, Truncation};
 
 pub struct Quality {
     pub lost: Shortfall,
@@ -29,18 +29,18 @@ impl Quality {
             let locations = profile.stacks.innermost_first(sample.trace.stack);
             locations.map(|location| &profile[profile[location].lines[0].function])
         };
-        let lost = samples.iter().filter(|sample| sample.trace.gap == Some(Gap::Lost));
+        let lost = samples.iter().filter(|sample| sample.trace.truncation == Some(Truncation::Lost));
         let incomplete = samples.iter().filter_map(|sample| {
-            let gap = sample.trace.gap.filter(|gap| *gap != Gap::Lost)?;
+            let truncation = sample.trace.truncation.filter(|truncation| *truncation != Truncation::Lost)?;
             let outermost = functions(sample).last().map(|function| &profile[function.module]);
             let module = outermost.filter(|module| module.kind == CodeKind::Native).map(|module| module.file_name());
             let is_jit = outermost.is_some_and(|module| module.kind == CodeKind::Jit);
-            let module = match gap {
-                Gap::NoRule => module,
-                Gap::NoFramePointer if !is_jit => module.or(Some("some code")),
+            let module = match truncation {
+                Truncation::NoRule => module,
+                Truncation::NoFramePointer if !is_jit => module.or(Some("some code")),
                 _ => None,
             };
-            Some(((gap, module), sample.weight))
+            Some(((truncation, module), sample.weight))
         });
         let unnamed = samples.iter().filter_map(|sample| {
             let function = functions(sample).find(|function| profile[function.module].kind != CodeKind::Kernel)?;
@@ -48,8 +48,10 @@ impl Quality {
             (!function.named).then_some(((module.file_name(), &module.unnamed_hint), sample.weight))
         });
         Self {
-            lost: Shortfall::of(&ranked(lost.map(|sample| (Gap::Lost, sample.weight))), |gap| advice(*gap, None)),
-            incomplete: Shortfall::of(&ranked(incomplete), |(gap, module)| advice(*gap, *module)),
+            lost: Shortfall::of(&ranked(lost.map(|sample| (Truncation::Lost, sample.weight))), |truncation| {
+                advice(*truncation, None)
+            }),
+            incomplete: Shortfall::of(&ranked(incomplete), |(truncation, module)| advice(*truncation, *module)),
             unnamed: Shortfall::of(&ranked(unnamed), |(module, hint)| {
                 (*hint).clone().or_else(|| (!module.is_empty()).then(|| format!("{module} lacks symbols")))
             }),
@@ -57,25 +59,29 @@ impl Quality {
     }
 }
 
-fn advice(gap: Gap, module: Option<&str>) -> Option<String> {
-    let text = match gap {
-        Gap::Lost => "bprof could not keep up: lower -F, or narrow the target",
-        Gap::NoRule => {
+fn advice(truncation: Truncation, module: Option<&str>) -> Option<String> {
+    let text = match truncation {
+        Truncation::Lost => "bprof could not keep up: lower -F, or narrow the target",
+        Truncation::NoRule => {
             let module = module.unwrap_or("some code");
             return Some(format!("{module} lacks unwind information: build it with -fasynchronous-unwind-tables"));
         }
-        Gap::NoFramePointer if let Some(module) = module => {
+        Truncation::NoFramePointer if let Some(module) = module => {
             return Some(format!(
                 "{module} was not unwound, for lack of frame pointers: record with --call-graph dwarf"
             ));
         }
-        Gap::NoFramePointer => "JIT code keeps no frame pointer: turn it on, in Java with -XX:+PreserveFramePointer",
-        Gap::UnknownCode => "code ran from a file that could not be opened: run bprof as root, while the file exists",
-        Gap::Unreadable => "part of the stack was swapped out, or lay beyond what is copied",
-        Gap::BufferFull => "bprof fell behind in copying stacks: lower -F, or narrow the target",
-        Gap::TooDeep => "stacks are deeper than bprof follows: the innermost frames are kept",
-        Gap::Compat => "32-bit code is not unwound: profile a 64-bit build",
-        Gap::Unstated => return None,
+        Truncation::NoFramePointer => {
+            "JIT code keeps no frame pointer: turn it on, in Java with -XX:+PreserveFramePointer"
+        }
+        Truncation::UnknownCode => {
+            "code ran from a file that could not be opened: run bprof as root, while the file exists"
+        }
+        Truncation::Unreadable => "part of the stack was swapped out, or lay beyond what is copied",
+        Truncation::BufferFull => "bprof fell behind in copying stacks: lower -F, or narrow the target",
+        Truncation::TooDeep => "stacks are deeper than bprof follows: the innermost frames are kept",
+        Truncation::Compat => "32-bit code is not unwound: profile a 64-bit build",
+        Truncation::Unstated => return None,
     };
     Some(text.into())
 }

@@ -64,7 +64,7 @@ impl Analysis<'_> {
     fn classify(&self, frame: FrameId) -> Class {
         let frame = &self.frames[frame];
         match frame.kind {
-            FrameKind::Kernel | FrameKind::Gap => Class::Kernel,
+            FrameKind::Kernel | FrameKind::Truncation => Class::Kernel,
             _ if plumbing::is_runtime(frame) => Class::Runtime,
             _ if !frame.named => Class::Unnamed,
             _ if plumbing::is_primitive(&frame.name) => Class::Primitive,

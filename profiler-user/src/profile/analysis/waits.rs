@@ -35,27 +35,30 @@ pub struct Causes {
 impl Analysis<'_> {
     /// The heaviest first; and the causes, under the same labels.
     pub fn waits(&self, samples: &[&Sample]) -> (Vec<WaitTotal>, Causes) {
-        let own = samples.iter().map(|sample| (sample.actor, sample.trace, sample.state, sample.weight));
+        let own = samples.iter().map(|sample| (sample.identity, sample.trace, sample.state, sample.weight));
         let causes = || samples.iter().filter_map(|sample| Some((sample.cause?, sample.weight)));
         // Causes get labels too, but no say in them: their time is already there as their own threads' waits.
-        let all = own.chain(causes().map(|(cause, _)| (cause.actor, cause.trace, cause.state, 0)));
-        let sites = self.sites(all.filter_map(|(actor, trace, state, weight)| match state {
-            State::Blocked { reason, .. } => Some(((self.is_idle(actor), reason), trace, weight)),
+        let all = own.chain(causes().map(|(cause, _)| (cause.identity, cause.trace, cause.state, 0)));
+        let sites = self.sites(all.filter_map(|(identity, trace, state, weight)| match state {
+            State::Blocked { reason, .. } => Some(((self.is_idle(identity), reason), trace, weight)),
             _ => None,
         }));
-        let activity = |actor, trace, state| match state {
+        let activity = |identity, trace, state| match state {
             State::Running | State::InCall(_) => Activity::Running,
             State::Runnable => Activity::Runnable,
-            State::Blocked { reason, .. } => Activity::Blocked(sites[&((self.is_idle(actor), reason), trace)], reason),
+            State::Blocked { reason, .. } => {
+                Activity::Blocked(sites[&((self.is_idle(identity), reason), trace)], reason)
+            }
         };
 
         let mut totals = BTreeMap::<Activity, (u64, u64, FxHashMap<_, u64>)>::new();
         for sample in samples {
-            let (count, weight, wakers) = totals.entry(activity(sample.actor, sample.trace, sample.state)).or_default();
+            let (count, weight, wakers) =
+                totals.entry(activity(sample.identity, sample.trace, sample.state)).or_default();
             *count += sample.count;
             *weight += sample.weight;
             if matches!(sample.state, State::Blocked { .. }) {
-                *wakers.entry(sample.waker.map(|waker| (waker.kind, waker.actor))).or_default() += sample.weight;
+                *wakers.entry(sample.waker.map(|waker| (waker.kind, waker.identity))).or_default() += sample.weight;
             }
         }
         let mut waits: Vec<_> = (totals.into_iter())
@@ -71,16 +74,16 @@ impl Analysis<'_> {
         let causes = Causes {
             weight: causes().map(|(_, weight)| weight).sum(),
             activities: ranked(
-                causes().map(|(cause, weight)| (activity(cause.actor, cause.trace, cause.state), weight)),
+                causes().map(|(cause, weight)| (activity(cause.identity, cause.trace, cause.state), weight)),
             ),
             running_in: ranked(running.map(|(cause, weight)| (running_sites[&((), cause.trace)], weight))),
         };
         (waits, causes)
     }
 
-    fn waker_name(&self, waker: Option<(WakerKind, Option<crate::profile::ActorId>)>) -> String {
-        let Some((kind, actor)) = waker else { return "still waiting".into() };
-        let name = printable(actor.map_or("a thread", |actor| &self.profile[actor].thread_name));
+    fn waker_name(&self, waker: Option<(WakerKind, Option<crate::profile::IdentityId>)>) -> String {
+        let Some((kind, identity)) = waker else { return "still waiting".into() };
+        let name = printable(identity.map_or("a thread", |identity| &self.profile[identity].thread_name));
         match kind {
             WakerKind::Profiled => name.into(),
             WakerKind::NotProfiled => format!("{name} (not profiled)"),

@@ -174,8 +174,8 @@ impl Bpf {
         {
             taken += 1;
             match *split::<u32>(&record).0 {
-                tag::ACTOR => {
-                    recorder.actor(split(&record).0);
+                tag::IDENTITY => {
+                    recorder.identity(split(&record).0);
                     self.ids_received += 1;
                 }
                 tag::KERNEL_STACK => {

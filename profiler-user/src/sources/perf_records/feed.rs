@@ -99,7 +99,7 @@ impl Feed {
         self.weight = self.weight.saturating_add(weight);
 
         self.split_chain(&sample, misc);
-        let (actor, thread) = self.actor(sample.pid, sample.tid, recorder);
+        let (identity, thread) = self.identity(sample.pid, sample.tid, recorder);
         let user = self.user_stack(&sample, layout, misc, Slot { thread, role: role::SAMPLE }, time_ns, recorder);
         let [kernel_frames, _] = &self.frames;
         let kernel =
@@ -107,7 +107,7 @@ impl Feed {
         if kernel != id::NONE && self.sent.insert(kernel) {
             recorder.kernel_stack(kernel, kernel_frames, &mut self.kallsyms);
         }
-        let key = Key { who: Stacks { actor, user, kernel }, ..Key::zeroed() };
+        let key = Key { who: Stacks { identity, user, kernel }, ..Key::zeroed() };
         recorder.count(&key, &Count { weight, intervals: Count::ONE, stacks: 1 });
         Ok(())
     }
@@ -117,13 +117,13 @@ impl Feed {
         samples.saturating_mul(self.weight.checked_div(self.samples).unwrap_or(period))
     }
 
-    fn actor(&mut self, pid: u32, tid: u32, recorder: &mut Recorder) -> (u64, u64) {
+    fn identity(&mut self, pid: u32, tid: u32, recorder: &mut Recorder) -> (u64, u64) {
         let Thread { serial, name } = *self.thread(tid);
         let process_name = self.threads.get(&pid).map_or(name, |leader| leader.name);
         let id = FxBuildHasher.hash_one((serial, name, process_name)) | id::HASHED;
         if self.sent.insert(id) {
-            let (profiled, blank) = (u32::from(tid != 0), records::Actor::zeroed());
-            recorder.actor(&records::Actor {
+            let (profiled, blank) = (u32::from(tid != 0), records::ThreadIdentity::zeroed());
+            recorder.identity(&records::ThreadIdentity {
                 id,
                 profiled,
                 thread: serial,
@@ -232,12 +232,12 @@ pub fn mapped(record: &[u8]) -> Result<Option<Mapped>> {
     let (pid, tid, start, length, offset) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?, fields.u64()?);
     let (mut file, mut generation, mut build_id) = (FileId::None, 0, Vec::new());
     if kind == kind::MMAP2 {
-        let mut identity = Fields(fields.take(24)?);
+        let mut file_id = Fields(fields.take(24)?);
         if misc & misc::BUILD_ID != 0 {
-            let size = identity.take(4)?[0];
-            build_id = identity.take(size.into())?.into();
-        } else if let (major, minor, inode @ 1..) = (identity.u32()?, identity.u32()?, identity.u64()?) {
-            (file, generation) = (FileId::Inode { device: rustix::fs::makedev(major, minor), inode }, identity.u64()?);
+            let size = file_id.take(4)?[0];
+            build_id = file_id.take(size.into())?.into();
+        } else if let (major, minor, inode @ 1..) = (file_id.u32()?, file_id.u32()?, file_id.u64()?) {
+            (file, generation) = (FileId::Inode { device: rustix::fs::makedev(major, minor), inode }, file_id.u64()?);
         }
         let _protection_and_flags = fields.u64()?;
     }

@@ -7,7 +7,7 @@ use ratatui::style::{Color, Style};
 
 use super::list::put;
 use super::matches;
-use crate::profile::analysis::{Analysis, CallTree, Frame, FrameId, NodeId, Picture};
+use crate::profile::analysis::{Analysis, CallTree, Frame, FrameId, NodeId, ViewOptions};
 use crate::views::flame::palette::Tint;
 use crate::views::units;
 
@@ -25,8 +25,8 @@ pub struct Icicle<'a> {
 }
 
 impl<'a> Icicle<'a> {
-    pub fn new(analysis: &'a Analysis, picture: Picture) -> Self {
-        Self { analysis, tree: analysis.tree(&analysis.shown(), picture) }
+    pub fn new(analysis: &'a Analysis, view: ViewOptions) -> Self {
+        Self { analysis, tree: analysis.tree(&analysis.shown(), view) }
     }
 
     fn frame(&self, node: NodeId) -> &Frame {

@@ -10,8 +10,8 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 pub use screen::Screen;
 
 use super::summary;
-use crate::profile::analysis::Picture;
-use crate::profile::{Mode, Profile};
+use crate::profile::Profile;
+use crate::profile::analysis::ViewOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Tab {
@@ -25,11 +25,8 @@ enum Tab {
 
 impl Tab {
     fn all(profile: &Profile) -> Vec<Self> {
-        let own = match profile.mode {
-            Mode::OffCpu | Mode::Wall => Some(Self::Waits),
-            Mode::Syscalls => Some(Self::Calls),
-            Mode::OnCpu | Mode::Imported => None,
-        };
+        let own =
+            profile.has_waits().then_some(Self::Waits).into_iter().chain(profile.has_calls().then_some(Self::Calls));
         [Self::Summary, Self::Functions, Self::Flame, Self::Threads].into_iter().chain(own).collect()
     }
 
@@ -54,7 +51,7 @@ pub enum Request {
 
 #[derive(Default)]
 pub struct Browser {
-    pub picture: Picture,
+    pub view: ViewOptions,
     pub keep_idle: bool,
     pub summary: summary::Options,
     pub live: bool,
@@ -68,7 +65,7 @@ pub struct Browser {
     /// Help or an annotation, over the tab.
     overlay: Option<(Vec<String>, list::Cursor)>,
     cursors: [list::Cursor; 6],
-    outline: outline::Place,
+    outline: outline::Position,
     flame: flame::Place,
 }
 
@@ -88,8 +85,8 @@ const HELP: &str = "Keys
  q, Ctrl-C       quit";
 
 impl Browser {
-    pub fn new(picture: Picture, keep_idle: bool, summary: summary::Options) -> Self {
-        Self { picture, keep_idle, summary, ..Self::default() }
+    pub fn new(view: ViewOptions, keep_idle: bool, summary: summary::Options) -> Self {
+        Self { view, keep_idle, summary, ..Self::default() }
     }
 
     /// Covers the tab with these lines until the reader closes them.
@@ -98,7 +95,7 @@ impl Browser {
     }
 
     fn tab(&self, profile: &Profile) -> Tab {
-        let by_function = matches!(profile.mode, Mode::OnCpu | Mode::Imported) && self.summary.groups.is_empty();
+        let by_function = profile.has_only_stacks() && self.summary.groups.is_empty();
         self.tab.filter(|tab| Tab::all(profile).contains(tab)).unwrap_or(if by_function {
             Tab::Functions
         } else {
@@ -141,11 +138,11 @@ impl Browser {
             KeyCode::Char('z') if self.live => return Some(Request::Reset),
             KeyCode::Char('m') if self.live => return Some(Request::NextMode),
             KeyCode::Char('p' | ' ') if self.live => self.paused = !self.paused,
-            KeyCode::Char('t') => return toggle(&mut self.picture.threads),
-            KeyCode::Char('w') => return toggle(&mut self.picture.wakers),
-            KeyCode::Char('c') => return toggle(&mut self.picture.causes),
+            KeyCode::Char('t') => return toggle(&mut self.view.threads),
+            KeyCode::Char('w') => return toggle(&mut self.view.wakers),
+            KeyCode::Char('c') => return toggle(&mut self.view.causes),
             KeyCode::Char('i') => return toggle(&mut self.keep_idle),
-            KeyCode::Char('r') if tab == Tab::Flame => return toggle(&mut self.picture.reverse),
+            KeyCode::Char('r') if tab == Tab::Flame => return toggle(&mut self.view.reverse),
             KeyCode::Char('?') => self.show(HELP.lines().map(|line| format!(" {}", line.trim())).collect(), 0),
             KeyCode::Char('/') => self.typing = true,
             KeyCode::Esc if !self.search.is_empty() => {

@@ -19,19 +19,19 @@ use crate::views::summary::functions::Order;
 use crate::views::units::percent;
 
 /// A hash of the names on the way to a row.
-type Key = u64;
+type RowId = u64;
 
 #[derive(Default)]
-pub struct Place {
-    open: FxHashSet<Key>,
+pub struct Position {
+    open: FxHashSet<RowId>,
     /// None while the first row is selected: in `top`, that stays the hottest.
-    selected: Option<Key>,
+    selected: Option<RowId>,
     callers: bool,
     cursor: Cursor,
 }
 
 struct Row {
-    key: Key,
+    key: RowId,
     depth: usize,
     weights: FunctionTotal,
     opens: bool,
@@ -56,13 +56,13 @@ impl<'a> Outline<'a> {
         outline
     }
 
-    pub fn selected(&self, place: &Place) -> Option<FrameId> {
-        self.rows.get(place.cursor.row).map(|row| row.weights.frame)
+    pub fn selected(&self, position: &Position) -> Option<FrameId> {
+        self.rows.get(position.cursor.row).map(|row| row.weights.frame)
     }
 
     pub fn lay_out(&mut self, browser: &mut Browser) {
-        let (analysis, place) = (self.analysis, &mut browser.outline);
-        let key = |parent: Key, frame: FrameId| {
+        let (analysis, position) = (self.analysis, &mut browser.outline);
+        let key = |parent: RowId, frame: FrameId| {
             FxBuildHasher.hash_one((parent, &analysis.frames[frame].name, &analysis.frames[frame].module))
         };
         self.rows.clear();
@@ -73,12 +73,12 @@ impl<'a> Outline<'a> {
             }
             let top = key(0, weights.frame);
             self.rows.push(Row { key: top, depth: 0, weights, opens: true });
-            if !place.open.contains(&top) {
+            if !position.open.contains(&top) {
                 continue;
             }
-            let tree = &*(self.relatives.entry((weights.frame, place.callers)))
-                .or_insert_with(|| analysis.relatives(&self.samples, weights.frame, place.callers));
-            let lightest_first = |node: NodeId, parent: Key, depth: usize| {
+            let tree = &*(self.relatives.entry((weights.frame, position.callers)))
+                .or_insert_with(|| analysis.relatives(&self.samples, weights.frame, position.callers));
+            let lightest_first = |node: NodeId, parent: RowId, depth: usize| {
                 let mut children = tree.children(node).to_vec();
                 children.sort_by_key(|child| (tree[*child].total, Reverse(tree[*child].frame)));
                 children.into_iter().map(move |child| (child, key(parent, tree[child].frame), depth + 1))
@@ -86,42 +86,42 @@ impl<'a> Outline<'a> {
             let mut pending: Vec<_> =
                 tree.children(CallTree::ROOT).iter().flat_map(|node| lightest_first(*node, top, 0)).collect();
             while let Some((node, key, depth)) = pending.pop() {
-                let own = if place.callers { 0 } else { tree.own(node) };
+                let own = if position.callers { 0 } else { tree.own(node) };
                 let weights = FunctionTotal { frame: tree[node].frame, own, total: tree[node].total };
                 self.rows.push(Row { key, depth, weights, opens: !tree.children(node).is_empty() });
-                if place.open.contains(&key) {
+                if position.open.contains(&key) {
                     pending.extend(lightest_first(node, key, depth));
                 }
             }
         }
-        place.cursor.row = self.rows.iter().position(|row| Some(row.key) == place.selected).unwrap_or(0);
+        position.cursor.row = self.rows.iter().position(|row| Some(row.key) == position.selected).unwrap_or(0);
     }
 
     pub fn press(&mut self, browser: &mut Browser, code: KeyCode) {
-        let place = &mut browser.outline;
-        let at = place.cursor.row;
+        let position = &mut browser.outline;
+        let at = position.cursor.row;
         let Some(row) = self.rows.get(at) else { return };
-        place.selected = Some(row.key);
+        position.selected = Some(row.key);
         match code {
-            KeyCode::Enter | KeyCode::Left if place.open.remove(&row.key) => {}
-            KeyCode::Enter | KeyCode::Right | KeyCode::Char('+') => drop(place.open.insert(row.key)),
+            KeyCode::Enter | KeyCode::Left if position.open.remove(&row.key) => {}
+            KeyCode::Enter | KeyCode::Right | KeyCode::Char('+') => drop(position.open.insert(row.key)),
             KeyCode::Left => {
                 let parent = self.rows[..at].iter().rfind(|above| above.depth < row.depth);
-                place.selected = Some(parent.unwrap_or(row).key);
+                position.selected = Some(parent.unwrap_or(row).key);
             }
             KeyCode::Char('e') => return self.open_heaviest(browser),
             KeyCode::Char('r') => {
-                place.callers = !place.callers;
-                place.selected = self.rows[..=at].iter().rfind(|row| row.depth == 0).map(|row| row.key);
+                position.callers = !position.callers;
+                position.selected = self.rows[..=at].iter().rfind(|row| row.depth == 0).map(|row| row.key);
             }
             KeyCode::Char('o') => {
                 let orders = [Order::Total, Order::Name, Order::Module, Order::Own];
                 browser.summary.order = orders[browser.summary.order as usize];
-                place.selected = None;
+                position.selected = None;
             }
             code => {
-                place.cursor.press(code, self.rows.len());
-                place.selected = (place.cursor.row > 0).then(|| self.rows[place.cursor.row].key);
+                position.cursor.press(code, self.rows.len());
+                position.selected = (position.cursor.row > 0).then(|| self.rows[position.cursor.row].key);
                 return;
             }
         }
@@ -139,7 +139,7 @@ impl<'a> Outline<'a> {
     }
 
     pub fn draw(&self, browser: &mut Browser, area: Rect, buffer: &mut Buffer) {
-        let place = &mut browser.outline;
+        let position = &mut browser.outline;
         let [header, body] = Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]).areas(area);
         let module_width = usize::from(area.width / 5).min(24);
         let name_width = usize::from(area.width).saturating_sub(module_width + 21);
@@ -149,8 +149,10 @@ impl<'a> Outline<'a> {
         };
         let order = browser.summary.order;
         let heading = |name: &str, of: Order| format!("{}{name}", if order == of { "↓" } else { "" });
-        let function =
-            heading(if place.callers { "function, and its callers" } else { "function, and its callees" }, Order::Name);
+        let function = heading(
+            if position.callers { "function, and its callers" } else { "function, and its callees" },
+            Order::Name,
+        );
         let headings = line(
             &heading("children", Order::Total),
             &heading("self", Order::Own),
@@ -158,13 +160,13 @@ impl<'a> Outline<'a> {
             &heading("module", Order::Module),
         );
         put(header, buffer, &headings, Style::new().dim());
-        place.cursor.draw(body, buffer, self.rows.len(), |index| {
+        position.cursor.draw(body, buffer, self.rows.len(), |index| {
             let row = &self.rows[index];
             let frame = &self.analysis.frames[row.weights.frame];
             let share = |part| if part == 0 { String::new() } else { format!("{:.2}%", percent(part, self.whole)) };
             let sign = if !row.opens {
                 ' '
-            } else if place.open.contains(&row.key) {
+            } else if position.open.contains(&row.key) {
                 '-'
             } else {
                 '+'

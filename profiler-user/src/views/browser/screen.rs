@@ -52,7 +52,7 @@ impl<'a> Screen<'a> {
     }
 
     fn icicle(&mut self, browser: &Browser) -> &Icicle<'a> {
-        self.icicle.get_or_insert_with(|| Icicle::new(self.analysis, browser.picture))
+        self.icicle.get_or_insert_with(|| Icicle::new(self.analysis, browser.view))
     }
 
     pub(super) fn press(&mut self, browser: &mut Browser, code: KeyCode) -> Option<Request> {
@@ -89,9 +89,12 @@ impl<'a> Screen<'a> {
         let (analysis, samples) = (self.analysis, self.analysis.shown());
         let table = |table: Table| table.lines(width.into());
         let mut lines = match tab {
-            Tab::Threads if self.profile().threads.is_empty() => {
-                table(groups::table(analysis, &samples, &[groups::Key::Thread, groups::Key::Process], usize::MAX))
-            }
+            Tab::Threads if self.profile().threads.is_empty() => table(groups::table(
+                analysis,
+                &samples,
+                &[groups::GroupBy::Thread, groups::GroupBy::Process],
+                usize::MAX,
+            )),
             Tab::Threads => table(waits::thread_table(analysis, &analysis.threads())),
             Tab::Waits => table(waits::table(analysis, &analysis.waits(&samples).0, total(&samples))),
             Tab::Calls => table(calls::table(analysis, &analysis.calls())),

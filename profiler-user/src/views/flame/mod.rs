@@ -9,7 +9,7 @@ use palette::{Rgb, Tint};
 
 use super::page::Block;
 use super::{summary, units};
-use crate::profile::analysis::{Analysis, CallTree, NodeId, Picture};
+use crate::profile::analysis::{Analysis, CallTree, NodeId, ViewOptions};
 
 /// The most frames that an SVG keeps apart: browsers slow down beyond it.
 const MOST_FRAMES: usize = 12_000;
@@ -75,10 +75,10 @@ pub fn svg_pieces(tree: &CallTree) -> Vec<(Piece, usize)> {
     pieces(tree, tree.threshold(MOST_FRAMES).max(tree[CallTree::ROOT].total / THINNEST))
 }
 
-pub fn write(analysis: &Analysis, picture: Picture, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io::Result<()> {
     let profile = analysis.profile;
     let samples = analysis.shown();
-    let tree = analysis.tree(&samples, picture);
+    let tree = analysis.tree(&samples, view);
     let whole = tree[CallTree::ROOT].total;
     let mut tints = Vec::new();
     let bars = svg_pieces(&tree).into_iter().map(|(piece, depth)| {

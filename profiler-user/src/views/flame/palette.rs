@@ -39,7 +39,7 @@ impl Tint {
             FrameKind::Inlined => Self::Inlined,
             FrameKind::Jit => Self::Jit,
             FrameKind::Owner => Self::Owner,
-            FrameKind::Gap => Self::Unknown,
+            FrameKind::Truncation => Self::Unknown,
             FrameKind::Blocked => Self::Blocked,
             FrameKind::Runnable => Self::Runnable,
             FrameKind::Call => Self::Call,

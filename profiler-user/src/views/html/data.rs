@@ -3,8 +3,8 @@
 
 use serde::Serialize;
 
-use crate::profile::analysis::{Analysis, CallTree, FrameId, FrameKind, Node, Picture, TreeBuilder};
-use crate::profile::{Mode, Unit};
+use crate::profile::Unit;
+use crate::profile::analysis::{Analysis, CallTree, FrameId, FrameKind, Node, TreeBuilder, ViewOptions};
 use crate::views::flame::palette::{Rgb, Tint};
 
 #[derive(Serialize)]
@@ -12,7 +12,7 @@ pub struct Data<'a> {
     /// None for nanoseconds.
     unit: Option<&'a str>,
     /// Threads, wakers, causes, reverse.
-    picture: [bool; 4],
+    view: [bool; 4],
     tints: Vec<(&'static str, Rgb)>,
     /// Name, module, whole name, function (or -1), tint when running, tint when waiting, shade.
     frames: Vec<(&'a str, &'a str, &'a str, i64, u8, u8, i8)>,
@@ -23,7 +23,7 @@ pub struct Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    pub fn new(analysis: &'a Analysis, picture: Picture) -> Self {
+    pub fn new(analysis: &'a Analysis, view: ViewOptions) -> Self {
         let profile = analysis.profile;
         let (mut parts, mut samples, mut path) = (TreeBuilder::default(), Vec::new(), Vec::new());
         for sample in profile.samples.iter().filter(|sample| sample.weight > 0) {
@@ -32,7 +32,7 @@ impl<'a> Data<'a> {
                 analysis.frames.path(
                     profile,
                     sample,
-                    Picture { threads: true, wakers, causes, reverse: false },
+                    ViewOptions { threads: true, wakers, causes, reverse: false },
                     &mut path,
                 );
                 path.clone()
@@ -43,16 +43,16 @@ impl<'a> Data<'a> {
             let cause = sample.cause.map_or_else(Vec::new, |_| draw(false, true).split_off(own.len()));
             let pieces = [&own[..owners.min(1)], &own[owners.min(1)..owners], &own[owners..], &waker, &cause];
             samples.extend(pieces.map(|piece| u64::from(parts.add(piece, 0, false))));
-            let flags = u64::from(sample.state.is_waiting()) | u64::from(analysis.is_set_aside(sample.actor)) << 1;
+            let flags = u64::from(sample.state.is_waiting()) | u64::from(analysis.is_set_aside(sample.identity)) << 1;
             samples.extend([flags, sample.weight]);
         }
         let parts: CallTree = parts.finish();
 
         let has_function_roots =
-            profile.mode == Mode::Imported && profile.actors.iter().any(|actor| actor.thread_name.is_empty());
+            profile.is_imported() && profile.identities.iter().any(|identity| identity.thread_name.is_empty());
         let frames = (0..).zip(analysis.frames.all()).map(|(id, frame)| {
             let imported_root = has_function_roots && frame.kind == FrameKind::Owner;
-            let is_function = frame.kind.is_code() || frame.kind == FrameKind::Gap || imported_root;
+            let is_function = frame.kind.is_code() || frame.kind == FrameKind::Truncation || imported_root;
             let function = if is_function { analysis.frames.function(FrameId(id)).0.into() } else { -1 };
             let [running, waiting] =
                 [0, 1].map(|marked| Tint::of(frame.kind, &Node { total: 1, marked, ..Node::default() }));
@@ -71,7 +71,7 @@ impl<'a> Data<'a> {
                 Unit::Nanoseconds => None,
                 Unit::Count(name) => Some(name),
             },
-            picture: [picture.threads, picture.wakers, picture.causes, picture.reverse],
+            view: [view.threads, view.wakers, view.causes, view.reverse],
             tints: Tint::ALL.iter().map(|tint| (tint.name(), tint.base())).collect(),
             frames: frames.collect(),
             nodes: (0..).zip(parts.nodes()).flat_map(|(id, node)| [id - node.parent, node.frame.0]).collect(),

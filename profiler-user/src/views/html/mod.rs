@@ -9,17 +9,17 @@ use std::io::{self, Write};
 use super::page::{Block, Table};
 use super::summary::{self, calls, groups, waits};
 use super::{escape_markup as escape, units};
-use crate::profile::analysis::{Analysis, Picture, total};
+use crate::profile::analysis::{Analysis, ViewOptions, total};
 
 const SCRIPTS: [&str; 3] = [include_str!("stacks.js"), include_str!("flame.js"), include_str!("report.js")];
 /// System calls with a histogram; the rest have their row.
 const DETAILED_CALLS: usize = 40;
 
-pub fn write(analysis: &Analysis, picture: Picture, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io::Result<()> {
     let blocks = summary::summary(analysis, &summary::Options::default());
     let mut answer = render(&blocks[1..]);
-    if !matches!(analysis.profile.mode, crate::profile::Mode::OnCpu | crate::profile::Mode::Imported) {
-        let pillar = summary::functions::pillar(analysis, &analysis.tree(&analysis.shown(), Picture::default()));
+    if !analysis.profile.has_only_stacks() {
+        let pillar = summary::functions::pillar(analysis, &analysis.tree(&analysis.shown(), ViewOptions::default()));
         answer += &render(pillar.map(Block::Text).as_slice());
     }
     // The template is split before anything is filled in, so that no name can pose as one of its gaps.
@@ -32,7 +32,7 @@ pub fn write(analysis: &Analysis, picture: Picture, out: &mut dyn Write) -> io::
             "tables" => out.write_all(tables(analysis).as_bytes())?,
             _ => {
                 // `<` could end the script element, and JSON can spell it otherwise.
-                let json = serde_json::to_string(&data::Data::new(analysis, picture))?.replace('<', "\\u003c");
+                let json = serde_json::to_string(&data::Data::new(analysis, view))?.replace('<', "\\u003c");
                 write!(out, r#"<script id="data" type="application/json">{json}</script>"#)?;
                 // Joined into one module, they need no imports.
                 let lines =
@@ -85,7 +85,7 @@ fn tables(analysis: &Analysis) -> String {
     let section =
         |id: &str, title: &str, body: String| format!(r#"<section id="{id}"><h2>{title}</h2>{body}</section>"#);
     let mut html = String::new();
-    if profile.mode.has_waits() {
+    if profile.has_waits() {
         let table = waits::table(analysis, &analysis.waits(&samples).0, total(&samples));
         html += &section("waits", "Waits", render(&[Block::Table(table)]));
         let threads = analysis.threads();
@@ -97,8 +97,8 @@ fn tables(analysis: &Analysis) -> String {
         let key =
             ["running", "runnable", "blocked"].map(|state| format!(r#"<span><i class="{state}"></i>{state}</span>"#));
         html += &section("threads", "Threads", format!(r#"<p class="legend">{}</p>{table}"#, key.concat()));
-    } else if profile.actors.iter().any(|actor| actor.tid != 0) {
-        let table = groups::table(analysis, &samples, &[groups::Key::Thread, groups::Key::Process], usize::MAX);
+    } else if profile.identities.iter().any(|identity| identity.tid != 0) {
+        let table = groups::table(analysis, &samples, &[groups::GroupBy::Thread, groups::GroupBy::Process], usize::MAX);
         html += &section("threads", "Threads", render(&[Block::Table(table)]));
     }
     if !profile.syscalls.is_empty() {

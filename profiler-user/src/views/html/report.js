@@ -24,7 +24,7 @@ const data = JSON.parse(element("data").textContent ?? "");
 const canvas = /** @type {HTMLCanvasElement} */ (element("flame"));
 const OPTIONS = ["by-thread", "wakers", "causes", "reverse", "idle"];
 /** @type {Flame} */ let flame;
-/** The stacks that functions are counted in: no picture changes them, but idle threads do. @type {Stacks} */ let plain;
+/** The stacks that functions are counted in: no view option changes them, but idle threads do. @type {Stacks} */ let plain;
 /** @type {FunctionTotal[]} */ let functions;
 /** @type {"self" | "total"} */ let order = "self";
 /** @type {boolean[]} */ let found = [];
@@ -48,9 +48,9 @@ function describe(bar) {
 }
 
 /** @param {boolean} idle */
-const plainPicture = (idle) => ({ threads: false, wakers: false, causes: false, reverse: false, idle });
+const plainView = (idle) => ({ threads: false, wakers: false, causes: false, reverse: false, idle });
 
-function drawPicture() {
+function drawView() {
   const [threads, wakers, causes, reverse, idle] = OPTIONS.map((id) => input(id).checked);
   const stacks =
     threads || wakers || causes || reverse ? new Stacks(data, { threads, wakers, causes, reverse, idle }) : plain;
@@ -120,9 +120,9 @@ function choose(fn) {
 }
 
 function count() {
-  plain = new Stacks(data, plainPicture(input("idle").checked));
+  plain = new Stacks(data, plainView(input("idle").checked));
   functions = plain.functions();
-  drawPicture();
+  drawView();
   const hottest = listFunctions();
   if (hottest) choose(hottest.fn);
 }
@@ -138,8 +138,8 @@ offer("wakers", WAKER);
 offer("causes", CAUSE);
 offer("idle", FLAGS, IDLE);
 OPTIONS.forEach((id, index) => {
-  input(id).checked = data.picture[index] ?? false;
-  input(id).addEventListener("change", id === "idle" ? count : drawPicture);
+  input(id).checked = data.view[index] ?? false;
+  input(id).addEventListener("change", id === "idle" ? count : drawView);
 });
 for (const key of /** @type {const} */ (["self", "total"])) {
   element(`by-${key}`).addEventListener("click", () => {

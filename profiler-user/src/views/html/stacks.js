@@ -1,16 +1,16 @@
-// The profile's stacks, put together for one picture, and what is added up from them.
+// The profile's stacks, put together for one view, and what is added up from them.
 
 /**
  * What data.rs writes.
  * @typedef {object} Data
  * @property {string | null} unit
- * @property {boolean[]} picture
+ * @property {boolean[]} view
  * @property {[name: string, rgb: number[]][]} tints
  * @property {[name: string, module: string, whole: string, fn: number, running: number, waiting: number, shade: number][]} frames
  * @property {number[]} nodes
  * @property {number[]} samples
  *
- * @typedef {{threads: boolean, wakers: boolean, causes: boolean, reverse: boolean, idle: boolean}} Picture
+ * @typedef {{threads: boolean, wakers: boolean, causes: boolean, reverse: boolean, idle: boolean}} ViewOptions
  * @typedef {{fn: number, self: number, total: number}} FunctionTotal
  */
 
@@ -20,8 +20,8 @@ export const [WAITING, IDLE] = [1, 2];
 
 /** Every path lies in one flat array, so that 200,000 of them cost no objects. */
 export class Stacks {
-  /** @param {Data} data @param {Picture} picture */
-  constructor(data, picture) {
+  /** @param {Data} data @param {ViewOptions} view */
+  constructor(data, view) {
     const { nodes, samples } = data;
     this.data = data;
     /** @type {number[]} */ this.weights = [];
@@ -32,16 +32,16 @@ export class Stacks {
     this.deepest = 0;
     let end = 0;
     for (let at = 0; at < samples.length; at += SAMPLE_SIZE) {
-      if (samples[at + FLAGS] & IDLE && !picture.idle) continue;
-      const link = (picture.causes && samples[at + CAUSE]) || (picture.wakers ? samples[at + WAKER] : 0);
+      if (samples[at + FLAGS] & IDLE && !view.idle) continue;
+      const link = (view.causes && samples[at + CAUSE]) || (view.wakers ? samples[at + WAKER] : 0);
       const start = end;
-      for (let node of [link, samples[at + STACK], picture.threads ? samples[at + THREAD] : 0, samples[at + PROCESS]]) {
+      for (let node of [link, samples[at + STACK], view.threads ? samples[at + THREAD] : 0, samples[at + PROCESS]]) {
         for (; node !== 0; node -= nodes[2 * node]) {
           if (end === this.frames.length) this.grow();
           this.frames[end++] = nodes[2 * node + 1];
         }
       }
-      if (!picture.reverse) this.frames.subarray(start, end).reverse();
+      if (!view.reverse) this.frames.subarray(start, end).reverse();
       this.starts.push(end);
       this.deepest = Math.max(this.deepest, end - start);
       this.weights.push(samples[at + WEIGHT]);

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use super::{Options, chain, some_of};
 use crate::profile::analysis::{
-    Analysis, CallTree, FrameKind, FunctionTotal, Picture, Side, is_runtime, ranked, total,
+    Analysis, CallTree, FrameKind, FunctionTotal, Side, ViewOptions, is_runtime, ranked, total,
 };
-use crate::profile::{Mode, Sample, Unit};
+use crate::profile::{Sample, Unit};
 use crate::views::page::{Block, Table, shorten};
 use crate::views::units;
 
@@ -63,7 +63,7 @@ fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
     let profile = analysis.profile;
     let whole = total(samples);
     let mut text = units::weight(whole, &profile.unit);
-    if profile.mode == Mode::Imported {
+    if profile.is_imported() {
         return format!("{text} in {}", units::plural(samples.len(), "stack"));
     }
     text += &format!(" in {} samples", units::count(samples.iter().map(|sample| sample.count).sum()));
@@ -72,7 +72,7 @@ fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
     }
     let in_kernel = samples.iter().filter(|sample| Side::of(profile, sample) == Some(Side::Kernel));
     text += &format!(", {} in the kernel", units::share(in_kernel.map(|sample| sample.weight).sum(), whole));
-    let processes = ranked(samples.iter().map(|sample| (&profile[sample.actor].process_name, sample.weight)));
+    let processes = ranked(samples.iter().map(|sample| (&profile[sample.identity].process_name, sample.weight)));
     if processes.len() > 1 {
         let shares = processes.iter().map(|(name, weight)| format!("{name} {}", units::share(*weight, whole)));
         text += &format!(": {}", some_of(shares, 3));
@@ -86,7 +86,7 @@ fn reading_help(analysis: &Analysis, samples: &[&Sample], functions: &[FunctionT
     let plateaus: Vec<_> = (functions.iter())
         .take_while(|function| units::percent(function.own, whole) >= PLATEAU)
         .map(|function| (&analysis.frames[function.frame], function.own))
-        .filter(|(frame, _)| frame.kind != FrameKind::Gap)
+        .filter(|(frame, _)| frame.kind != FrameKind::Truncation)
         .map(|(frame, own)| format!("{} {}", shorten(&frame.name, 40), units::share(own, whole)))
         .collect();
     let plateaus = if plateaus.is_empty() {
@@ -95,7 +95,7 @@ fn reading_help(analysis: &Analysis, samples: &[&Sample], functions: &[FunctionT
         format!("Plateaus (hot in their own code): {}", some_of(plateaus.into_iter(), 3))
     };
     let mut blocks = vec![Block::Text(plateaus)];
-    blocks.extend(pillar(analysis, &analysis.tree(samples, Picture::default())).map(Block::Text));
+    blocks.extend(pillar(analysis, &analysis.tree(samples, ViewOptions::default())).map(Block::Text));
     blocks
 }
 

@@ -6,7 +6,7 @@ use crate::views::page::Table;
 use crate::views::units;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Key {
+pub enum GroupBy {
     Command,
     Process,
     Thread,
@@ -15,19 +15,19 @@ pub enum Key {
 }
 
 /// A sample's module and function are those of its innermost frame.
-pub fn table(analysis: &Analysis, samples: &[&Sample], keys: &[Key], rows: usize) -> Table {
+pub fn table(analysis: &Analysis, samples: &[&Sample], keys: &[GroupBy], rows: usize) -> Table {
     let mut path = Vec::new();
     let groups = ranked(samples.iter().map(|sample| {
         path.clear();
         analysis.frames.code(analysis.profile, sample, &mut path);
         let innermost = path.last().map(|frame| &analysis.frames[*frame]);
-        let actor = &analysis.profile[sample.actor];
+        let identity = &analysis.profile[sample.identity];
         let cells = keys.iter().map(|key| match key {
-            Key::Command => (&*actor.process_name, None),
-            Key::Process => (&*actor.process_name, Some(actor.pid)),
-            Key::Thread => (&*actor.thread_name, Some(actor.tid)),
-            Key::Module => (innermost.map_or("", |frame| &frame.module), None),
-            Key::Function => (innermost.map_or("", |frame| &frame.name), None),
+            GroupBy::Command => (&*identity.process_name, None),
+            GroupBy::Process => (&*identity.process_name, Some(identity.pid)),
+            GroupBy::Thread => (&*identity.thread_name, Some(identity.tid)),
+            GroupBy::Module => (innermost.map_or("", |frame| &frame.module), None),
+            GroupBy::Function => (innermost.map_or("", |frame| &frame.name), None),
         });
         (cells.collect::<Vec<_>>(), sample.weight)
     }));

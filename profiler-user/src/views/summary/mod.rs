@@ -17,7 +17,7 @@ pub struct Options {
     pub whole: bool,
     pub order: functions::Order,
     /// If there are any, a table by these keys takes the place of the mode's own.
-    pub groups: Vec<groups::Key>,
+    pub groups: Vec<groups::GroupBy>,
 }
 
 impl Options {
@@ -33,16 +33,17 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
     let empty = total(&samples) == 0 && profile.syscalls.is_empty();
     if empty {
         blocks.push(Block::Warning(why_empty(profile).into()));
-    } else if !matches!(options.groups[..], [] | [groups::Key::Function]) {
+    } else if !matches!(options.groups[..], [] | [groups::GroupBy::Function]) {
         let table = groups::table(analysis, &samples, &options.groups, options.rows(16));
         blocks.extend([Block::Space, Block::Table(table), Block::Space]);
     } else {
-        blocks.extend(match profile.mode {
-            Mode::OnCpu | Mode::Imported => functions::blocks(analysis, &samples, options),
-            Mode::OffCpu | Mode::Wall => waits::blocks(analysis, &samples, options),
-            Mode::Syscalls => calls::blocks(analysis, &samples, options),
-        });
-        if options.whole && !matches!(profile.mode, Mode::OnCpu | Mode::Imported) {
+        let own_blocks = match (profile.has_waits(), profile.has_calls()) {
+            (true, _) => waits::blocks,
+            (_, true) => calls::blocks,
+            _ => functions::blocks,
+        };
+        blocks.extend(own_blocks(analysis, &samples, options));
+        if options.whole && !profile.has_only_stacks() {
             let functions = options.order.sorted(analysis, analysis.functions(&samples));
             blocks.extend([Block::Space, Block::Table(functions::table(analysis, &functions, total(&samples)))]);
         }
@@ -102,13 +103,13 @@ fn some_of(items: impl ExactSizeIterator<Item = String>, most: usize) -> String 
 
 /// The last `most` names of a path, outermost first: "… > a > … > b". Frames without a name give way to those with one.
 fn chain(frames: &[&Frame], most: usize) -> String {
-    const GAP: &str = "…";
+    const ELLIPSIS: &str = "…";
     let any_named = frames.iter().any(|frame| frame.named && frame.name != "main" && !is_runtime(frame));
     let mut names: Vec<_> =
-        frames.iter().map(|frame| if frame.named || !any_named { &*frame.name } else { GAP }).collect();
+        frames.iter().map(|frame| if frame.named || !any_named { &*frame.name } else { ELLIPSIS }).collect();
     names.dedup();
-    names.pop_if(|last| *last == GAP);
-    let kept = (0..names.len()).rev().filter(|at| names[*at] != GAP).nth(most - 1).unwrap_or(0);
-    let names = (kept > 0).then_some(GAP).into_iter().chain(names[kept..].iter().copied());
+    names.pop_if(|last| *last == ELLIPSIS);
+    let kept = (0..names.len()).rev().filter(|at| names[*at] != ELLIPSIS).nth(most - 1).unwrap_or(0);
+    let names = (kept > 0).then_some(ELLIPSIS).into_iter().chain(names[kept..].iter().copied());
     names.map(|name| shorten(name, 40)).collect::<Vec<_>>().join(" > ")
 }

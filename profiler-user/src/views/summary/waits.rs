@@ -23,7 +23,7 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options
     blocks.extend(cause_blocks(analysis, &causes, whole, options));
 
     let mut threads = analysis.threads();
-    threads.retain(|times| options.whole || !analysis.is_set_aside(times.actor));
+    threads.retain(|times| options.whole || !analysis.is_set_aside(times.identity));
     if !threads.is_empty() {
         let table = if threads.len() <= options.rows(4) {
             thread_table(analysis, &threads)
@@ -51,14 +51,14 @@ pub fn table(analysis: &Analysis, waits: &[WaitTotal], whole: u64) -> Table {
 }
 
 fn thread_count(analysis: &Analysis, samples: &[&Sample]) -> usize {
-    samples.iter().map(|sample| analysis.profile[sample.actor].thread).collect::<FxHashSet<_>>().len()
+    samples.iter().map(|sample| analysis.profile[sample.identity].thread).collect::<FxHashSet<_>>().len()
 }
 
 fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
     let (threads, time) = (thread_count(analysis, samples), units::time(total(samples)));
     match idle_threads(analysis) {
         Some(idle) => format!("{}, {time}. {idle}", units::plural(threads, "busy thread")),
-        None if samples.iter().all(|sample| analysis.is_idle(sample.actor)) => {
+        None if samples.iter().all(|sample| analysis.is_idle(sample.identity)) => {
             format!("{}, {time}. Nothing but timers woke any: idle, or stuck.", units::plural(threads, "thread"))
         }
         None => format!("{}, {time}.", units::plural(threads, "thread")),
@@ -114,8 +114,13 @@ fn split(threads: &[&ThreadTimes], name: String) -> Vec<String> {
 const THREAD_HEADERS: [&str; 5] = [">running", ">runnable", ">blocked", ">elapsed", "thread"];
 
 fn thread_name(analysis: &Analysis, times: &ThreadTimes) -> String {
-    let actor = &analysis.profile[times.actor];
-    format!("{}/{}{}", actor.thread_name, actor.tid, if analysis.is_idle(times.actor) { " (idle)" } else { "" })
+    let identity = &analysis.profile[times.identity];
+    format!(
+        "{}/{}{}",
+        identity.thread_name,
+        identity.tid,
+        if analysis.is_idle(times.identity) { " (idle)" } else { "" }
+    )
 }
 
 pub fn thread_table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
@@ -125,7 +130,7 @@ pub fn thread_table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
 /// Too many threads for a row each: those whose names differ only in a final number share one.
 fn pool_table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
     const POOLS: usize = 3;
-    let pool = |times: &ThreadTimes| analysis.profile[times.actor].thread_name.trim_end_matches(char::is_numeric);
+    let pool = |times: &ThreadTimes| analysis.profile[times.identity].thread_name.trim_end_matches(char::is_numeric);
     let pools = ranked(threads.iter().map(|times| (pool(times), times.running_ns >> 20)));
     let mut rest = threads.to_vec();
     let mut table = Table::new(&THREAD_HEADERS, []);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use bprof::formats::{folded, limits, pprof};
-use bprof::profile::analysis::Picture;
+use bprof::profile::analysis::ViewOptions;
 use bprof::profile::{Mode, Profile, State, Unit};
 use proptest::prelude::*;
 
@@ -16,7 +16,7 @@ fn load(bytes: Vec<u8>) -> Profile {
 }
 
 fn refolded(text: impl AsRef<[u8]>) -> String {
-    folded_text(&folded::read(text.as_ref(), None, "samples").unwrap(), Picture::default())
+    folded_text(&folded::read(text.as_ref(), None, "samples").unwrap(), ViewOptions::default())
 }
 
 proptest! {
@@ -27,8 +27,8 @@ proptest! {
         let again = load(written(|out| pprof::write(&profile, out)));
         // Nor may the order of the samples matter.
         profile.samples.reverse();
-        for picture in [Picture::default(), EVERYTHING, Picture { causes: false, reverse: true, ..EVERYTHING }] {
-            prop_assert_eq!(folded_text(&profile, picture), folded_text(&again, picture));
+        for view in [ViewOptions::default(), EVERYTHING, ViewOptions { causes: false, reverse: true, ..EVERYTHING }] {
+            prop_assert_eq!(folded_text(&profile, view), folded_text(&again, view));
         }
         prop_assert_eq!(json_value(&profile), json_value(&again));
     }
@@ -130,8 +130,8 @@ fn folded_files_as_people_save_them_read_like_clean_ones() {
 fn small_fractions_survive_and_units_are_applied() {
     let profile = folded::read(b"a;b 0.003\na;c 0.001\n", None, "samples").unwrap();
     assert_eq!(profile.unit, Unit::Count("millionths of samples".into()));
-    assert_eq!(folded_text(&profile, Picture::default()), "a;b 3000\na;c 1000\n");
-    assert_eq!(folded_text(&folded::read(b"a;b 1.5", None, "ms").unwrap(), Picture::default()), "a;b 1500\n");
+    assert_eq!(folded_text(&profile, ViewOptions::default()), "a;b 3000\na;c 1000\n");
+    assert_eq!(folded_text(&folded::read(b"a;b 1.5", None, "ms").unwrap(), ViewOptions::default()), "a;b 1500\n");
 }
 
 #[test]

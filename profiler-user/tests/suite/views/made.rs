@@ -1,13 +1,13 @@
 //! Profiles made by hand or by chance, whose answers are known exactly.
 
 use bprof::formats::{folded, json, pprof};
-use bprof::profile::analysis::{Analysis, Picture};
+use bprof::profile::analysis::{Analysis, ViewOptions};
 use bprof::profile::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 pub const MS: u64 = 1_000_000;
-pub const EVERYTHING: Picture = Picture { threads: true, wakers: true, causes: true, reverse: false };
+pub const EVERYTHING: ViewOptions = ViewOptions { threads: true, wakers: true, causes: true, reverse: false };
 
 pub struct Made(pub Profile);
 
@@ -20,17 +20,22 @@ impl Made {
     }
 
     /// A thread that is blocked for one second.
-    pub fn thread(&mut self, name: &str) -> ActorId {
-        let id = self.0.actors.len() as u32;
-        self.0.actors.push(Actor {
+    pub fn thread(&mut self, name: &str) -> IdentityId {
+        let id = self.0.identities.len() as u32;
+        self.0.identities.push(ThreadIdentity {
             thread: id,
             pid: 1,
             tid: id + 1,
             process_name: "app".into(),
             thread_name: name.into(),
         });
-        self.0.threads.push(ThreadTimes { actor: ActorId(id), running_ns: 0, runnable_ns: 0, blocked_ns: 1000 * MS });
-        ActorId(id)
+        self.0.threads.push(ThreadTimes {
+            identity: IdentityId(id),
+            running_ns: 0,
+            runnable_ns: 0,
+            blocked_ns: 1000 * MS,
+        });
+        IdentityId(id)
     }
 
     /// Frames are joined by spaces. `c:` marks libc's and `k:` the kernel's. Each gets a location of its own.
@@ -51,12 +56,12 @@ impl Made {
             self.0.locations.push(Location { address: 0x1000, lines: vec![Line { function, number: 1 }] });
             stack = self.0.stacks.extend(stack, [LocationId(function.0)]);
         }
-        Trace { stack, gap: None }
+        Trace { stack, truncation: None }
     }
 
-    pub fn add(&mut self, actor: ActorId, frames: &str, state: State, weight: u64) -> &mut Sample {
+    pub fn add(&mut self, identity: IdentityId, frames: &str, state: State, weight: u64) -> &mut Sample {
         let trace = self.trace(frames);
-        self.0.samples.push_mut(Sample { actor, trace, state, waker: None, cause: None, weight, count: 10 })
+        self.0.samples.push_mut(Sample { identity, trace, state, waker: None, cause: None, weight, count: 10 })
     }
 
     pub fn saved(&self) -> Vec<u8> {
@@ -68,8 +73,8 @@ pub fn blocked(reason: Reason) -> State {
     State::Blocked { reason, uninterruptible: reason == Reason::Disk }
 }
 
-pub fn waker(kind: WakerKind, actor: Option<ActorId>) -> Option<Waker> {
-    Some(Waker { kind, actor, trace: Trace::default() })
+pub fn waker(kind: WakerKind, identity: Option<IdentityId>) -> Option<Waker> {
+    Some(Waker { kind, identity, trace: Trace::default() })
 }
 
 pub fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Vec<u8> {
@@ -78,8 +83,8 @@ pub fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> Vec<u
     bytes
 }
 
-pub fn folded_text(profile: &Profile, picture: Picture) -> String {
-    String::from_utf8(written(|out| folded::write(&Analysis::new(profile, false), picture, out))).unwrap()
+pub fn folded_text(profile: &Profile, view: ViewOptions) -> String {
+    String::from_utf8(written(|out| folded::write(&Analysis::new(profile, false), view, out))).unwrap()
 }
 
 pub fn json_value(profile: &Profile) -> serde_json::Value {
@@ -98,14 +103,14 @@ pub fn any_profile() -> impl Strategy<Value = Profile> {
         for name in ["a", "a", "# b\n"] {
             made.thread(name);
         }
-        for (actor, own, other, state, gap, weight) in samples {
+        for (identity, own, other, state, truncation, weight) in samples {
             let state = [State::Running, State::Runnable, blocked(Reason::Lock), blocked(Reason::Disk)][state % 4];
-            let (actor, trace) = (ActorId(actor), made.trace(&other));
-            let sample = made.add(actor, &own, state, weight);
-            sample.trace.gap = [None, None, Some(Gap::NoRule), Some(Gap::Lost)][gap];
+            let (identity, trace) = (IdentityId(identity), made.trace(&other));
+            let sample = made.add(identity, &own, state, weight);
+            sample.trace.truncation = [None, None, Some(Truncation::NoRule), Some(Truncation::Lost)][truncation];
             if matches!(state, State::Blocked { .. }) {
-                sample.waker = Some(Waker { kind: WakerKind::Profiled, actor: Some(ActorId(2)), trace });
-                sample.cause = (weight % 2 == 0).then_some(Cause { actor, trace, state: blocked(Reason::Pipe) });
+                sample.waker = Some(Waker { kind: WakerKind::Profiled, identity: Some(IdentityId(2)), trace });
+                sample.cause = (weight % 2 == 0).then_some(Cause { identity, trace, state: blocked(Reason::Pipe) });
             }
         }
         made.0

@@ -26,12 +26,12 @@ fn a_databases_waits_are_told_apart_and_explained() {
         let frames = format!("main {caller} XactLockTableWait LockAcquire app+0x20 ProcSleep WaitLatch {poll}");
         let wait = made.add(backend, &frames, blocked(Reason::Poll), weight * MS);
         (wait.waker, wait.cause) =
-            (waker(WakerKind::Profiled, Some(holder)), Some(Cause { actor: holder, trace, state }));
+            (waker(WakerKind::Profiled, Some(holder)), Some(Cause { identity: holder, trace, state }));
     }
     made.add(backend, &format!("main secure_read {poll}"), blocked(Reason::Poll), 250 * MS).waker =
         waker(WakerKind::NotProfiled, Some(client));
     made.add(backend, "main app+0x30", State::Running, 130 * MS);
-    made.add(backend, "", State::Runnable, 20 * MS).trace.gap = Some(Gap::Lost);
+    made.add(backend, "", State::Runnable, 20 * MS).trace.truncation = Some(Truncation::Lost);
     made.add(writer, &format!("main WalWriterMain WaitLatch {poll}"), blocked(Reason::Poll), 1000 * MS).waker =
         waker(WakerKind::Timer, None);
 
@@ -78,7 +78,7 @@ fn parked_workers_hide_neither_the_busy_thread_nor_a_deadlock() {
             waker(WakerKind::Timer, None);
         // The machine is loaded.
         made.0.threads[worker] =
-            ThreadTimes { actor: thread, running_ns: 0, runnable_ns: 30 * MS, blocked_ns: 970 * MS };
+            ThreadTimes { identity: thread, running_ns: 0, runnable_ns: 30 * MS, blocked_ns: 970 * MS };
     }
     let stuck = made.thread("stuck");
     made.add(stuck, "transfer c:pthread_mutex_lock", blocked(Reason::Lock), 1000 * MS);
@@ -91,8 +91,8 @@ fn parked_workers_hide_neither_the_busy_thread_nor_a_deadlock() {
 #[test]
 fn calls_that_wait_for_work_are_listed_apart() {
     let mut made = Made::new(Mode::Syscalls);
-    let actor = made.thread("a");
-    let slowest = Some(Slowest { actor, trace: made.trace("main checkpoint save c:fsync") });
+    let identity = made.thread("a");
+    let slowest = Some(Slowest { identity, trace: made.trace("main checkpoint save c:fsync") });
     made.0.syscalls = vec![
         Syscall { name: "epoll_wait".into(), unfinished: 1, total_ns: 900 * MS, ..Syscall::default() },
         Syscall {
@@ -106,8 +106,8 @@ fn calls_that_wait_for_work_are_listed_apart() {
             ..Syscall::default()
         },
     ];
-    made.add(actor, "main commit save c:fsync", State::InCall(SyscallId(1)), 150 * MS);
-    made.add(actor, "main checkpoint save c:fsync", State::InCall(SyscallId(1)), 50 * MS);
+    made.add(identity, "main commit save c:fsync", State::InCall(SyscallId(1)), 150 * MS);
+    made.add(identity, "main checkpoint save c:fsync", State::InCall(SyscallId(1)), 50 * MS);
     has(
         &screen(&made, false),
         &[
