@@ -9,7 +9,21 @@ pub const COMPAT: u64 = 1 << 32;
 /// Not in a call.
 pub const NONE: u64 = u64::MAX;
 /// The row for all calls that find the table full.
-pub const OTHER: u64 = u64::MAX - 1;
+pub const OTHER: u64 = 1 << 33;
+
+/// The key of a call's totals on one CPU, which is known by its slot. A per-CPU map would take memory for every CPU
+/// that could ever be plugged in.
+#[inline(always)]
+pub fn row(call: u64, slot: u32) -> u64 {
+    call | u64::from(slot) << SLOT_SHIFT
+}
+
+#[inline(always)]
+pub fn call_of_row(row: u64) -> u64 {
+    row & ((1 << SLOT_SHIFT) - 1)
+}
+
+const SLOT_SHIFT: u32 = 40;
 
 pub const INDICES: usize = 2048;
 
@@ -30,10 +44,21 @@ pub struct CallTotals {
     pub buckets: [u64; BUCKETS],
 }
 
+impl CallTotals {
+    /// Adds those of another CPU, or of another window.
+    pub fn add(&mut self, other: &Self) {
+        self.ledger.add(&other.ledger);
+        self.unfinished += other.unfinished;
+        self.interrupted += other.interrupted;
+        self.max_ns = self.max_ns.max(other.max_ns);
+        self.buckets.iter_mut().zip(&other.buckets).for_each(|(sum, count)| *sum += count);
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CallError {
-    pub call: u64,
+    pub row: u64,
     pub errno: u64,
 }
 

@@ -4,10 +4,11 @@
 
 #![no_std]
 
+pub mod arch;
 pub mod calls;
-pub mod lessons;
 pub mod records;
 pub mod sampling;
 pub mod settings;
 pub mod sleep;
 pub mod unwind;
+pub mod unwind_table;

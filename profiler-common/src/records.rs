@@ -1,18 +1,18 @@
 //! What the kernel programs report. Each record in the ring starts with its tag.
 //!
-//! Names and stacks are sent once, under a 64-bit hash; counts and events refer to them by that id.
+//! Names and stacks are sent once, under a 64-bit hash; counts and intervals refer to them by that id.
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::Registers;
 use crate::sampling::Ledger;
-use crate::unwind::Registers;
 
 pub mod tag {
     pub const IDENTITY: u32 = 1;
     pub const KERNEL_STACK: u32 = 2;
     pub const USER_STACK: u32 = 3;
     pub const PIECE: u32 = 4;
-    pub const EVENT: u32 = 5;
+    pub const INTERVAL: u32 = 5;
     pub const THREAD: u32 = 6;
 }
 
@@ -72,7 +72,7 @@ pub struct UserStack {
     pub generation: u64,
     pub pid: u32,
     pub ending: u32,
-    pub slot: Slot,
+    pub slot: CopySlot,
     /// Those of the next frame, if the stack is `ending::COPIED`.
     pub registers: Registers,
 }
@@ -91,7 +91,7 @@ pub mod ending {
 /// Whose copy it is. A thread has one copy under way for each role, because hooks can interrupt each other.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct Slot {
+pub struct CopySlot {
     pub thread: u64,
     pub role: u64,
 }
@@ -110,7 +110,7 @@ pub mod role {
 pub struct Piece {
     pub tag: u32,
     pub unused: u32,
-    pub slot: Slot,
+    pub slot: CopySlot,
     /// That of the `UserStack` that it belongs to.
     pub time_ns: u64,
     pub address: u64,
@@ -126,9 +126,9 @@ pub mod state {
 /// What weights are added up by.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Key {
-    pub who: Stacks,
-    pub waker: Stacks,
+pub struct CountKey {
+    pub who: StackIds,
+    pub waker: StackIds,
     /// The call that was under way, or `calls::NONE`.
     pub call: u64,
     /// In a sleep: the task's `__state`.
@@ -145,7 +145,7 @@ pub struct Key {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Stacks {
+pub struct StackIds {
     pub identity: u64,
     pub user: u64,
     pub kernel: u64,
@@ -168,14 +168,16 @@ impl Count {
 /// One sample, wait or call, with its time.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Event {
+pub struct Interval {
     pub tag: u32,
     /// Bits of `purpose`.
     pub purposes: u32,
-    pub key: Key,
+    pub key: CountKey,
     pub count: Count,
     pub start_ns: u64,
     pub end_ns: u64,
+    /// The start of the whole wait. It is before `start_ns` if the edge of a window has cut the wait in parts.
+    pub began_ns: u64,
 }
 
 pub mod purpose {
@@ -185,9 +187,11 @@ pub mod purpose {
     pub const TIMELINE: u32 = 2;
     /// It is the slowest of its call on its CPU so far.
     pub const SLOWEST: u32 = 4;
+    /// The wait had not ended at `end_ns`, which is the edge of a window.
+    pub const UNFINISHED: u32 = 8;
 }
 
-/// All of a thread's time so far. Sent when it exits or the recording ends, and for each view of a live one.
+/// All of a thread's time so far. Sent when it exits, and at the end of each window.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ThreadTotals {
@@ -198,4 +202,12 @@ pub struct ThreadTotals {
     pub elapsed_ns: [u64; 3],
     /// By `state`: the part of it that passed the filters.
     pub ledgers: [Ledger; 3],
+}
+
+/// What an iterator writes for each target that it has visited.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Visited {
+    pub pid: u32,
+    pub is_ring_filling: u32,
 }

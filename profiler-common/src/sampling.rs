@@ -6,12 +6,12 @@ use bytemuck::{Pod, Zeroable};
 /// Holds the rate of stacks on one CPU down, by raising the threshold while it is in debt.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct Pacer {
+pub struct RateLimiter {
     /// The time at which the stacks taken so far will have been paid for.
     paid_until: u64,
 }
 
-impl Pacer {
+impl RateLimiter {
     /// 1,000 stacks a second on each CPU.
     const STACK_COST_NS: u64 = 1_000_000;
     /// A burst of 1,000 stacks is free.
@@ -42,44 +42,67 @@ impl Pacer {
 }
 
 /// Samples an event that the program sees every hit of. perf's own period would run through the hits of all tasks on
-/// the CPU, and give the target the weight of others'.
+/// the CPU, and give the target the weight of others'. The stride varies, so that no loop stays in step with it.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Hits {
     /// 0 if this CPU's hits are not counted here.
     pub period: u64,
     /// If set, the period adapts until samples are this far apart.
-    pub gap_ns: u64,
+    pub spacing_ns: u64,
     count: u64,
     last_sample_ns: u64,
+    /// Drawn anew after each sample.
+    random: u64,
 }
 
 impl Hits {
-    pub fn new(period: u64, gap_ns: u64) -> Self {
-        Self { period, gap_ns, ..Self::default() }
+    pub fn new(period: u64, spacing_ns: u64) -> Self {
+        Self { period, spacing_ns, ..Self::default() }
     }
 
     /// The weight of the sample that is due, if one is.
     #[inline(always)]
     pub fn count(&mut self, now: impl FnOnce() -> u64) -> Option<u64> {
         self.count += 1;
-        if self.count < self.period {
+        let reach = (self.period + 2) / 4;
+        if self.count < self.period - reach + (self.random >> 32) % (2 * reach + 1) {
             return None;
         }
-        if self.gap_ns != 0 {
+        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        if self.spacing_ns != 0 {
             let now = now();
-            let gap = now - core::mem::replace(&mut self.last_sample_ns, now);
+            let spacing = now - core::mem::replace(&mut self.last_sample_ns, now);
             // It grows slowly, so that little is left uncounted when a burst ends.
             let longest = self.period + self.period / 16 + 1;
-            self.period = (self.period * self.gap_ns / gap.max(1)).min(longest).max(1);
+            self.period = (self.period * self.spacing_ns / spacing.max(1)).min(longest).max(1);
         }
         Some(core::mem::take(&mut self.count))
     }
 }
 
+/// The weight of the CPU clock's samples on one CPU. User space keeps changing the period, so that no work stays in
+/// step with it. Each change restarts the timer, so the first sample after it also stands for the period that was cut.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct ClockPeriod {
+    /// 0 if the sampled event is no clock.
+    pub period_ns: u64,
+    pub cut_ns: u64,
+    /// A sample before this time is the first.
+    pub first_until_ns: u64,
+}
+
+impl ClockPeriod {
+    #[inline(always)]
+    pub fn weight(&self, now: u64) -> u64 {
+        self.period_ns + if now < self.first_until_ns { self.cut_ns } else { 0 }
+    }
+}
+
 /// The exact totals that a set of stacks has to add up to.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Ledger {
     pub total_ns: u64,
     /// The part that was under the threshold, and so is represented by samples.
@@ -108,8 +131,8 @@ impl Ledger {
         let stride = threshold.min(self.short_ns / 4);
         self.short_ns += length;
         self.short_count += 1;
-        let lot = (u64::from(random()) * stride) >> 32;
-        (lot < length).then_some(Kept { weight: length.max(stride), sampled: true })
+        let draw = (u64::from(random()) * stride) >> 32;
+        (draw < length).then_some(Kept { weight: length.max(stride), sampled: true })
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -117,6 +140,16 @@ impl Ledger {
         self.short_ns += other.short_ns;
         self.short_count += other.short_count;
         self.dropped_short += other.dropped_short;
+    }
+
+    /// What has been added since it stood at `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            total_ns: self.total_ns.saturating_sub(earlier.total_ns),
+            short_ns: self.short_ns.saturating_sub(earlier.short_ns),
+            short_count: self.short_count.saturating_sub(earlier.short_count),
+            dropped_short: self.dropped_short.saturating_sub(earlier.dropped_short),
+        }
     }
 }
 
@@ -126,7 +159,7 @@ mod tests {
 
     /// Runs a rhythm of (site, length) for some seconds. Gives each site's true and kept weight, and the stacks taken.
     fn storm(seed: u64, rhythm: &[(usize, u64)], seconds: u64) -> ([u64; 2], [u64; 2], u64) {
-        let (mut pacer, mut ledger, mut state) = (Pacer::default(), Ledger::default(), seed);
+        let (mut limiter, mut ledger, mut state) = (RateLimiter::default(), Ledger::default(), seed);
         let (mut truth, mut kept, mut stacks, mut now) = ([0; 2], [0; 2], 0, 0);
         for &(site, length) in rhythm.iter().cycle() {
             now += length;
@@ -135,8 +168,8 @@ mod tests {
             }
             truth[site] += length;
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            if let Some(Kept { weight, .. }) = ledger.admit(length, pacer.threshold(now), || (state >> 32) as u32) {
-                pacer.charge(now);
+            if let Some(Kept { weight, .. }) = ledger.admit(length, limiter.threshold(now), || (state >> 32) as u32) {
+                limiter.charge(now);
                 kept[site] += weight;
                 stacks += 1;
             }
@@ -167,16 +200,27 @@ mod tests {
         let mut hits = Hits::new(1, 1_000_000);
         let weights = (1..=1_000_000).filter_map(|microsecond| hits.count(|| microsecond * 1000));
         let (samples, sum) = weights.fold((0, 0), |(samples, sum), weight| (samples + 1, sum + weight));
-        assert!((999_000..=1_000_000).contains(&sum) && (1000..1100).contains(&samples), "{sum} in {samples}");
+        assert!((998_700..=1_000_000).contains(&sum) && (1000..1100).contains(&samples), "{sum} in {samples}");
+    }
+
+    #[test]
+    fn no_loop_stays_in_step_with_a_stride() {
+        for period in [2, 3, 10, 100, 1000] {
+            // The first fifth of each round, which is as long as the period, is at one site.
+            let (mut hits, site) = (Hits::new(period, 0), period.div_ceil(5));
+            let at_site = |hit: u64| hits.count(|| 0).filter(|_| hit % period < site);
+            let weight: u64 = (0..5000 * period).filter_map(at_site).sum();
+            assert!(weight.abs_diff(5000 * site) < 500 * site, "{weight} with a period of {period}");
+        }
     }
 
     #[test]
     fn long_waits_are_exact_however_deep_the_debt() {
-        let mut pacer = Pacer::default();
-        (0..1_000_000).for_each(|_| pacer.charge(0));
-        assert_eq!(pacer.threshold(0), Pacer::MAX_THRESHOLD_NS);
-        let kept = Ledger::default().admit(100_000_000, pacer.threshold(0), || u32::MAX);
+        let mut limiter = RateLimiter::default();
+        (0..1_000_000).for_each(|_| limiter.charge(0));
+        assert_eq!(limiter.threshold(0), RateLimiter::MAX_THRESHOLD_NS);
+        let kept = Ledger::default().admit(100_000_000, limiter.threshold(0), || u32::MAX);
         assert_eq!(kept, Some(Kept { weight: 100_000_000, sampled: false }));
-        assert_eq!(pacer.threshold(200_000_000), 0);
+        assert_eq!(limiter.threshold(200_000_000), 0);
     }
 }

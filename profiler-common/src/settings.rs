@@ -28,11 +28,17 @@ pub struct Settings {
     pub only_errors: u8,
     /// Whether `sched_exit_tp` is attached. Without it, a wait's user stack is taken at `sys_exit`.
     pub has_resume_hook: u8,
+    /// Whether every task gets its storage when it is first seen, target or not. Before Linux 6.4 the allocation can
+    /// wake kswapd, which deadlocks in `sched_switch`, and it is not safe in an NMI.
+    pub reserves_storage: u8,
+    pub unused: [u8; 7],
 }
 
 pub const NAME_BYTES: usize = 64;
 /// How many stacks of preempted threads each CPU can recognise.
-pub const TRAIL_SLOTS: u32 = 64;
+pub const CACHED_STACKS: u32 = 64;
+/// How many scratch spaces each CPU has.
+pub const SCRATCH_SPACES: u32 = 10;
 
 /// How targets are chosen.
 pub mod select {
@@ -66,15 +72,27 @@ pub struct Control {
     pub stop_ns: u64,
     /// Which of the two maps of counts is written. User space drains the other.
     pub counts_side: u64,
-    /// The least time between two wake-ups of user space for a copy, from one CPU. Each may preempt a target.
-    pub wake_gap_ns: u64,
+    /// Counts up at the end of each window, when user space may forget the ids that it has been sent.
+    pub window: u64,
+}
+
+/// How the iterator that ends a window gets past a process whose memory does not answer.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Visit {
+    /// The process that the regular iterator is at.
+    pub pid: u32,
+    /// 1 while that iterator is stuck there. Another then takes its place, and leaves that process's memory alone.
+    pub is_stuck: u32,
 }
 
 /// One for each CPU.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct CpuState {
-    pub pacer: crate::sampling::Pacer,
+    /// One more than its place in the tables that have a part for each CPU. 0 until it first needs one.
+    pub slot: u64,
+    pub limiter: crate::sampling::RateLimiter,
     pub last_wake_ns: u64,
     /// The thread that the last switch was to, by its id in the initial namespace.
     pub arrived: u64,
@@ -90,7 +108,7 @@ pub struct CpuState {
 }
 
 macro_rules! fields {
-    ($($name:ident = $path:literal,)*) => {
+    ($($name:ident = $path:expr,)*) => {
         /// The kernel's members that the programs read. Rust has no CO-RE, so the loader looks them up in BTF.
         #[derive(Clone, Copy)]
         pub enum Field { $($name,)* }
@@ -106,7 +124,8 @@ fields! {
     ExitState = "task_struct.exit_state",
     OnCpu = "task_struct.on_cpu",
     Flags = "task_struct.flags",
-    Status = "task_struct.thread_info.status",
+    CompatFlags = crate::arch::COMPAT_FLAGS_FIELD,
+    ExitSignal = "task_struct.exit_signal",
     InIowait = "task_struct.in_iowait",
     InExecve = "task_struct.in_execve",
     Storage = "task_struct.bpf_storage",
@@ -118,7 +137,7 @@ fields! {
     Parent = "task_struct.real_parent",
     Leader = "task_struct.group_leader",
     ThreadPid = "task_struct.thread_pid",
-    FsBase = "task_struct.thread.fsbase",
+    ThreadPointer = crate::arch::THREAD_POINTER_FIELD,
     Signal = "task_struct.signal",
     SignalFlags = "signal_struct.flags",
     Mm = "task_struct.mm",
@@ -126,6 +145,7 @@ fields! {
     Cgroups = "task_struct.cgroups",
     ExecPages = "mm_struct.exec_vm",
     StartStack = "mm_struct.start_stack",
+    EnvironmentEnd = "mm_struct.env_end",
     ExeFile = "mm_struct.exe_file",
     PidLevel = "pid.level",
     PidNumbers = "pid.numbers",

@@ -1,42 +1,32 @@
 //! System calls: exact totals and histograms for all, and the caller's stack in proportion to their time.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::btf_maps::{Array, HashMap};
+use aya_ebpf::macros::btf_map;
+use profiler_common::arch::calls as numbers;
 use profiler_common::calls::{self, BUCKETS, CallError, CallTotals};
-use profiler_common::records::{Key, Stacks, id, purpose, role, state};
+use profiler_common::records::{CountKey, StackIds, id, purpose, role, state};
 use profiler_common::sampling::Kept;
 
+use crate::maps::{self, SIZED_AT_LOAD};
+use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
-use crate::stacks::{self, Hook, Scratch};
-use crate::task::Task;
-use crate::thread::Thread;
-use crate::{counts, helpers, identities, maps, x86_64};
+use crate::task::{Remote, Task};
+use crate::thread::{Calls, Thread};
+use crate::{counts, cpu, helpers, identities, stacks};
 
-/// In place of a start. The thread was there before the recording, and may be in a call.
-const UNKNOWN: u64 = 0;
-/// It became a target on its way out of clone or exec, a call that is not its own or not the recording's.
-const NEW: u64 = 1;
-const OUTSIDE: u64 = 2;
+/// By `calls::row`.
+#[btf_map]
+static CALLS: HashMap<u64, CallTotals, SIZED_AT_LOAD> = HashMap::new();
+/// Zeros, to start a row of `CALLS` from: a row does not fit the stack.
+#[btf_map]
+static NO_CALLS: Array<CallTotals, 1> = Array::new();
+#[btf_map]
+static ERRORS: HashMap<CallError, u64, SIZED_AT_LOAD> = HashMap::new();
 
 /// The kernel's own codes for "a signal came, start again". No program sees them.
 const RESTART_CODES: core::ops::RangeInclusive<i64> = -516..=-512;
 const RESTART_BLOCK: i64 = -516;
-
-#[repr(C)]
-pub struct Calls {
-    start: u64,
-    call: u64,
-    /// Whether `restart_syscall` would continue `call`.
-    restartable: u64,
-    /// Of an exec: when it returns, its caller is gone.
-    caller: Stacks,
-}
-
-impl Calls {
-    #[inline(always)]
-    pub fn begin_outside(&mut self) {
-        self.start = NEW;
-    }
-}
 
 /// A call that has ended, or that an edge of the recording cut off.
 struct Ended {
@@ -50,10 +40,10 @@ struct Ended {
 #[inline(always)]
 pub fn enter(task: Task, thread: &mut Thread, number: u64) {
     let call = task.call_numbered(number);
-    if !(x86_64::is_restart(call) && thread.calls.restartable != 0) {
+    if !(numbers::is_restart(call) && thread.calls.restartable != 0) {
         thread.calls.call = call;
     }
-    if x86_64::is_exec(call) || x86_64::is_exit(call) {
+    if numbers::is_exec(call) || numbers::is_exit(call) {
         enter_last_call(task, thread);
     }
     thread.calls.start = helpers::monotonic_ns();
@@ -63,10 +53,10 @@ pub fn enter(task: Task, thread: &mut Thread, number: u64) {
 fn enter_last_call(task: Task, thread: &mut Thread) {
     let Some(scratch) = Scratch::of(Hook::Enter).filter(|_| settings::is_recording()) else { return };
     thread.calls.caller.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-    thread.calls.caller.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
+    thread.calls.caller.user = stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
     // An exit never returns, so it is counted here, as taking no time.
     let ended = Ended { call: thread.calls.call, start: 0, end: 0, result: 0, is_whole: true };
-    if x86_64::is_exit(ended.call) {
+    if numbers::is_exit(ended.call) {
         tally(&ended);
     }
 }
@@ -75,18 +65,18 @@ fn enter_last_call(task: Task, thread: &mut Thread) {
 pub fn exit(task: Task, thread: &mut Thread, result: i64) {
     let now = helpers::monotonic_ns();
     let stop = settings::stop_ns();
-    let (start, end) = (helpers::exchange(&mut thread.calls.start, OUTSIDE), now.min(stop));
+    let (start, end) = (helpers::exchange(&mut thread.calls.start, Calls::OUTSIDE), now.min(stop));
     let mut ended = Ended { call: thread.calls.call, start, end, result, is_whole: now < stop };
-    if start <= OUTSIDE {
-        if start == NEW || (start == OUTSIDE && now >= stop) {
+    if start <= Calls::OUTSIDE {
+        if start == Calls::NEW || (start == Calls::OUTSIDE && now >= stop) {
             return;
         }
         // Either it was under way at the start, or seccomp refused it before `sys_enter`.
         ended.call = task.last_call();
-        (ended.start, ended.is_whole) = if start == UNKNOWN { (thread.enrolled_ns, false) } else { (end, true) };
+        (ended.start, ended.is_whole) = if start == Calls::UNKNOWN { (thread.enrolled_ns, false) } else { (end, true) };
         thread.calls.call = ended.call;
     }
-    if x86_64::is_signal_return(ended.call) {
+    if numbers::is_signal_return(ended.call) {
         // Its result is whatever the interrupted code had in that register.
         ended.result = 0;
     }
@@ -95,10 +85,11 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
         && let Some(keep) = tally(&ended)
         && let Some(scratch) = Scratch::of(Hook::Resume)
     {
-        scratch.event.key.who = thread.calls.caller;
-        if start <= OUTSIDE || !x86_64::is_exec(ended.call) {
-            scratch.event.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-            scratch.event.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
+        scratch.interval.key.who = thread.calls.caller;
+        if start <= Calls::OUTSIDE || !numbers::is_exec(ended.call) {
+            scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
+            scratch.interval.key.who.user =
+                stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
         }
         record(&ended, keep, scratch);
     }
@@ -106,20 +97,21 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
 
 /// The recording has ended. `exit` still runs, and whichever takes the call first records it.
 #[inline(always)]
-pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
+pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
     let (start, end, under_way) = (thread.calls.start, settings::now(), task.call_under_way());
-    let (call, from) = if start == UNKNOWN { (under_way, thread.enrolled_ns) } else { (thread.calls.call, start) };
-    if matches!(start, NEW | OUTSIDE) || call == calls::NONE || x86_64::is_exit(call) || from >= end {
+    let (call, from) =
+        if start == Calls::UNKNOWN { (under_way, thread.enrolled_ns) } else { (thread.calls.call, start) };
+    if matches!(start, Calls::NEW | Calls::OUTSIDE) || call == calls::NONE || numbers::is_exit(call) || from >= end {
         return;
     }
-    let user = stacks::user::of_sleeper(task, thread, scratch);
-    if user == id::NONE && start == UNKNOWN || helpers::exchange(&mut thread.calls.start, NEW) != start {
+    let user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
+    if user == id::NONE && start == Calls::UNKNOWN || helpers::exchange(&mut thread.calls.start, Calls::NEW) != start {
         return;
     }
     let ended = Ended { call, start: from, end, result: 0, is_whole: false };
     if let Some(keep) = tally(&ended) {
-        scratch.event.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-        scratch.event.key.who.user = user;
+        scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
+        scratch.interval.key.who.user = user;
         record(&ended, keep, scratch);
     }
 }
@@ -145,11 +137,11 @@ fn tally(ended: &Ended) -> Option<Keep> {
         return None;
     }
 
-    let cpu = maps::cpu()?;
-    let mut row = ended.call;
-    let totals = maps::value(maps::CALLS.get_ptr_mut(row).or_else(|| {
-        row = add_row(ended.call);
-        maps::CALLS.get_ptr_mut(row)
+    let cpu = cpu::state()?;
+    let mut row = calls::row(ended.call, cpu::slot(cpu));
+    let totals = maps::value(CALLS.get_ptr_mut(row).or_else(|| {
+        row = add_row(row);
+        CALLS.get_ptr_mut(row)
     }))?;
     let mut purposes = 0;
     if ended.is_whole {
@@ -169,40 +161,41 @@ fn tally(ended: &Ended) -> Option<Keep> {
         cpu.dropped_errors += 1;
     }
 
-    let Some(kept) = totals.ledger.admit(length, cpu.pacer.threshold(ended.end), || helpers::lot(ended.end)) else {
+    let Some(kept) = totals.ledger.admit(length, cpu.limiter.threshold(ended.end), || helpers::random(ended.end))
+    else {
         let kept = Kept { weight: length, sampled: false };
         return (purposes != 0).then_some(Keep { totals, row, kept, purposes });
     };
-    cpu.pacer.charge(ended.end);
+    cpu.limiter.charge(ended.end);
     Some(Keep { totals, row, kept, purposes: purposes | purpose::COUNT })
 }
 
-/// Gives the row that the call is counted in.
+/// Gives the row that the call is counted in: its own, or where the table is full, this CPU's row of other calls.
 #[inline(never)]
-fn add_row(call: u64) -> u64 {
-    if let Some(zeros) = maps::NO_CALLS.get(0) {
-        // Another CPU may be first, and then this fails too.
-        let _ = maps::CALLS.insert(call, zeros, BPF_NOEXIST.into());
+fn add_row(row: u64) -> u64 {
+    match NO_CALLS.get(0).map(|zeros| CALLS.insert(row, zeros, BPF_NOEXIST.into())) {
+        Some(Ok(())) => row,
+        _ => row ^ calls::call_of_row(row) | calls::OTHER,
     }
-    if maps::CALLS.get_ptr(call).is_some() { call } else { calls::OTHER }
 }
 
 #[inline(never)]
-fn count_error(call: u64, errno: u64) -> bool {
-    let key = CallError { call, errno };
-    if maps::ERRORS.get_ptr(&key).is_none() {
-        let _ = maps::ERRORS.insert(&key, 0, BPF_NOEXIST.into());
+fn count_error(row: u64, errno: u64) -> bool {
+    let key = CallError { row, errno };
+    if ERRORS.get_ptr(&key).is_none() {
+        let _ = ERRORS.insert(&key, 0, BPF_NOEXIST.into());
     }
-    maps::value(maps::ERRORS.get_ptr_mut(&key)).map(|count| *count += 1).is_some()
+    maps::value(ERRORS.get_ptr_mut(&key)).map(|count| *count += 1).is_some()
 }
 
 #[inline(always)]
 fn record(ended: &Ended, keep: Keep, scratch: &mut Scratch) {
-    let who = Stacks { kernel: id::NONE, ..scratch.event.key.who };
-    scratch.event.key = Key { who, call: keep.row, state: state::IN_CALL, ..bytemuck::zeroed() };
-    scratch.event.purposes = keep.purposes;
-    counts::weigh(&mut scratch.event, keep.kept, ended.start, ended.end);
-    if !counts::record(&mut scratch.event) && keep.kept.sampled {
+    let who = StackIds { kernel: id::NONE, ..scratch.interval.key.who };
+    scratch.interval.key =
+        CountKey { who, call: calls::call_of_row(keep.row), state: state::IN_CALL, ..bytemuck::zeroed() };
+    scratch.interval.purposes = keep.purposes;
+    counts::weigh(&mut scratch.interval, keep.kept, ended.start, ended.end);
+    if !counts::record(&mut scratch.interval) && keep.kept.sampled {
         keep.totals.ledger.dropped_short += keep.kept.weight;
     }
 }

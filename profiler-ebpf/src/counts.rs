@@ -1,56 +1,73 @@
 //! Adds a weight to its key: in a map where that is possible, and through the ring where it is not.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use profiler_common::records::{Count, Event, id, purpose, tag};
+use aya_ebpf::btf_maps::HashMap;
+use aya_ebpf::macros::btf_map;
+use profiler_common::records::{Count, CountKey, Interval, id, purpose, tag};
 use profiler_common::sampling::Kept;
 
-use crate::maps;
+use crate::maps::{self, SIZED_AT_LOAD};
 use crate::ring::{self, Priority};
+use crate::{cpu, settings};
+
+/// The programs write to one while user space drains the other.
+#[btf_map]
+static COUNTS_0: HashMap<CountKey, Count, SIZED_AT_LOAD> = HashMap::new();
+#[btf_map]
+static COUNTS_1: HashMap<CountKey, Count, SIZED_AT_LOAD> = HashMap::new();
 
 #[inline(always)]
-pub fn weigh(event: &mut Event, kept: Kept, start_ns: u64, end_ns: u64) {
+pub fn weigh(interval: &mut Interval, kept: Kept, start_ns: u64, end_ns: u64) {
     let intervals = if kept.sampled { Count::ONE * kept.weight / (end_ns - start_ns).max(1) } else { Count::ONE };
-    event.count = Count { weight: kept.weight, intervals, stacks: 1 };
-    event.key.sampled = kept.sampled.into();
-    (event.start_ns, event.end_ns) = (start_ns, end_ns);
+    interval.count = Count { weight: kept.weight, intervals, stacks: 1 };
+    interval.key.sampled = kept.sampled.into();
+    (interval.began_ns, interval.start_ns, interval.end_ns) = (start_ns, start_ns, end_ns);
 }
 
-/// Serves `event.purposes`. False if its weight had to be dropped.
+/// Serves `interval.purposes`. False if its weight had to be dropped.
 #[inline(never)]
-pub fn record(event: &mut Event) -> bool {
-    event.tag = tag::EVENT;
-    // Only user space can tell which stack a copy is.
-    let is_copy = event.key.who.user == id::COPIED || event.key.waker.user == id::COPIED;
-    if event.purposes & purpose::COUNT != 0 && !is_copy && add(event) {
-        event.purposes &= !purpose::COUNT;
+pub fn record(interval: &mut Interval) -> bool {
+    interval.tag = tag::INTERVAL;
+    // Only user space can tell which stack a copy is, and join the parts of a wait.
+    let is_copy = interval.key.who.user == id::COPIED || interval.key.waker.user == id::COPIED;
+    let is_part = interval.began_ns != interval.start_ns || interval.purposes & purpose::UNFINISHED != 0;
+    if interval.purposes & purpose::COUNT != 0 && !is_copy && !is_part && add(interval) {
+        interval.purposes &= !purpose::COUNT;
     }
-    if event.purposes & purpose::COUNT == 0 {
-        if event.purposes != 0 {
-            ring::send(event, Priority::Low);
+    if interval.purposes & purpose::COUNT == 0 {
+        if interval.purposes != 0 {
+            ring::send(interval, Priority::Low);
         }
         return true;
     }
-    if ring::send(event, Priority::Normal) {
+    if ring::send(interval, Priority::Normal) {
         return true;
     }
-    (event.key.who.user, event.key.waker.user) = (id::LOST, id::LOST);
-    let added = add(event);
-    if !added && let Some(cpu) = maps::cpu() {
-        cpu.dropped_weight += event.count.weight;
+    (interval.key.who.user, interval.key.waker.user) = (id::LOST, id::LOST);
+    let added = add(interval);
+    if !added {
+        drop_weight(interval.count.weight);
     }
     added
 }
 
+#[inline(always)]
+pub fn drop_weight(weight: u64) {
+    if let Some(cpu) = cpu::state() {
+        cpu.dropped_weight += weight;
+    }
+}
+
 /// A key names a thread, and a thread runs on one CPU at a time, so the additions need not be atomic.
 #[inline(never)]
-fn add(event: &Event) -> bool {
-    let side = maps::CONTROL.get(0).map_or(0, |control| control.counts_side);
-    let counts = if side == 0 { &maps::COUNTS_0 } else { &maps::COUNTS_1 };
-    let Some(count) = maps::value(counts.get_ptr_mut(&event.key)) else {
-        return counts.insert(&event.key, &event.count, BPF_NOEXIST.into()).is_ok();
+fn add(interval: &Interval) -> bool {
+    let side = settings::control(|control| control.counts_side);
+    let counts = if side == 0 { &COUNTS_0 } else { &COUNTS_1 };
+    let Some(count) = maps::value(counts.get_ptr_mut(&interval.key)) else {
+        return counts.insert(&interval.key, &interval.count, BPF_NOEXIST.into()).is_ok();
     };
-    count.weight += event.count.weight;
-    count.intervals += event.count.intervals;
+    count.weight += interval.count.weight;
+    count.intervals += interval.count.intervals;
     count.stacks += 1;
     true
 }

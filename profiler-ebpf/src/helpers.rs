@@ -12,9 +12,9 @@ pub fn monotonic_ns() -> u64 {
     unsafe { raw::bpf_ktime_get_ns() }
 }
 
-/// A hash of the time serves for drawing lots, and saves the call of `bpf_get_prandom_u32`.
+/// A hash of the time serves as a random number, and saves the call of `bpf_get_prandom_u32`.
 #[inline(always)]
-pub fn lot(now: u64) -> u32 {
+pub fn random(now: u64) -> u32 {
     (mix(mix(0, now), 0) >> 32) as u32
 }
 
@@ -76,15 +76,28 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 
 /// An atomic swap. `core::sync::atomic` has none for this target.
 #[inline(always)]
-pub fn exchange(place: &mut u64, mut value: u64) -> u64 {
-    // SAFETY: it touches `place` alone.
-    unsafe { core::arch::asm!("{0} = xchg_64({1} + 0, {0})", inout(reg) value, in(reg) place) };
+pub fn exchange(word: &mut u64, mut value: u64) -> u64 {
+    // SAFETY: it touches `word` alone.
+    unsafe { core::arch::asm!("{0} = xchg_64({1} + 0, {0})", inout(reg) value, in(reg) word) };
     value
 }
 
-/// A store that the compiler keeps after all earlier ones, as x86-64 then does too.
+/// An atomic compare-and-swap. True if `word` held `old`, and now holds `new`.
 #[inline(always)]
-pub fn publish(place: &mut u64, value: u64) {
-    // SAFETY: it touches `place` alone.
-    unsafe { core::arch::asm!("*(u64 *)({0} + 0) = {1}", in(reg) place, in(reg) value) };
+pub fn replace_if(word: &mut u64, old: u64, new: u64) -> bool {
+    let found: u64;
+    // SAFETY: it touches `word` alone.
+    unsafe {
+        core::arch::asm!("r0 = cmpxchg_64({0} + 0, r0, {1})", in(reg) word, in(reg) new, inout("r0") old => found);
+    }
+    found == old
+}
+
+/// An atomic increment, which gives the value before it.
+#[inline(always)]
+pub fn take_number(counter: &mut u64) -> u64 {
+    let mut value = 1;
+    // SAFETY: it touches `counter` alone.
+    unsafe { core::arch::asm!("{0} = atomic_fetch_add((u64 *)({1} + 0), {0})", inout(reg) value, in(reg) counter) };
+    value
 }

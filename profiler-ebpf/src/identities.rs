@@ -12,8 +12,8 @@ use crate::thread::{self, Thread};
 #[inline(never)]
 pub fn identify(task: Task, thread: Option<&Thread>, identity: &mut ThreadIdentity) -> u64 {
     let mut names = [[0u64; 2]; 2];
-    helpers::read_kernel_string(&mut names[0], task.object().address_of(Field::Comm));
-    helpers::read_kernel_string(&mut names[1], task.object().follow(Field::Leader).address_of(Field::Comm));
+    helpers::read_kernel_string(&mut names[0], task.pointer().address_of(Field::Comm));
+    helpers::read_kernel_string(&mut names[1], task.pointer().follow(Field::Leader).address_of(Field::Comm));
     (identity.thread, identity.since_ns, identity.tid) = match thread {
         Some(thread) => (thread.serial, thread.enrolled_ns, thread.tid),
         None => (thread::serial_of(task), 0, 0),
@@ -27,7 +27,9 @@ pub fn identify(task: Task, thread: Option<&Thread>, identity: &mut ThreadIdenti
         identity.process_name = bytemuck::cast(names[1]);
         match thread {
             Some(thread) => identity.pid = thread.pid,
-            None => (identity.pid, identity.tid) = (task::visible_pid(task.object()), task::visible_id(task.object())),
+            None => {
+                (identity.pid, identity.tid) = (task::visible_pid(task.pointer()), task::visible_id(task.pointer()))
+            }
         }
         ring::send(identity, Priority::High)
     });

@@ -8,20 +8,23 @@
 #![feature(asm_experimental_arch)]
 #![allow(clippy::needless_borrows_for_generic_args, reason = "a copy would take room on the 512-byte stack")]
 
+mod arch;
 mod calls;
 mod counts;
+mod cpu;
 mod helpers;
 mod hooks;
 mod identities;
 mod maps;
 mod ring;
+mod scratch;
+mod selection;
 mod settings;
 mod stacks;
 mod targets;
 mod task;
 mod thread;
 mod waits;
-mod x86_64;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -4,10 +4,22 @@ use core::ffi::c_void;
 use core::ptr;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
 use aya_ebpf::helpers::generated::{bpf_ringbuf_output, bpf_ringbuf_query};
+use aya_ebpf::macros::btf_map;
+use profiler_common::records::MAX_SENT;
 
-use crate::maps;
+use crate::cpu;
 use crate::settings::setting;
+
+#[btf_map]
+static RING: RingBuf<u64, 4096> = RingBuf::new();
+/// The ids that user space has been told about.
+#[btf_map]
+static SENT: HashMap<u64, u8, MAX_SENT> = HashMap::new();
+/// The least time between two wake-ups of user space for a copy, from one CPU. Each may preempt a target.
+#[btf_map]
+static WAKE_SPACING_NS: Array<u64, 1> = Array::new();
 
 /// The value is how many sixteenths of the ring may be full.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +34,7 @@ pub enum Priority {
 
 #[inline(always)]
 fn map() -> *mut c_void {
-    ptr::from_ref(&maps::RING).cast_mut().cast()
+    ptr::from_ref(&RING).cast_mut().cast()
 }
 
 #[inline(always)]
@@ -43,8 +55,8 @@ pub fn is_filling() -> bool {
 
 #[inline(always)]
 pub fn may_wake(now: u64) -> bool {
-    let (Some(cpu), Some(control)) = (maps::cpu(), maps::CONTROL.get(0)) else { return false };
-    let is_due = now >= cpu.last_wake_ns + control.wake_gap_ns;
+    let (Some(cpu), Some(spacing)) = (cpu::state(), WAKE_SPACING_NS.get(0)) else { return false };
+    let is_due = now >= cpu.last_wake_ns + spacing;
     if is_due {
         cpu.last_wake_ns = now;
     }
@@ -72,12 +84,12 @@ pub fn send<T>(record: &T, priority: Priority) -> bool {
 /// Makes sure that user space knows `id`, by calling `send` unless that was done before. Sending twice is harmless.
 #[inline(always)]
 pub fn introduce(id: u64, send: impl FnOnce() -> bool) -> bool {
-    if maps::SENT.get_ptr(id).is_some() {
+    if SENT.get_ptr(id).is_some() {
         return true;
     }
     let sent = send();
     if sent {
-        let _ = maps::SENT.insert(id, 0, 0);
+        let _ = SENT.insert(id, 0, 0);
     }
     sent
 }

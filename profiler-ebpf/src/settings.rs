@@ -1,10 +1,15 @@
 //! Reads what the loader set, and the recording's clock.
 
 use aya_ebpf::Global;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
 use bytemuck::Zeroable;
-use profiler_common::settings::Settings;
+use profiler_common::settings::{Control, Settings};
 
-use crate::{helpers, maps};
+use crate::helpers;
+
+#[btf_map]
+static CONTROL: Array<Control, 1> = Array::new();
 
 #[unsafe(no_mangle)]
 static SETTINGS: Global<Settings> = Global::new(bytemuck::zeroed());
@@ -23,9 +28,15 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
+/// Reads one of the values that user space changes during the recording.
+#[inline(always)]
+pub fn control(field: impl FnOnce(&Control) -> u64) -> u64 {
+    CONTROL.get(0).map_or(0, field)
+}
+
 #[inline(always)]
 pub fn stop_ns() -> u64 {
-    maps::CONTROL.get(0).map_or(0, |control| control.stop_ns)
+    control(|control| control.stop_ns)
 }
 
 /// The time, which stands still once the recording has ended: every later interval is empty.

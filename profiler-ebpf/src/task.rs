@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::{bpf_copy_from_user_task, bpf_get_current_task
 use bytemuck::Pod;
 use profiler_common::settings::Field;
 
-use crate::helpers::{Flow, read_kernel, repeat};
+use crate::helpers::{self, Flow, read_kernel, repeat};
 use crate::settings::setting;
 
 const PF_EXITING: u32 = 0x4;
@@ -17,7 +17,7 @@ fn bits(field: Field) -> u32 {
     setting!(fields[field as usize])
 }
 
-/// A direct load: much cheaper than `Object::read`, but the verifier has to know the structure and accept the type.
+/// A direct load: much cheaper than `Pointer::read`, but the verifier has to know the structure and accept the type.
 #[inline(always)]
 fn load<T>(structure: *const c_void, field: Field) -> T {
     // SAFETY: the verifier checks the offset against BTF.
@@ -26,9 +26,9 @@ fn load<T>(structure: *const c_void, field: Field) -> T {
 
 /// The address of any kernel structure. Null or stale, it reads as zeros.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Object(pub u64);
+pub struct Pointer(pub u64);
 
-impl Object {
+impl Pointer {
     #[inline(always)]
     pub fn address_of(self, field: Field) -> u64 {
         self.0.wrapping_add(u64::from(bits(field) / 8))
@@ -63,8 +63,8 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn object(self) -> Object {
-        Object(self.0 as u64)
+    pub fn pointer(self) -> Pointer {
+        Pointer(self.0 as u64)
     }
 
     #[inline(always)]
@@ -123,7 +123,7 @@ impl Task {
     #[inline(always)]
     pub fn is_told_to_exit(self) -> bool {
         const SIGNAL_GROUP_EXIT: u32 = 0x4;
-        self.object().follow(Field::Signal).read::<u32>(Field::SignalFlags) & SIGNAL_GROUP_EXIT != 0
+        self.pointer().follow(Field::Signal).read::<u32>(Field::SignalFlags) & SIGNAL_GROUP_EXIT != 0
             && !self.is_exiting()
     }
 
@@ -136,7 +136,7 @@ impl Task {
     /// It changes whenever the task has run.
     #[inline(always)]
     pub fn switches(self) -> u64 {
-        let task = self.object();
+        let task = self.pointer();
         task.read::<u64>(Field::VoluntarySwitches) + task.read::<u64>(Field::InvoluntarySwitches)
     }
 
@@ -150,20 +150,45 @@ impl Task {
     /// The top four bits of the mode of the file behind a descriptor, or 0.
     #[inline(always)]
     pub fn file_type(self, descriptor: u32) -> u8 {
-        let table = self.object().follow(Field::Files).follow(Field::FileTable);
+        let table = self.pointer().follow(Field::Files).follow(Field::FileTable);
         if descriptor >= table.read(Field::MaxFds) {
             return 0;
         }
-        let file = Object(read_kernel(table.follow(Field::Fds).0 + 8 * u64::from(descriptor)));
+        let file = Pointer(read_kernel(table.follow(Field::Fds).0 + 8 * u64::from(descriptor)));
         (file.follow(Field::Inode).read::<u16>(Field::InodeMode) >> 12) as u8
     }
+}
 
-    /// Only in a program that may sleep.
+/// A way to read a task's memory.
+pub trait Reader: Copy {
+    fn read(self, task: Task, into: &mut [u8], address: u64) -> bool;
+}
+
+/// For the running task. It cannot fault pages in.
+#[derive(Clone, Copy)]
+pub struct Current;
+
+impl Reader for Current {
     #[inline(always)]
-    pub fn read_memory(self, into: &mut [u8], address: u64) -> bool {
+    fn read(self, _: Task, into: &mut [u8], address: u64) -> bool {
+        helpers::read_user_into(into, address)
+    }
+}
+
+/// For any task, in a program that may sleep.
+#[derive(Clone, Copy)]
+pub struct Remote {
+    /// If set, every read fails at once, where it would hang.
+    pub is_stalled: bool,
+}
+
+impl Reader for Remote {
+    #[inline(always)]
+    fn read(self, task: Task, into: &mut [u8], address: u64) -> bool {
         let (into, size) = (into.as_mut_ptr().cast(), into.len() as u32);
         // SAFETY: the helper writes `into` and no more.
-        unsafe { bpf_copy_from_user_task(into, size, address as *const c_void, self.0.cast(), 0) == 0 }
+        !self.is_stalled
+            && unsafe { bpf_copy_from_user_task(into, size, address as *const c_void, task.0.cast(), 0) } == 0
     }
 }
 
@@ -171,7 +196,7 @@ impl Task {
 ///
 /// `bpf_get_ns_current_pid_tgid` fails in nested namespaces, so this looks for bprof's level in `struct pid`.
 #[inline(always)]
-pub fn visible_id(task: Object) -> u32 {
+pub fn visible_id(task: Pointer) -> u32 {
     find_visible_id(task.read(Field::ThreadPid))
 }
 
@@ -181,10 +206,10 @@ pub fn visible_id(task: Object) -> u32 {
 extern "C" fn find_visible_id(pid: u64) -> u32 {
     /// `struct upid` is a number and a pointer.
     const UPID_BYTES: u64 = 16;
-    let pid = Object(pid);
+    let pid = Pointer(pid);
     let mut id = 0;
     repeat(pid.read::<u32>(Field::PidLevel) as usize + 1, |level| {
-        let number = Object(pid.address_of(Field::PidNumbers) + UPID_BYTES * level as u64);
+        let number = Pointer(pid.address_of(Field::PidNumbers) + UPID_BYTES * level as u64);
         if number.follow(Field::PidNamespace).read::<u32>(Field::NamespaceInode) != setting!(pid_namespace) {
             return Flow::Continue;
         }
@@ -195,6 +220,6 @@ extern "C" fn find_visible_id(pid: u64) -> u32 {
 }
 
 #[inline(always)]
-pub fn visible_pid(task: Object) -> u32 {
+pub fn visible_pid(task: Pointer) -> u32 {
     visible_id(task.follow(Field::Leader))
 }

@@ -5,87 +5,60 @@
 
 use core::ffi::c_void;
 
-use profiler_common::calls;
-use profiler_common::records::{Key, Stacks, ThreadTotals, id, purpose, role, state, tag};
+use profiler_common::arch::calls as numbers;
+use profiler_common::records::{CountKey, StackIds, ThreadTotals, id, purpose, role, state, tag};
 use profiler_common::sampling::{Kept, Ledger};
 use profiler_common::settings::wanted;
-use profiler_common::sleep;
+use profiler_common::{calls, sleep};
 
 use crate::ring::{self, Priority};
+use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
-use crate::stacks::{self, Hook, Scratch};
-use crate::task::Task;
-use crate::thread::Thread;
-use crate::{counts, helpers, identities, maps, x86_64};
-
-/// The thread was there before the recording. Its first event tells what it has been doing.
-const UNKNOWN: u64 = 4;
-/// Its totals have been sent.
-const RETIRED: u64 = 5;
-/// In place of a stack's id.
-const NOT_TAKEN: u64 = 3;
-
-#[repr(C)]
-pub struct Waits {
-    since: u64,
-    /// A `state`, `UNKNOWN` or `RETIRED`.
-    phase: u64,
-    pub totals: ThreadTotals,
-    /// Waits that a filter leaves out are still sampled: they may be the cause of others.
-    unwanted: Ledger,
-    blocked: Interval,
-    runnable: Interval,
-    key: Key,
-}
-
-/// A kept interval that waits for its stacks.
-#[repr(C)]
-struct Interval {
-    start: u64,
-    end: u64,
-    /// 0 if there is none.
-    weight: u64,
-    sampled: u32,
-    purposes: u32,
-}
+use crate::task::{Remote, Task};
+use crate::thread::{Pending, Thread, Waits};
+use crate::{arch, counts, cpu, helpers, identities, stacks};
 
 impl Waits {
-    #[inline(always)]
-    pub fn begin(&mut self, now: u64, state: Option<u8>) {
-        self.since = now;
-        self.phase = state.map_or(UNKNOWN, u64::from);
-        self.key.who.kernel = NOT_TAKEN;
-        self.key.who.user = if state == Some(state::RUNNABLE) { id::NONE } else { NOT_TAKEN };
-    }
-
     /// A waker on another CPU acts on the phase, so it changes last.
     #[inline(always)]
     fn enter(&mut self, phase: u64) {
-        helpers::publish(&mut self.phase, phase);
+        arch::publish(&mut self.phase, phase);
     }
 
-    /// Ends the open interval, and gives its start.
+    /// Ends the open interval, and gives its start. That can be after `now`, if another CPU has just cut it.
     #[inline(always)]
     fn advance(&mut self, state: u8, now: u64) -> u64 {
-        let start = helpers::exchange(&mut self.since, now).min(now);
-        self.totals.elapsed_ns[usize::from(state)] += now - start;
+        let start = helpers::exchange(&mut self.since, now);
+        self.totals.elapsed_ns[usize::from(state)] += now.saturating_sub(start);
         start
+    }
+
+    /// The ledger of a wait of this `wanted` kind and whole length, and `purpose::COUNT` if it passes the filters.
+    #[inline(always)]
+    fn ledger(&mut self, state: u8, kind: u8, length: u64) -> (&mut Ledger, u32) {
+        if setting!(wanted_waits) & kind != 0 && settings::is_wanted_length(length) {
+            (&mut self.totals.ledgers[usize::from(state)], purpose::COUNT)
+        } else {
+            (&mut self.unwanted, 0)
+        }
     }
 
     /// Ends an open wait. True if it is kept.
     #[inline(always)]
     fn end_wait(&mut self, state: u8, kind: u8, now: u64) -> bool {
         let start = self.advance(state, now);
-        let Some(cpu) = maps::cpu() else { return false };
-        let is_wanted = setting!(wanted_waits) & kind != 0 && settings::is_wanted_length(now - start);
-        let ledger = if is_wanted { &mut self.totals.ledgers[usize::from(state)] } else { &mut self.unwanted };
-        let Some(kept) = ledger.admit(now - start, cpu.pacer.threshold(now), || helpers::lot(now)) else {
-            return false;
-        };
-        cpu.pacer.charge(now);
-        let purposes = purpose::TIMELINE | if is_wanted { purpose::COUNT } else { 0 };
-        let interval = if state == state::BLOCKED { &mut self.blocked } else { &mut self.runnable };
-        *interval = Interval { start, end: now, weight: kept.weight, sampled: kept.sampled.into(), purposes };
+        let Some(cpu) = cpu::state() else { return false };
+        let (mut began, mut end, mut threshold) = (start, now.max(start), cpu.limiter.threshold(now));
+        if start == self.cut {
+            // The last part says who ended the whole, so it is always kept, unless the recording has stopped.
+            (began, end, threshold) = (self.began, end.max(start + u64::from(settings::is_recording())), 0);
+        }
+        let (ledger, count) = self.ledger(state, kind, end - began);
+        let Some(kept) = ledger.admit(end - start, threshold, || helpers::random(now)) else { return false };
+        cpu.limiter.charge(now);
+        let pending = if state == state::BLOCKED { &mut self.blocked } else { &mut self.runnable };
+        let purposes = purpose::TIMELINE | count;
+        *pending = Pending { began, start, end, weight: kept.weight, sampled: kept.sampled.into(), purposes };
         true
     }
 
@@ -93,18 +66,11 @@ impl Waits {
     #[inline(always)]
     fn end_sleep(&mut self, task: Task, now: u64) -> bool {
         let sleep_state = task.state();
-        let kind = if sleep::is_uninterruptible(sleep_state) { wanted::UNINTERRUPTIBLE } else { wanted::INTERRUPTIBLE };
-        if !self.end_wait(state::BLOCKED, kind, now) {
-            return false;
+        let is_kept = self.end_wait(state::BLOCKED, kind_of_sleep(sleep_state), now);
+        if is_kept {
+            describe_sleep(task, sleep_state, &mut self.key);
         }
-        let call = task.call_under_way();
-        self.key.call = call;
-        self.key.sleep_state = sleep_state as u16;
-        self.key.is_exiting = task.is_told_to_exit().into();
-        self.key.in_iowait = task.is_in_iowait().into();
-        self.key.file_type = if call == calls::NONE { 0 } else { task.file_type(task.first_argument(call) as u32) };
-        self.key.waker = Stacks { identity: id::NONE, user: id::NONE, kernel: id::NONE };
-        true
+        is_kept
     }
 
     #[inline(always)]
@@ -113,40 +79,65 @@ impl Waits {
     }
 }
 
+#[inline(always)]
+fn kind_of_sleep(sleep_state: u32) -> u8 {
+    if sleep::is_uninterruptible(sleep_state) { wanted::UNINTERRUPTIBLE } else { wanted::INTERRUPTIBLE }
+}
+
+#[inline(always)]
+fn describe_sleep(task: Task, sleep_state: u32, key: &mut CountKey) {
+    let call = task.call_under_way();
+    key.call = call;
+    key.sleep_state = sleep_state as u16;
+    key.is_exiting = task.is_told_to_exit().into();
+    key.in_iowait = task.is_in_iowait().into();
+    key.file_type = if call == calls::NONE { 0 } else { task.file_type(task.first_argument(call) as u32) };
+    key.waker = StackIds { identity: id::NONE, user: id::NONE, kernel: id::NONE };
+}
+
 /// Whether `sys_exit` will find the user stack as it is now.
 #[inline(always)]
 fn returns_unchanged(task: Task) -> bool {
     let call = task.call_under_way();
-    call != calls::NONE && !x86_64::is_exec(call)
+    call != calls::NONE && !numbers::is_exec(call)
 }
 
 /// The running task leaves its CPU. `sleep_state` is 0 if it stays runnable.
 #[inline(always)]
 pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state: u32, now: u64) {
-    if thread.waits.phase == RETIRED {
+    if thread.waits.phase == Waits::RETIRED {
         return;
     }
-    let Some(scratch) = Scratch::of(Hook::Switch) else { return };
-    let mut user = NOT_TAKEN;
+    let mut user = Waits::NOT_TAKEN;
     if setting!(has_resume_hook) == 0 {
         if thread.waits.phase != state::RUNNING.into() {
             // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
             (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         }
         if thread.waits.has_kept() || !returns_unchanged(task) {
-            user = stacks::user::at_switch(thread, scratch);
-            thread.waits.key.who.user = user;
-            record_kept(task, thread, scratch);
+            user = id::LOST;
+            if let Some(scratch) = Scratch::of(Hook::Switch) {
+                user = stacks::user::at_switch(thread, &mut scratch.user);
+                thread.waits.key.who.user = user;
+                record_kept(task, thread, scratch);
+            }
         }
     }
     if sleep_state & sleep::DEAD != 0 {
-        return retire(task, thread, scratch);
+        if let Some(scratch) = Scratch::of(Hook::Switch) {
+            retire(task, thread, scratch);
+        }
+        return;
     }
     thread.waits.advance(state::RUNNING, now);
-    thread.waits.key.who.user = user;
+    (thread.waits.key.who.user, thread.waits.key.who.kernel) = (user, Waits::NOT_TAKEN);
     // A stack taken from outside lacks the scheduler's functions, and those include the ones of kernel locks.
-    let may_be_a_lock = sleep::is_uninterruptible(sleep_state) && !task.is_in_iowait();
-    thread.waits.key.who.kernel = if may_be_a_lock { stacks::kernel::of_current(context, scratch) } else { NOT_TAKEN };
+    if sleep::is_uninterruptible(sleep_state)
+        && !task.is_in_iowait()
+        && let Some(scratch) = Scratch::of(Hook::Switch)
+    {
+        thread.waits.key.who.kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
+    }
     thread.waits.enter(if sleep_state == 0 { state::RUNNABLE } else { state::BLOCKED }.into());
 }
 
@@ -157,7 +148,7 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
 #[inline(always)]
 pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
     let phase = thread.waits.phase;
-    if phase != state::BLOCKED.into() && (phase != UNKNOWN || task.is_on_cpu()) {
+    if phase != state::BLOCKED.into() && (phase != Waits::UNKNOWN || task.is_on_cpu()) {
         return;
     }
     if thread.waits.end_sleep(task, settings::now())
@@ -166,9 +157,9 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
         let waker_task = Task::current();
         let waker = Thread::of(waker_task).map(|waker| &*waker);
         thread.waits.key.waker.identity = identities::identify(waker_task, waker, &mut scratch.identity);
-        thread.waits.key.waker.kernel = stacks::kernel::of_current(context, scratch);
+        thread.waits.key.waker.kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
         if let Some(waker) = waker {
-            thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), scratch);
+            thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), &mut scratch.user);
         }
     }
     thread.waits.enter(state::RUNNABLE.into());
@@ -177,7 +168,7 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
 /// The task is about to get a CPU. `kernel_stack` is called only if a wait is kept.
 #[inline(always)]
 pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stack: impl FnOnce(&mut Scratch) -> u64) {
-    if thread.waits.phase == RETIRED {
+    if thread.waits.phase == Waits::RETIRED {
         return;
     }
     thread.waits.end_wait(state::RUNNABLE, wanted::RUNNABLE, now);
@@ -185,11 +176,15 @@ pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stac
     if !thread.waits.has_kept() {
         return;
     }
-    let (Some(scratch), Some(cpu)) = (Scratch::of(hook), maps::cpu()) else { return };
-    if thread.waits.key.who.kernel == NOT_TAKEN {
+    let (Some(scratch), Some(cpu)) = (Scratch::of(hook), cpu::state()) else {
+        // The totals will show these waits as lost.
+        (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
+        return;
+    };
+    if thread.waits.key.who.kernel == Waits::NOT_TAKEN {
         thread.waits.key.who.kernel = kernel_stack(scratch);
     }
-    if thread.waits.key.who.user == NOT_TAKEN {
+    if thread.waits.key.who.user == Waits::NOT_TAKEN {
         cpu.stack_due = 1;
     } else {
         record_kept(task, thread, scratch);
@@ -199,13 +194,15 @@ pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stac
 /// The running task is back from a wait, and has not touched its user stack since.
 #[inline(always)]
 pub fn resume(context: *mut c_void) {
-    let Some(cpu) = maps::cpu() else { return };
+    let Some(cpu) = cpu::state() else { return };
     // Some kernels leave a switch unreported now and then.
     if setting!(has_resume_hook) != 0 && cpu.arrived != Task::current().global_tid().into() {
         let task = Task::current();
         let is_waiting = |phase: u64| phase == state::RUNNABLE.into() || phase == state::BLOCKED.into();
         if let Some(thread) = Thread::of(task).filter(|thread| is_waiting(thread.waits.phase)) {
-            arrive(task, thread, settings::now(), Hook::Resume, |scratch| stacks::kernel::of_current(context, scratch));
+            arrive(task, thread, settings::now(), Hook::Resume, |scratch| {
+                stacks::kernel::of_current(context, &mut scratch.kernel)
+            });
         }
     }
     if cpu.stack_due == 0 {
@@ -214,60 +211,86 @@ pub fn resume(context: *mut c_void) {
     cpu.stack_due = 0;
     let task = Task::current();
     if let (Some(thread), Some(scratch)) = (Thread::of(task), Scratch::of(Hook::Resume)) {
-        thread.waits.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
+        thread.waits.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
         record_kept(task, thread, scratch);
     }
 }
 
 /// The recording begins. Without the resume hook, this is the only chance to get the stack of a wait outside a call.
 #[inline(always)]
-pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
+pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
     if setting!(has_resume_hook) == 0 && !task.is_on_cpu() && !returns_unchanged(task) {
-        let user = stacks::user::of_sleeper(task, thread, scratch);
-        if thread.waits.phase == UNKNOWN {
+        let user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
+        if thread.waits.phase == Waits::UNKNOWN {
             thread.waits.key.who.user = user;
         }
     }
 }
 
-/// The recording has ended, or a live view wants all of it so far. The other hooks still run, and whichever takes an
-/// interval first records it.
+/// A window ends: reports all of the thread's time so far. The other hooks still run, and whichever takes an interval
+/// first records it.
 #[inline(always)]
-pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
-    let (phase, now) = (thread.waits.phase, settings::now());
-    if phase == RETIRED {
+pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
+    let (switches, phase) = (task.switches(), thread.waits.phase);
+    if phase == Waits::RETIRED {
         return;
     }
-    if phase == state::RUNNING.into() || (phase == UNKNOWN && task.is_on_cpu()) {
+    if phase == state::RUNNING.into() || (phase == Waits::UNKNOWN && task.is_on_cpu()) {
         return report_running(task, thread, scratch);
     }
-    let switches = task.switches();
-    let kernel = if thread.waits.key.who.kernel == NOT_TAKEN {
-        stacks::kernel::of_sleeper(task, scratch)
-    } else {
-        thread.waits.key.who.kernel
-    };
-    let user = stacks::user::of_sleeper(task, thread, scratch);
+    // Ids that were taken at the switch are used again, so that user space keeps them for the end of the wait.
+    let StackIds { mut kernel, mut user, .. } = thread.waits.key.who;
+    if kernel == Waits::NOT_TAKEN {
+        kernel = stacks::kernel::of_sleeper(task, &mut scratch.kernel);
+    }
+    if user == Waits::NOT_TAKEN || user == id::LOST {
+        user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
+    }
+    let since = thread.waits.since;
     // If it has run meanwhile, these stacks are not the wait's, and the hooks have recorded it.
     if task.switches() == switches && !task.is_on_cpu() {
-        if thread.waits.phase != state::RUNNABLE.into() && task.state() != 0 {
-            thread.waits.end_sleep(task, now);
-        } else {
-            thread.waits.end_wait(state::RUNNABLE, wanted::RUNNABLE, now);
-        }
-        let user_at_switch = thread.waits.key.who.user;
-        (thread.waits.key.who.kernel, thread.waits.key.who.user) = (kernel, user);
-        record_kept(task, thread, scratch);
-        thread.waits.key.who.user = user_at_switch;
+        let who = StackIds { identity: identities::identify(task, Some(thread), &mut scratch.identity), user, kernel };
+        record_pending(&mut thread.waits, &who, scratch);
+        cut(task, &mut thread.waits, since, scratch);
     }
     send_totals(task, thread, scratch);
+}
+
+/// Records the part of the open wait from `since` to now, under the stacks in `scratch.interval`.
+#[inline(always)]
+fn cut(task: Task, waits: &mut Waits, since: u64, scratch: &mut Scratch) {
+    let (now, sleep_state) = (settings::now(), task.state());
+    if now <= since {
+        return;
+    }
+    let is_asleep = waits.phase != state::RUNNABLE.into() && sleep_state != 0;
+    let began = if since == waits.cut { waits.began } else { since };
+    (waits.began, waits.cut) = (began, now);
+    if !helpers::replace_if(&mut waits.since, since, now) {
+        return;
+    }
+    let (state, kind) =
+        if is_asleep { (state::BLOCKED, kind_of_sleep(sleep_state)) } else { (state::RUNNABLE, wanted::RUNNABLE) };
+    waits.totals.elapsed_ns[usize::from(state)] += now - since;
+    let (ledger, count) = waits.ledger(state, kind, now - began);
+    ledger.total_ns += now - since;
+    if count == 0 {
+        return;
+    }
+    let part = &mut scratch.interval;
+    if is_asleep {
+        describe_sleep(task, sleep_state, &mut part.key);
+    }
+    counts::weigh(part, Kept { weight: now - since, sampled: false }, since, now);
+    (part.key.state, part.began_ns, part.purposes) = (state, began, purpose::COUNT | purpose::UNFINISHED);
+    counts::record(part);
 }
 
 /// The running task exits, or stops being a target.
 #[inline(always)]
 pub fn retire(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     if setting!(trace_waits) != 0 {
-        thread.waits.enter(RETIRED);
+        thread.waits.enter(Waits::RETIRED);
         report_running(task, thread, scratch);
     }
 }
@@ -285,7 +308,7 @@ fn send_totals(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     thread.waits.totals.is_exiting = task.is_exiting().into();
     thread.waits.totals.identity = identities::identify(task, Some(thread), &mut scratch.identity);
     if !ring::send(&thread.waits.totals, Priority::High)
-        && let Some(cpu) = maps::cpu()
+        && let Some(cpu) = cpu::state()
     {
         cpu.dropped_threads += 1;
     }
@@ -296,24 +319,30 @@ fn record_kept(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     if !thread.waits.has_kept() {
         return;
     }
-    thread.waits.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-    let waits = &mut thread.waits;
-    scratch.event.key = waits.key;
+    let identity = identities::identify(task, Some(thread), &mut scratch.identity);
+    let who = StackIds { identity, ..thread.waits.key.who };
+    record_pending(&mut thread.waits, &who, scratch);
+}
+
+/// It leaves the key of a wait for a CPU in `scratch.interval`.
+#[inline(always)]
+fn record_pending(waits: &mut Waits, who: &StackIds, scratch: &mut Scratch) {
+    scratch.interval.key = CountKey { who: *who, ..waits.key };
     record(&mut waits.blocked, state::BLOCKED, &mut waits.totals, scratch);
-    scratch.event.key = Key { who: waits.key.who, call: calls::NONE, ..bytemuck::zeroed() };
+    scratch.interval.key = CountKey { who: *who, call: calls::NONE, ..bytemuck::zeroed() };
     record(&mut waits.runnable, state::RUNNABLE, &mut waits.totals, scratch);
 }
 
 #[inline(always)]
-fn record(interval: &mut Interval, state: u8, totals: &mut ThreadTotals, scratch: &mut Scratch) {
-    let kept = Kept { weight: helpers::exchange(&mut interval.weight, 0), sampled: interval.sampled != 0 };
+fn record(pending: &mut Pending, state: u8, totals: &mut ThreadTotals, scratch: &mut Scratch) {
+    let kept = Kept { weight: helpers::exchange(&mut pending.weight, 0), sampled: pending.sampled != 0 };
     if kept.weight == 0 {
         return;
     }
-    scratch.event.key.state = state;
-    scratch.event.purposes = interval.purposes;
-    counts::weigh(&mut scratch.event, kept, interval.start, interval.end);
-    if !counts::record(&mut scratch.event) && kept.sampled {
+    let interval = &mut scratch.interval;
+    counts::weigh(interval, kept, pending.start, pending.end);
+    (interval.key.state, interval.began_ns, interval.purposes) = (state, pending.began, pending.purposes);
+    if !counts::record(interval) && kept.sampled {
         totals.ledgers[usize::from(state)].dropped_short += kept.weight;
     }
 }

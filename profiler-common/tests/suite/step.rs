@@ -1,7 +1,8 @@
 //! The step from a frame to its caller: each kind of rule, and what holds for any rule at all.
 
-use profiler_common::unwind::register::{AX, BP, BX, DI, SP};
-use profiler_common::unwind::{Memory, Registers, Rule, Step, kind, step};
+use profiler_common::arch::register::{AX, BP, BX, DI, SP};
+use profiler_common::arch::{Registers, Rule, kind, step};
+use profiler_common::unwind::{Memory, Step};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 

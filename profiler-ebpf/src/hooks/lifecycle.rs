@@ -6,11 +6,13 @@ use profiler_common::records::state;
 use profiler_common::settings::select;
 
 use super::task_argument;
+use crate::scratch::{Hook, Scratch};
+use crate::selection::{self, LISTED};
 use crate::settings::{self, setting};
-use crate::stacks::{Hook, Scratch, generation};
+use crate::stacks::generation;
 use crate::task::{self, Task};
 use crate::thread::Thread;
-use crate::{maps, targets, waits};
+use crate::{targets, waits};
 
 const CLONE_THREAD: u64 = 0x1_0000;
 
@@ -26,15 +28,20 @@ fn on_new_task(context: BtfTracePointContext) {
                 && targets::current(Task::current(), Hook::Fork).is_some()
         }
     };
-    if is_followed && settings::is_recording() && targets::may_profile(task) {
-        Thread::enrol(task, settings::now(), Some(state::RUNNABLE));
-    }
+    targets::admit(
+        task,
+        is_followed && settings::is_recording() && selection::may_profile(task),
+        Some(state::RUNNABLE),
+    );
     if !is_thread {
-        let pid = task::visible_pid(task.object());
+        let pid = task::visible_pid(task.pointer());
         // The PID may have been another process's.
         generation::end(pid);
-        if setting!(select) == select::COMMAND && task::visible_pid(Task::current().object()) == setting!(own_pid) {
-            let _ = maps::LISTED.insert(pid, 0, 0);
+        if setting!(select) == select::COMMAND
+            && task::visible_pid(Task::current().pointer()) == setting!(own_pid)
+            && !selection::is_helper(task)
+        {
+            let _ = LISTED.insert(pid, 0, 0);
         }
     }
 }
@@ -48,13 +55,13 @@ fn on_exec(_context: BtfTracePointContext) {
         generation::end(thread.pid);
     } else if setting!(select) == select::COMMAND
         && settings::is_recording()
-        && maps::LISTED.remove(task::visible_pid(task.object())).is_ok()
+        && LISTED.remove(task::visible_pid(task.pointer())).is_ok()
     {
-        Thread::enrol(task, settings::now(), Some(state::RUNNING));
+        targets::admit(task, true, Some(state::RUNNING));
     }
 }
 
-/// Its last switch reports again. But no iterator finds it any more, and the recording may end before that switch.
+/// Sends the totals early: no iterator finds an exiting thread, and the recording may end before its last switch.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn on_task_exit(_context: BtfTracePointContext) {
     let task = Task::current();
@@ -68,7 +75,7 @@ fn on_task_exit(_context: BtfTracePointContext) {
 fn on_remap(_context: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = Thread::of(task)
-        && maps::GENERATIONS.get_ptr(thread.pid).is_some()
+        && generation::is_tracked(thread.pid)
     {
         if task.is_mapping_code_over() {
             generation::end(thread.pid);

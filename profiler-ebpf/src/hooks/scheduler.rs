@@ -5,15 +5,16 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use super::task_argument;
-use crate::stacks::{Hook, kernel};
+use crate::scratch::Hook;
+use crate::stacks::kernel;
 use crate::thread::Thread;
-use crate::{maps, settings, targets, waits};
+use crate::{cpu, settings, targets, waits};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch(context: BtfTracePointContext) {
     let (leaving_task, arriving_task) = (task_argument(&context, 1), task_argument(&context, 2));
     let (leaving, arriving) = (targets::current(leaving_task, Hook::Switch), Thread::of(arriving_task));
-    if let Some(cpu) = maps::cpu() {
+    if let Some(cpu) = cpu::state() {
         (cpu.arrived, cpu.stack_due) = (arriving_task.global_tid().into(), 0);
     }
     // Testing both at once compiles to an `or` of two pointers, which older verifiers refuse.
@@ -26,7 +27,9 @@ fn on_switch(context: BtfTracePointContext) {
     }
     if let Some(thread) = arriving {
         let now = now.unwrap_or_else(settings::now);
-        waits::arrive(arriving_task, thread, now, Hook::Switch, |scratch| kernel::of_sleeper(arriving_task, scratch));
+        waits::arrive(arriving_task, thread, now, Hook::Switch, |scratch| {
+            kernel::of_sleeper(arriving_task, &mut scratch.kernel)
+        });
     }
 }
 

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
-use crate::stacks::Hook;
+use crate::scratch::Hook;
 use crate::task::Task;
 use crate::thread::Thread;
 use crate::{calls, targets};

@@ -1,15 +1,14 @@
 //! Sends the rest of a stack to user space, a page at a time, for it to finish.
 
+use profiler_common::arch::{PAGE_BYTES as PAGE, RED_ZONE, register};
 use profiler_common::records::{Piece, UserStack, tag};
 use profiler_common::settings::Field;
 
+use crate::cpu;
 use crate::helpers::{self, Flow, repeat};
-use crate::maps;
 use crate::ring::{self, Priority};
-use crate::task::Task;
-use crate::x86_64::{GOROUTINE, RED_ZONE};
+use crate::task::{Reader, Task};
 
-const PAGE: u64 = 4096;
 const MAX_BYTES: u64 = 2 << 20;
 /// Of a stack whose top is not known, such as a coroutine's. The copy also ends at the first hole.
 const MAX_BLIND_BYTES: u64 = 256 << 10;
@@ -20,31 +19,6 @@ const MAX_STACK_BYTES: u64 = 1 << 28;
 pub struct Buffer {
     header: Piece,
     bytes: [u8; PAGE as usize],
-}
-
-/// A way to read a task's memory.
-pub trait Reader: Copy {
-    fn read(self, task: Task, into: &mut [u8], address: u64) -> bool;
-}
-
-#[derive(Clone, Copy)]
-pub struct Current;
-
-impl Reader for Current {
-    #[inline(always)]
-    fn read(self, _: Task, into: &mut [u8], address: u64) -> bool {
-        helpers::read_user_into(into, address)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Sleeper;
-
-impl Reader for Sleeper {
-    #[inline(always)]
-    fn read(self, task: Task, into: &mut [u8], address: u64) -> bool {
-        task.read_memory(into, address)
-    }
 }
 
 /// False if the ring has no room for all of it.
@@ -82,9 +56,9 @@ pub fn send(task: Task, stack: &UserStack, buffer: &mut Buffer, reader: impl Rea
         if goes_on { Flow::Continue } else { Flow::Break }
     });
     if ring::is_filling()
-        && let Some(cpu) = maps::cpu()
+        && let Some(cpu) = cpu::state()
     {
-        cpu.pacer.brake(stack.time_ns);
+        cpu.limiter.brake(stack.time_ns);
     }
     ring::has_room(Priority::Low)
 }
@@ -93,16 +67,16 @@ pub fn send(task: Task, stack: &UserStack, buffer: &mut Buffer, reader: impl Rea
 #[inline(always)]
 fn height(task: Task, stack: &UserStack, reader: impl Reader) -> u64 {
     let sp = stack.registers.sp();
-    let main_thread = task.object().follow(Field::Mm).read::<u64>(Field::StartStack).wrapping_sub(sp);
+    let main_thread = task.pointer().follow(Field::Mm).read::<u64>(Field::StartStack).wrapping_sub(sp);
     // glibc and musl put a thread's control block on top of its stack.
-    let other_thread = task.object().read::<u64>(Field::FsBase).wrapping_sub(sp);
+    let other_thread = task.pointer().read::<u64>(Field::ThreadPointer).wrapping_sub(sp);
     let height = main_thread.min(other_thread);
     if height <= MAX_STACK_BYTES {
         return height;
     }
     // A goroutine's descriptor starts with the bounds of its stack, whose size is a power of two.
     let mut bounds = [0u64; 2];
-    reader.read(task, bytemuck::bytes_of_mut(&mut bounds), stack.registers.values[GOROUTINE]);
+    reader.read(task, bytemuck::bytes_of_mut(&mut bounds), stack.registers.values[usize::from(register::GOROUTINE)]);
     let [low, high] = bounds;
     let size = high.wrapping_sub(low);
     if sp.wrapping_sub(low) < size && size & (size - 1) == 0 { high - sp } else { height }

@@ -5,7 +5,6 @@ use core::ffi::c_void;
 use aya_ebpf::helpers::generated::{bpf_get_stack, bpf_get_task_stack};
 use profiler_common::records::{KernelStack, MAX_KERNEL_FRAMES, id, tag};
 
-use super::Scratch;
 use crate::helpers::{self, Flow, mix, repeat};
 use crate::ring::{self, Priority};
 use crate::task::Task;
@@ -19,8 +18,7 @@ pub struct Walk {
 }
 
 #[inline(always)]
-pub fn of_current(context: *mut c_void, scratch: &mut Scratch) -> u64 {
-    let walk = &mut scratch.kernel;
+pub fn of_current(context: *mut c_void, walk: &mut Walk) -> u64 {
     // SAFETY: `context` is the program's own, and the helper writes within `frames`.
     let bytes = unsafe { bpf_get_stack(context, walk.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
     identify(walk, bytes)
@@ -28,8 +26,7 @@ pub fn of_current(context: *mut c_void, scratch: &mut Scratch) -> u64 {
 
 /// Of a task that is on no CPU.
 #[inline(always)]
-pub fn of_sleeper(task: Task, scratch: &mut Scratch) -> u64 {
-    let walk = &mut scratch.kernel;
+pub fn of_sleeper(task: Task, walk: &mut Walk) -> u64 {
     // SAFETY: the helper writes within `frames`.
     let bytes = unsafe { bpf_get_task_stack(task.0.cast(), walk.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
     identify(walk, bytes)

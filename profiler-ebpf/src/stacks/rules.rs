@@ -1,10 +1,24 @@
-//! Finds the rule for an address in what user space has taught.
+//! Finds the rule for an address in the tables that user space has loaded.
 
-use profiler_common::lessons::{BLOCK_ENTRIES, Entry, Mapping, RANGE_BITS, RangeKey};
-use profiler_common::unwind::Rule;
+use aya_ebpf::btf_maps::{Array, HashMap};
+use aya_ebpf::macros::btf_map;
+use profiler_common::arch::Rule;
+use profiler_common::unwind_table::{
+    BLOCK_ENTRIES, Block, Entry, MAX_BLOCKS, MAX_RANGES, MAX_RULES, Mapping, Mappings, RANGE_BITS, RangeKey, Run,
+};
 
 use crate::helpers::{self, Flow, repeat};
-use crate::maps;
+use crate::maps::{self, ON_DEMAND};
+
+/// By PID.
+#[btf_map]
+static MAPPINGS: HashMap<u32, Mappings, 16_384, ON_DEMAND> = HashMap::new();
+#[btf_map]
+static RUNS: HashMap<RangeKey, Run, MAX_RANGES, ON_DEMAND> = HashMap::new();
+#[btf_map]
+static BLOCKS: Array<Block, MAX_BLOCKS> = Array::new();
+#[btf_map]
+static RULES: Array<Rule, MAX_RULES> = Array::new();
 
 const CACHE_BITS: u32 = 9;
 
@@ -38,14 +52,14 @@ impl Rules {
         let key = pc ^ self.salt;
         let index = helpers::opaque((key ^ key >> CACHE_BITS) as usize) % (1 << CACHE_BITS);
         if self.cache[index].key != key {
-            self.cache[index] = Cached { key, rule: bytemuck::cast(*self.search(pid, generation, pc)?) };
+            self.cache[index] = Cached { key, rule: bytemuck::cast(self.search(pid, generation, pc)?) };
         }
         Some(bytemuck::cast_ref(&self.cache[index].rule))
     }
 
     #[inline(always)]
-    fn search(&mut self, pid: u32, generation: u64, pc: u64) -> Option<&'static Rule> {
-        let mappings = &*maps::value(maps::MAPPINGS.get_ptr_mut(pid))?;
+    fn search(&mut self, pid: u32, generation: u64, pc: u64) -> Option<Rule> {
+        let mappings = &*maps::value(MAPPINGS.get_ptr_mut(pid))?;
         self.mapping.end = 0;
         let this = &mut *self;
         repeat(mappings.count as usize, move |index| match mappings.entries.get(helpers::opaque(index)) {
@@ -62,8 +76,8 @@ impl Rules {
         }
 
         let address = self.mapping.address.wrapping_add(pc - self.mapping.start);
-        let run =
-            maps::value(maps::RUNS.get_ptr_mut(RangeKey { file: self.mapping.file, range: address >> RANGE_BITS }))?;
+        let key = RangeKey { binary: self.mapping.binary, range: address >> RANGE_BITS };
+        let run = *maps::value(RUNS.get_ptr_mut(key))?;
         (self.low, self.high) = (run.first, run.first + run.count);
         let this = &mut *self;
         repeat(RANGE_BITS as usize + 1, move |_| {
@@ -76,12 +90,14 @@ impl Rules {
                 _ => Flow::Break,
             }
         });
-        maps::RULES.get(entry(self.low)?.rule.into())
+        let rule = *RULES.get(entry(self.low)?.rule.into())?;
+        // User space evicts a run before it reuses the entries: if the run is still there, they were its own.
+        (*maps::value(RUNS.get_ptr_mut(key))? == run).then_some(rule)
     }
 }
 
 #[inline(always)]
 fn entry(index: u32) -> Option<&'static Entry> {
-    let block = maps::BLOCKS.get(index / BLOCK_ENTRIES as u32)?;
+    let block = BLOCKS.get(index / BLOCK_ENTRIES as u32)?;
     Some(&block[helpers::opaque(index as usize) % BLOCK_ENTRIES])
 }

@@ -1,28 +1,28 @@
-//! User stacks. The kernel unwinds as far as it has been taught, and sends a copy of the rest.
+//! User stacks. The kernel unwinds as far as it has tables, and sends a copy of the rest.
 
-use profiler_common::records::{Slot, UserStack, ending, id, role, tag};
+use profiler_common::arch::register::{self, FRAME_POINTER};
+use profiler_common::arch::{Rule, step};
+use profiler_common::records::{CopySlot, UserStack, ending, id, role, tag};
 use profiler_common::settings::unwind;
-use profiler_common::unwind::register::{self, BP};
-use profiler_common::unwind::{MAX_FRAMES, Rule, Step, step};
+use profiler_common::unwind::{MAX_FRAMES, Step};
 
-use super::copy::{self, Current, Reader, Sleeper};
+use super::cache::{self, CachedStack};
 use super::rules::Rules;
-use super::trail::{self, Trail};
-use super::window::Window;
-use super::{Scratch, generation};
+use super::window::StackWindow;
+use super::{copy, generation};
+use crate::arch::UserSide;
 use crate::helpers::{self, Flow, mix, repeat};
 use crate::ring::{self, Priority};
 use crate::settings::setting;
-use crate::task::Task;
+use crate::task::{Current, Reader, Remote, Task};
 use crate::thread::Thread;
-use crate::x86_64::UserSide;
 
 #[repr(C)]
 pub struct Walk {
-    window: Window,
+    window: StackWindow,
     stack: Stack,
     rules: Rules,
-    trail: Trail,
+    cache: CachedStack,
     buffer: copy::Buffer,
 }
 
@@ -34,51 +34,48 @@ struct Stack {
 
 /// `slot` names the copy, should one be needed.
 #[inline(always)]
-pub fn of_current(thread: &Thread, slot: Slot, scratch: &mut Scratch) -> u64 {
-    let header = &mut scratch.user.stack.header;
-    (header.pid, header.slot) = (thread.pid, slot);
-    walk_current(&mut scratch.user, false)
+pub fn of_current(thread: &Thread, slot: CopySlot, walk: &mut Walk) -> u64 {
+    (walk.stack.header.pid, walk.stack.header.slot) = (thread.pid, slot);
+    walk_current(walk, false)
 }
 
 /// Of the running task as it leaves its CPU.
 #[inline(always)]
-pub fn at_switch(thread: &Thread, scratch: &mut Scratch) -> u64 {
-    let header = &mut scratch.user.stack.header;
-    (header.pid, header.slot) = (thread.pid, thread.slot(role::WAIT));
-    walk_current(&mut scratch.user, trail::is_in_use())
+pub fn at_switch(thread: &Thread, walk: &mut Walk) -> u64 {
+    (walk.stack.header.pid, walk.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
+    walk_current(walk, cache::is_in_use())
 }
 
-/// Of a task that need not be the running one. Only in a program that may sleep.
+/// Of a task that need not be the running one.
 #[inline(always)]
-pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch) -> u64 {
-    let walk = &mut scratch.user;
+pub fn of_sleeper(task: Task, thread: &Thread, walk: &mut Walk, reader: Remote) -> u64 {
     (walk.stack.header.pid, walk.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
-    if walk.begin(task) { walk.stack.send(task, &mut walk.buffer, Sleeper) } else { id::NONE }
+    if walk.begin(task) { walk.stack.send(task, &mut walk.buffer, reader) } else { id::NONE }
 }
 
 #[inline(never)]
-fn walk_current(walk: &mut Walk, uses_trails: bool) -> u64 {
+fn walk_current(walk: &mut Walk, uses_cache: bool) -> u64 {
     let task = Task::current();
     if !walk.begin(task) {
         return id::NONE;
     }
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
         walk.window.clear();
-        if uses_trails {
-            walk.trail.begin(&walk.stack.header);
-            if let Some(id) = walk.trail.recognise(&mut walk.window) {
+        if uses_cache {
+            walk.cache.begin(&walk.stack.header);
+            if let Some(id) = walk.cache.recognise(&mut walk.window) {
                 return id;
             }
         }
         let this = &mut *walk;
-        repeat(MAX_FRAMES + 1, move |_| this.climb());
+        repeat(MAX_FRAMES + 1, move |_| this.unwind_frame());
         if walk.stack.header.ending == ending::COPIED && walk.stack.header.depth > 0 {
             walk.load_saved_registers();
         }
     }
     let id = walk.stack.send(task, &mut walk.buffer, Current);
-    if uses_trails && walk.stack.header.ending == ending::ENTRY && id != id::LOST {
-        walk.trail.keep(id);
+    if uses_cache && walk.stack.header.ending == ending::ENTRY && id != id::LOST {
+        walk.cache.keep(id);
     }
     id
 }
@@ -106,7 +103,7 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn climb(&mut self) -> Flow {
+    fn unwind_frame(&mut self) -> Flow {
         let header = &mut self.stack.header;
         if header.depth as usize >= MAX_FRAMES {
             header.ending = ending::TOO_DEEP;
@@ -119,7 +116,7 @@ impl Walk {
             return Flow::Break;
         };
         let frame = rule.frame_address(&header.registers);
-        let mut memory = self.trail.follow(rule, &header.registers, &mut self.window);
+        let mut memory = self.cache.follow(rule, &header.registers, &mut self.window);
         let flow = match step(&mut header.registers, rule, &mut memory) {
             Step::Stuck => return Flow::Break,
             Step::Caller => Flow::Continue,
@@ -136,7 +133,7 @@ impl Walk {
     fn follow_frame_pointer(&mut self) -> Flow {
         self.stack.push(self.stack.header.registers.pc());
         let header = &mut self.stack.header;
-        let pointer = header.registers.get(BP, &mut self.window);
+        let pointer = header.registers.get(FRAME_POINTER, &mut self.window);
         if pointer.is_some_and(|pointer| pointer >= header.registers.sp())
             && step(&mut header.registers, &Rule::FRAME_POINTER, &mut self.window) == Step::Caller
         {
@@ -147,7 +144,7 @@ impl Walk {
         Flow::Break
     }
 
-    /// They were saved by inner frames, which are not part of the copy.
+    /// Reads the registers that inner frames saved, because those frames are not part of the copy.
     #[inline(always)]
     fn load_saved_registers(&mut self) {
         let registers = &mut self.stack.header.registers;
@@ -168,8 +165,8 @@ impl Walk {
 impl Stack {
     #[inline(always)]
     fn push(&mut self, frame: u64) {
-        if let Some(place) = self.frames.get_mut(helpers::opaque(self.header.depth as usize)) {
-            *place = frame;
+        if let Some(free) = self.frames.get_mut(helpers::opaque(self.header.depth as usize)) {
+            *free = frame;
             self.header.depth += 1;
             self.header.id = mix(self.header.id, frame);
         }
@@ -180,7 +177,7 @@ impl Stack {
         if self.header.ending == ending::COPIED {
             if copy::send(task, &self.header, buffer, reader) {
                 self.header.id = id::COPIED;
-                // The sooner user space sees it, the sooner the kernel learns the missing rule.
+                // The sooner user space sees it, the sooner it loads the missing table.
                 return if self.send_frames(ring::may_wake(self.header.time_ns)) { id::COPIED } else { id::LOST };
             }
             self.header.ending = ending::BUFFER_FULL;

@@ -6,12 +6,12 @@ use crate::helpers;
 
 /// One read of 1 KiB costs little more than one of a word, and serves several frames.
 #[repr(C)]
-pub struct Window {
+pub struct StackWindow {
     start: u64,
     words: [u64; Self::BYTES as usize / 8],
 }
 
-impl Window {
+impl StackWindow {
     const BYTES: u64 = 1024;
     const EMPTY: u64 = 1;
 
@@ -21,7 +21,7 @@ impl Window {
     }
 }
 
-impl Memory for Window {
+impl Memory for StackWindow {
     #[inline(always)]
     fn read(&mut self, address: u64) -> Option<u64> {
         // An unaligned address gives a start that no window has, and is left to user space.

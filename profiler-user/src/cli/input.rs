@@ -14,7 +14,7 @@ use crate::formats::{folded, limits, perf_script, pprof};
 use crate::process::Invoker;
 use crate::profile::Profile;
 use crate::sources::perf_data;
-use crate::{process, symbols};
+use crate::{engine, process, symbols};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Input")]
@@ -57,7 +57,7 @@ impl InputArgs {
     }
 
     fn perf_data(&self, bytes: &[u8]) -> Result<Profile> {
-        perf_data::read(bytes, self.sample_type.as_deref(), self.symbols(true)?)
+        engine::read_perf_data(bytes, self.sample_type.as_deref(), self.symbols(true)?)
     }
 
     fn read(&self, path: &Path) -> Result<Profile> {

@@ -14,13 +14,11 @@ mod output;
 mod plan;
 mod record;
 mod report;
-mod session;
 mod stat;
 mod stat_output;
 mod target;
 mod terminal;
 mod top;
-mod urgency;
 
 use std::process::ExitCode;
 

@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 
 use super::failure::Failure;
 use super::target::{self, TargetArgs};
+use crate::engine::Request;
+use crate::events::Call;
 use crate::profile::Mode;
-use crate::recorder::calls_named;
 use crate::sources::event::Event;
-use crate::sources::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, checks};
+use crate::sources::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, most_hertz};
 use crate::symbols;
 
 #[derive(clap::Args, Default)]
@@ -86,12 +87,8 @@ pub struct CallArgs {
     length: LengthArgs,
 }
 
-/// A plan in the making, with the notes that its reader needs.
-pub struct Draft {
-    pub plan: Plan,
-    pub symbols: symbols::Options,
-    pub notes: Vec<String>,
-}
+/// A request in the making, with the notes that its reader needs.
+pub struct Draft(Request);
 
 impl Draft {
     pub fn new(mode: Mode, target: &TargetArgs, stacks: &StackArgs) -> Result<Self> {
@@ -102,7 +99,12 @@ impl Draft {
         let (follows_children, filters) = (!target.no_inherit, Filters::default());
         let plan = Plan { mode, target: target.check()?, follows_children, sampling: None, unwind, filters };
         let symbols = symbol_options(&stacks.debug_dir, true)?;
-        Ok(Self { plan, symbols, notes: Vec::new() })
+        let title = target::title(&plan.target, &target.command);
+        Ok(Self(Request { plan, symbols, title, notes: Vec::new() }))
+    }
+
+    pub fn finish(self) -> Request {
+        self.0
     }
 
     pub fn sample(mut self, rate: &RateArgs, choice: &EventArgs) -> Result<Self> {
@@ -110,14 +112,14 @@ impl Draft {
             bail!(Failure::Usage("a recording samples one event at a time. `bprof stat` counts several".to_owned()));
         }
         let (event, fallback) = choice.event.as_deref().map_or(Ok(Event::cpu_clock()), Event::parse)?.or_fallback()?;
-        self.notes.extend(fallback);
-        let most = checks::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |most| most as u64);
+        self.0.notes.extend(fallback);
+        let most = most_hertz();
         if let Some(hertz) = rate.freq.filter(|hertz| *hertz > most) {
             bail!(Failure::Usage(format!(
                 "-F {hertz}: this kernel takes at most {most} (kernel.perf_event_max_sample_rate)"
             )));
         }
-        let hertz = rate.freq.unwrap_or(if self.plan.target == Target::Everything { 99 } else { 997 }).min(most);
+        let hertz = rate.freq.unwrap_or(if self.0.plan.target == Target::Everything { 99 } else { 997 }).min(most);
         let rate = match choice.count {
             // The kernel would take a longer period without saying so, and every weight would be false.
             Some(period) if event.is_clock() && period < 1_000_000_000 / most.min(100_000) => {
@@ -131,35 +133,41 @@ impl Draft {
             None => Rate::Hertz(hertz),
         };
         let cpus = choice.cpu.as_deref().map(target::parse_cpus).transpose()?;
-        self.notes.extend(choice.cpu.iter().map(|list| format!("Only CPUs {list} were sampled.")));
-        self.plan.sampling = Some(Sampling { event, rate, cpus });
+        self.0.notes.extend(choice.cpu.iter().map(|list| format!("Only CPUs {list} were sampled.")));
+        if let Some(cpu) = crate::sources::online_cpus()?.into_iter().find(|cpu| !event.exists_on(*cpu as usize)) {
+            self.0.notes.push(format!(
+                "Only cores of one kind have {}: CPU {cpu} and its like were not sampled.",
+                event.name()
+            ));
+        }
+        self.0.plan.sampling = Some(Sampling { event, rate, cpus });
         Ok(self)
     }
 
     pub fn filter_waits(mut self, args: &WaitArgs) -> Result<Self> {
         if !args.state.is_empty() {
             let kinds: Vec<String> = args.state.iter().map(|kind| format!("{kind:?}").to_lowercase()).collect();
-            self.notes.push(format!("Only {} waits are shown.", kinds.join(" and ")));
+            self.0.notes.push(format!("Only {} waits are shown.", kinds.join(" and ")));
         }
-        self.plan.filters.waits = args.state.clone();
+        self.0.plan.filters.waits = args.state.clone();
         self.filter_lengths(&args.length, "waits")
     }
 
     pub fn filter_calls(mut self, args: &CallArgs) -> Result<Self> {
         for name in &args.syscall {
-            let known = self.plan.filters.calls.len();
-            self.plan.filters.calls.extend(calls_named(name));
-            if self.plan.filters.calls.len() == known {
+            let known = self.0.plan.filters.calls.len();
+            self.0.plan.filters.calls.extend(Call::named(name));
+            if self.0.plan.filters.calls.len() == known {
                 bail!(Failure::Usage(format!(
                     "--syscall {name}: there is no such system call. `man syscalls` lists them"
                 )));
             }
         }
         if !args.syscall.is_empty() {
-            self.notes.push(format!("Only calls of {} are shown.", args.syscall.join(", ")));
+            self.0.notes.push(format!("Only calls of {} are shown.", args.syscall.join(", ")));
         }
-        self.notes.extend(args.errors.then(|| "Only calls that failed are shown.".to_owned()));
-        self.plan.filters.only_errors = args.errors;
+        self.0.notes.extend(args.errors.then(|| "Only calls that failed are shown.".to_owned()));
+        self.0.plan.filters.only_errors = args.errors;
         self.filter_lengths(&args.length, "calls")
     }
 
@@ -167,9 +175,9 @@ impl Draft {
         if min.zip(max).is_some_and(|(min, max)| min > max) {
             bail!(Failure::Usage("--min is more than --max, so nothing would be left".to_owned()));
         }
-        self.notes.extend(min.map(|min| format!("Only {what} of at least {min:?} are shown.")));
-        self.notes.extend(max.map(|max| format!("Only {what} of at most {max:?} are shown.")));
-        (self.plan.filters.min, self.plan.filters.max) = (min, max);
+        self.0.notes.extend(min.map(|min| format!("Only {what} of at least {min:?} are shown.")));
+        self.0.notes.extend(max.map(|max| format!("Only {what} of at most {max:?} are shown.")));
+        (self.0.plan.filters.min, self.0.plan.filters.max) = (min, max);
         Ok(self)
     }
 }

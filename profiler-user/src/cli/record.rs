@@ -12,8 +12,8 @@ use super::command::{self, Inheritance};
 use super::ending::{End, Signals, end_command, or_never};
 use super::output::OutputArgs;
 use super::plan::{self, CallArgs, Draft, EventArgs, RateArgs, StackArgs, WaitArgs};
-use super::session::{Session, Work};
-use super::target::{self, TargetArgs};
+use super::target::TargetArgs;
+use crate::engine::{POLL, Request, Session};
 use crate::process::Invoker;
 use crate::profile::Mode;
 use crate::sources::{Filters, Plan, Target};
@@ -79,20 +79,23 @@ pub fn run(recording: Recording) -> Result<ExitCode> {
         Recording::Syscalls { common, calls } => (draft(Mode::Syscalls, &common)?.filter_calls(&calls)?, common),
     };
     let inheritance = Inheritance::keep();
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(record(draft, common, inheritance))
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(record(
+        draft.finish(),
+        common,
+        inheritance,
+    ))
 }
 
-async fn record(Draft { plan, symbols, notes }: Draft, args: RecordArgs, inheritance: Inheritance) -> Result<ExitCode> {
+async fn record(request: Request, args: RecordArgs, inheritance: Inheritance) -> Result<ExitCode> {
     let invoker = Invoker::detect();
     let outputs = args.output.check(&invoker)?;
     let mut signals = Signals::handle()?;
     let words = &args.target.command;
-    let title = target::title(&plan.target, words);
-    let why_empty = why_empty(&plan);
-    let shares_terminal = plan.target == Target::Command;
-    let mut session = Session::start(plan, symbols, title.clone(), notes)?;
+    let (title, why_empty) = (request.title.clone(), why_empty(&request.plan));
+    let shares_terminal = request.plan.target == Target::Command;
+    let mut session = Session::start(request)?;
 
-    let deadline = args.duration.map(|duration| tokio::time::Instant::now() + duration);
+    let deadline = args.duration.map(|duration| (session.began() + duration).into());
     let progress = progress(&title, args.duration, shares_terminal);
     let user = args.target.user(&invoker);
     let start = || tokio::process::Command::from(command::prepare(words, user, inheritance)).spawn();
@@ -105,10 +108,9 @@ async fn record(Draft { plan, symbols, notes }: Draft, args: RecordArgs, inherit
             status = or_never(child.as_mut().map(Child::wait)) => break End::Command(status?),
             signal = signals.next() => break End::Signal(signal),
             () = or_never(deadline.map(tokio::time::sleep_until)) => break End::Planned,
-            work = session.work() => match work {
-                Ok(Work::Ticked) if session.has_target_ended() => break End::Planned,
-                Ok(Work::Ticked) => progress.set_position(session.stacks_taken()),
-                Ok(Work::Drained) => {}
+            () = tokio::time::sleep(POLL) => match session.supervise() {
+                Ok(()) if session.has_target_ended() => break End::Planned,
+                Ok(()) => progress.set_position(session.stacks_taken()),
                 Err(error) => {
                     failure = Some(format!("The recording ended early: {error:#}."));
                     break End::Planned;
@@ -116,9 +118,8 @@ async fn record(Draft { plan, symbols, notes }: Draft, args: RecordArgs, inherit
             },
         }
     };
-    session.stop()?;
     progress.finish_and_clear();
-    let mut profile = session.profile()?;
+    let mut profile = session.finish()?;
     let has_failed = failure.is_some();
     profile.notes.extend(failure);
     if profile.samples.is_empty() && profile.syscalls.is_empty() {
@@ -131,7 +132,7 @@ async fn record(Draft { plan, symbols, notes }: Draft, args: RecordArgs, inherit
     };
     outputs.deliver(&profile, child.is_some())?;
     // Freeing a large profile piece by piece would only delay the exit.
-    std::mem::forget((profile, session));
+    std::mem::forget(profile);
     Ok(if has_failed { ExitCode::FAILURE } else { code })
 }
 

@@ -23,6 +23,7 @@ use crate::sources::Target;
 use crate::sources::counters::{Counters, Scope};
 use crate::sources::event::Event;
 use crate::sources::tasks::Tasks;
+use crate::units::Tid;
 
 /// After the clock: the default events, and what each `-d` adds.
 const DETAILS: [&str; 4] = [
@@ -167,13 +168,14 @@ impl Stat<'_> {
         };
         let scope = match &self.target {
             Target::Command => {
-                let count = |pid| Counters::start(&self.events, &Scope::Tasks(Tasks::at_exec(pid, follows_children)));
+                let count =
+                    |pid| Counters::start(&self.events, &Scope::Tasks(Tasks::at_exec(Tid(pid), follows_children)));
                 let (child, counters) = command::spawn_after(prepare(), words, count)?;
                 return Ok((counters, Some(child)));
             }
             Target::Processes(pids) => Scope::Tasks(Tasks::processes(pids, follows_children)?),
             Target::Threads(tids) => Scope::Tasks(Tasks::threads(tids)?),
-            Target::Cgroup { path, .. } => on_cpus(Some(target::cgroup_folder(path)?))?,
+            Target::Cgroup { folder, .. } => on_cpus(Some(folder.clone()))?,
             Target::Name(_) | Target::Everything => on_cpus(None)?,
         };
         let counters = Counters::start(&self.events, &scope)?;
@@ -202,7 +204,7 @@ impl Stat<'_> {
                 status = or_never(child.as_mut().map(Child::wait)) => Some(End::Command(status?)),
                 () = or_never(deadline.map(tokio::time::sleep_until)) => Some(End::Planned),
                 _ = or_never(intervals.as_mut().map(|intervals| intervals.tick())) => None,
-                _ = or_never(polls.as_mut().map(|polls| polls.tick())) => match target::has_ended(&self.target) {
+                _ = or_never(polls.as_mut().map(|polls| polls.tick())) => match self.target.has_ended() {
                     true => Some(End::Planned),
                     false => continue,
                 },

@@ -1,6 +1,5 @@
 //! The options that say what to profile, and their checks.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::failure::Failure;
 use crate::process::Invoker;
 use crate::process::proc;
-use crate::profile::Profile;
 use crate::sources::Target;
+use crate::units::{Pid, Tid};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "What to profile")]
@@ -51,25 +50,26 @@ impl TargetArgs {
     /// As in perf, a named target overrides `-a`.
     pub fn check(&self) -> Result<Target> {
         if !self.pid.is_empty() {
-            self.pid.iter().try_for_each(|pid| check_process(*pid))?;
-            Ok(Target::Processes(self.pid.clone()))
+            self.pid.iter().try_for_each(|pid| check_process(Pid(*pid)))?;
+            Ok(Target::Processes(self.pid.iter().copied().map(Pid).collect()))
         } else if !self.tid.is_empty() {
-            if let Some(tid) = self.tid.iter().find(|tid| !is_running(**tid)) {
+            if let Some(tid) = self.tid.iter().find(|tid| !proc::is_running(Tid(**tid))) {
                 bail!("no thread has the id {tid}. `ps -eL` lists them");
             }
-            Ok(Target::Threads(self.tid.clone()))
+            Ok(Target::Threads(self.tid.iter().copied().map(Tid).collect()))
         } else if let Some(name) = &self.comm {
             Ok(Target::Name(name.clone()))
         } else if let Some(path) = &self.cgroup {
-            Ok(Target::Cgroup { id: cgroup_folder(path)?.metadata()?.ino(), path: path.clone() })
+            let folder = cgroup_folder(path)?;
+            Ok(Target::Cgroup { id: folder.metadata()?.ino(), path: path.clone(), folder })
         } else {
             Ok(if self.all || self.command.is_empty() { Target::Everything } else { Target::Command })
         }
     }
 }
 
-fn check_process(pid: u32) -> Result<()> {
-    let status = proc::status(pid).with_context(|| {
+fn check_process(pid: Pid) -> Result<()> {
+    let status = proc::status(pid.leader()).with_context(|| {
         format!("no process has the PID {pid}. `pgrep NAME` finds one; in a container, use the PID as it is seen there")
     })?;
     ensure!(status.pid == pid, "{pid} is a thread of process {0}. Use -t {pid} for it, or -p {0} for all", status.pid);
@@ -77,12 +77,8 @@ fn check_process(pid: u32) -> Result<()> {
     Ok(())
 }
 
-fn is_running(tid: u32) -> bool {
-    proc::status(tid).is_some_and(|status| !status.is_zombie)
-}
-
 /// `path` is a folder of the cgroup file system, or a path within it as `/proc/PID/cgroup` shows one.
-pub fn cgroup_folder(path: &Path) -> Result<PathBuf> {
+fn cgroup_folder(path: &Path) -> Result<PathBuf> {
     const CGROUP2: i64 = 0x6367_7270;
     let within = path.strip_prefix("/").unwrap_or(path);
     let candidates =
@@ -95,19 +91,11 @@ pub fn cgroup_folder(path: &Path) -> Result<PathBuf> {
     Ok(folder.clone())
 }
 
-/// Whether nothing is left of it, or can come.
-pub fn has_ended(target: &Target) -> bool {
-    match target {
-        Target::Processes(pids) => !pids.iter().any(|pid| proc::is_alive(*pid)),
-        Target::Threads(tids) => !tids.iter().any(|tid| is_running(*tid)),
-        _ => false,
-    }
-}
-
 /// What to call a target while it is still there to be asked.
 pub fn title(target: &Target, command: &[OsString]) -> String {
-    let named = |ids: &[u32]| {
-        let name = |id: &u32| format!("{} ({id})", proc::status(*id).map(|status| status.name).unwrap_or_default());
+    let named = || {
+        let ids = target.named();
+        let name = |id: &Tid| format!("{} ({id})", proc::status(*id).map(|status| status.name).unwrap_or_default());
         let more = if ids.len() > 3 { format!(" and {} more", ids.len() - 3) } else { String::new() };
         ids.iter().take(3).map(name).collect::<Vec<_>>().join(", ") + &more
     };
@@ -116,27 +104,11 @@ pub fn title(target: &Target, command: &[OsString]) -> String {
             let program = command.first().map(Path::new).and_then(Path::file_name);
             program.unwrap_or_default().to_string_lossy().into_owned()
         }
-        Target::Processes(pids) => named(pids),
-        Target::Threads(tids) => format!("thread{} {}", if tids.len() == 1 { "" } else { "s" }, named(tids)),
+        Target::Processes(_) => named(),
+        Target::Threads(tids) => format!("thread{} {}", if tids.len() == 1 { "" } else { "s" }, named()),
         Target::Name(name) => format!("processes named {name}"),
         Target::Cgroup { path, .. } => format!("cgroup {}", path.display()),
         Target::Everything => "the whole system".to_owned(),
-    }
-}
-
-/// " and 13 children", as far as the profile has seen them.
-pub fn children(target: &Target, profile: &Profile) -> String {
-    let mut pids: BTreeSet<u32> = profile.samples.iter().map(|sample| profile[sample.identity].pid).collect();
-    pids.remove(&0);
-    let count = match target {
-        Target::Command => pids.len().saturating_sub(1),
-        Target::Processes(named) => pids.iter().filter(|pid| !named.contains(pid)).count(),
-        _ => 0,
-    };
-    match count {
-        0 => String::new(),
-        1 => " and 1 child".to_owned(),
-        _ => format!(" and {count} children"),
     }
 }
 

@@ -1,22 +1,21 @@
-//! `bprof top`: the browser, live. The recording has a thread of its own, so that drawing never makes it fall behind.
+//! `bprof top`: the browser, live.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::failure::Failure;
 use super::output::{OutputArgs, Outputs};
 use super::plan::{self, Draft, EventArgs, RateArgs, StackArgs};
-use super::session::Session;
-use super::target::{self, TargetArgs};
+use super::target::TargetArgs;
 use super::terminal::{End, Terminal};
+use crate::engine::{Live, Request, Snapshot};
 use crate::process::Invoker;
+use crate::profile::Mode;
 use crate::profile::analysis::{Analysis, Side};
-use crate::profile::{Mode, Profile};
 use crate::views::page::{self, Block};
 use crate::views::summary::summary;
 
@@ -70,17 +69,15 @@ impl LiveMode {
 }
 
 impl TopArgs {
-    fn draft(&self, mode: LiveMode) -> Result<Draft> {
+    fn request(&self, mode: LiveMode) -> Result<Request> {
         let draft = |mode| Draft::new(mode, &self.target, &self.stacks);
-        let mut draft = match mode {
+        let draft = match mode {
             LiveMode::Oncpu => draft(Mode::OnCpu)?.sample(&self.rate, &self.event),
             LiveMode::Offcpu => draft(Mode::OffCpu),
             LiveMode::Wall => draft(Mode::Wall)?.sample(&self.rate, &EventArgs::default()),
             LiveMode::Syscalls => draft(Mode::Syscalls),
-        }?;
-        // Its progress line would draw over the screen.
-        draft.symbols.debuginfod = crate::symbols::Debuginfod::from_environment(false);
-        Ok(draft)
+        };
+        draft.map(Draft::finish)
     }
 }
 
@@ -100,10 +97,10 @@ pub fn run(args: TopArgs) -> Result<ExitCode> {
     outputs.filter.hidden =
         args.hide_kernel_symbols.then_some(Side::Kernel).or(args.hide_user_symbols.then_some(Side::User));
     let delay = args.delay.max(FASTEST_REFRESH);
-    let draft = args.draft(args.mode)?;
-    let symbols = draft.symbols.clone();
+    let request = args.request(args.mode)?;
+    let symbols = plan::symbol_options(&request.symbols.debug_dirs, false)?;
     super::command::Inheritance::keep();
-    let live = Live::start(draft)?;
+    let live = Live::start(request)?;
     if args.stdio || !io::stdout().is_terminal() {
         print(&live, &outputs, delay)?;
     } else {
@@ -116,13 +113,13 @@ fn print(live: &Live, outputs: &Outputs, delay: Duration) -> Result<()> {
     use io::Write;
     loop {
         thread::sleep(delay);
-        let Snapshot { profile, has_ended } = live.snapshot()?;
+        let Snapshot { profile, has_target_ended } = live.snapshot()?;
         let profile = outputs.filter.apply(&profile, outputs.view);
         let mut blocks = summary(&Analysis::new(&profile, outputs.keep_idle), &outputs.summary);
         blocks.push(Block::Space);
         // A closed pipe ends it, as with `| head`.
         io::stdout().write_all(page::render(&blocks, page::WIDTH, false).as_bytes())?;
-        if has_ended {
+        if has_target_ended {
             return Ok(());
         }
     }
@@ -131,9 +128,9 @@ fn print(live: &Live, outputs: &Outputs, delay: Duration) -> Result<()> {
 fn browse(args: &TopArgs, mut live: Live, terminal: &mut Terminal, delay: Duration) -> Result<()> {
     let (mut mode, mut wait) = (args.mode, FIRST_REFRESH.min(delay));
     loop {
-        let Snapshot { profile, has_ended } = live.snapshot()?;
-        terminal.set_live(!has_ended);
-        let refresh = (!has_ended).then(|| Instant::now() + std::mem::replace(&mut wait, delay));
+        let Snapshot { profile, has_target_ended } = live.snapshot()?;
+        terminal.set_live(!has_target_ended);
+        let refresh = (!has_target_ended).then(|| Instant::now() + std::mem::replace(&mut wait, delay));
         match terminal.browse(&profile, refresh)? {
             End::Quit => return Ok(()),
             End::Refresh => continue,
@@ -141,60 +138,9 @@ fn browse(args: &TopArgs, mut live: Live, terminal: &mut Terminal, delay: Durati
             End::NextMode => mode = mode.next(),
         }
         // If the target has gone meanwhile, the recording that there is stays on the screen.
-        match args.draft(mode).and_then(Live::start) {
+        match args.request(mode).and_then(Live::start) {
             Ok(anew) => (live, wait) = (anew, FIRST_REFRESH.min(delay)),
             Err(error) => terminal.say(format!("{error:#}")),
-        }
-    }
-}
-
-struct Snapshot {
-    profile: Profile,
-    has_ended: bool,
-}
-
-/// A running recording. Dropping it ends the recording.
-struct Live {
-    requests: mpsc::Sender<()>,
-    snapshots: mpsc::Receiver<Result<Snapshot>>,
-}
-
-impl Live {
-    fn start(draft: Draft) -> Result<Self> {
-        let (requests, asked) = mpsc::channel();
-        let (answers, snapshots) = mpsc::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        thread::spawn(move || {
-            if let Err(error) = runtime.block_on(record(draft, asked, &answers)) {
-                let _ = answers.send(Err(error));
-            }
-        });
-        let live = Self { requests, snapshots };
-        // A failure to start shows here, before the terminal is taken over.
-        live.snapshot()?;
-        Ok(live)
-    }
-
-    fn snapshot(&self) -> Result<Snapshot> {
-        // If the thread has ended, its last word says why.
-        let _ = self.requests.send(());
-        self.snapshots.recv().context("the recording has ended")?
-    }
-}
-
-async fn record(draft: Draft, asked: mpsc::Receiver<()>, answers: &mpsc::Sender<Result<Snapshot>>) -> Result<()> {
-    let title = target::title(&draft.plan.target, &[]);
-    let mut session = Session::start(draft.plan, draft.symbols, title, draft.notes)?;
-    loop {
-        // It returns at least ten times a second.
-        session.work().await?;
-        match asked.try_recv() {
-            Ok(()) => {
-                let has_ended = session.has_target_ended();
-                let _ = answers.send(session.profile().map(|profile| Snapshot { profile, has_ended }));
-            }
-            Err(mpsc::TryRecvError::Empty) => {}
-            Err(mpsc::TryRecvError::Disconnected) => return Ok(()),
         }
     }
 }

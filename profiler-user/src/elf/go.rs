@@ -7,8 +7,8 @@ use object::{Object, ObjectSection};
 
 use super::{Elf, string_at, u32_at, u64_at};
 
-const MAGIC_1_18: [u8; 8] = [0xf0, 0xff, 0xff, 0xff, 0, 0, 1, 8];
-const MAGIC_1_20: [u8; 8] = [0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8];
+/// The first byte of the table, in Go 1.18. Go 1.20 counted it up.
+const VERSION_1_18: u8 = 0xf0;
 
 /// Offsets in the file, of the parts of the table.
 #[derive(Debug)]
@@ -22,6 +22,8 @@ pub struct GoTable {
     functions: usize,
     /// The size of a function's record, before its list of tables. Go 1.20 added a field.
     record_size: usize,
+    /// The size of the smallest instruction, which is the unit of lengths of code.
+    quantum: u64,
 }
 
 pub struct GoFunction<'a> {
@@ -39,7 +41,10 @@ impl GoTable {
         sections.into_iter().filter_map(|name| elf.section_by_name(name)).find_map(|section| {
             let (words, _) = section.data().ok()?.as_chunks::<8>();
             let offset = section.file_range()?.0 as usize;
-            let headers = words.iter().enumerate().filter(|(_, word)| [MAGIC_1_18, MAGIC_1_20].contains(word));
+            let headers = words
+                .iter()
+                .enumerate()
+                .filter(|(_, word)| matches!(word, [0xf0 | 0xf1, 0xff, 0xff, 0xff, 0, 0, 1 | 4, 8]));
             headers.take(4).find_map(|(index, _)| {
                 Self::at(elf, offset + index * 8, section.address().checked_add(index as u64 * 8)?)
             })
@@ -64,7 +69,8 @@ impl GoTable {
             files: part(6)?,
             values: part(7)?,
             functions: part(8)?,
-            record_size: if file[offset] == MAGIC_1_18[0] { 40 } else { 44 },
+            record_size: if file[offset] == VERSION_1_18 { 40 } else { 44 },
+            quantum: file[offset + 6].into(),
         };
         (table.count < (file.len() - table.functions) / 8).then_some(table)
     }
@@ -138,12 +144,12 @@ impl<'a> GoFunction<'a> {
     fn values(&self, table: usize) -> impl Iterator<Item = (Range<u64>, i32)> + use<'a> {
         let mut bytes = self.file.get(self.table.values + table..).filter(|_| table != 0).unwrap_or_default();
         let Range { start: entry, end } = self.addresses;
-        let (mut address, mut value) = (entry, -1i32);
+        let (mut address, mut value, quantum) = (entry, -1i32, self.table.quantum);
         std::iter::from_fn(move || {
             let change = varint(&mut bytes).filter(|change| *change != 0 || address == entry)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             let start = address;
-            address = address.checked_add(varint(&mut bytes)?.into())?;
+            address = address.checked_add(u64::from(varint(&mut bytes)?) * quantum)?;
             (start < address && address <= end).then_some((start..address, value))
         })
     }

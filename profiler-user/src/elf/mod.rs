@@ -1,16 +1,19 @@
 //! The parts of an ELF file that both unwinding and naming read. Every byte here is untrusted.
 
 mod go;
-mod image;
 mod section;
+mod segments;
 mod symbol_table;
 
 pub use go::{GoFunction, GoTable};
-pub use image::Image;
 pub use section::{copy_section, read_section};
+pub use segments::Segments;
 pub use symbol_table::{Symbol, SymbolTable};
 
 pub type Elf<'a> = object::read::elf::ElfFile64<'a, object::LittleEndian>;
+
+/// A section, for gimli.
+pub type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
 /// Longer names are cut, so that a table of unterminated strings costs no more than an honest one.
 pub const MAX_NAME: usize = 16 << 10;

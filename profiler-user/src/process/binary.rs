@@ -1,43 +1,76 @@
 //! A file of code, held from the moment a target maps it, so that it can be read after it is deleted or replaced.
+//!
+//! It is held by a mapping alone: closing a descriptor can wait for the file system, and unmapping cannot.
 
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use memmap2::Mmap;
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSegment};
+use memmap2::{Mmap, UncheckedAdvice};
+use object::Object;
+use rustc_hash::FxBuildHasher;
 use rustix::fs::MemfdFlags;
-use rustix::process::Resource;
 
 use super::{Root, sigbus};
+use crate::elf::{Elf, GoFunction, GoTable, Segments, Symbol, SymbolTable};
+use crate::workers::{self, Resource};
 
-/// How many binaries hold a descriptor. A mapping alone keeps a file alive, so the rest go without.
-static DESCRIPTORS_HELD: AtomicU64 = AtomicU64::new(0);
+/// Larger files are not read through to see whether they are copies of each other.
+const MAX_COMPARED_BYTES: usize = 128 << 20;
+
+/// Stands for a binary's contents: copies share it, and it is never used again for other contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BinaryId(pub u64);
 
 #[derive(Debug)]
 pub struct Binary {
+    id: BinaryId,
     path: PathBuf,
+    path_hash: u64,
     root: Option<Arc<Root>>,
     owner: u32,
+    resource: Resource,
+    /// The inode and the time of its last change, which overlayfs passes on from a layer. None if a server states them.
+    stamp: Option<(u64, i64, i64)>,
     bytes: Mmap,
-    file: Option<File>,
     fingerprint: u64,
+    build_id: Option<Vec<u8>>,
+    segments: Segments,
+    symbols: OnceLock<SymbolTable>,
+    go: OnceLock<Option<GoTable>>,
 }
 
 impl Binary {
     /// `path` is the file's name within `root`, the root of the process that mapped it.
     pub fn new(file: File, path: PathBuf, root: Option<Arc<Root>>) -> io::Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let metadata = file.metadata()?;
+        let resource = Resource::File { device: metadata.dev(), inode: metadata.ino() };
+        if resource.is_stalled() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        workers::touch(resource);
         let bytes = map_untrusted(&file)?;
-        let owner = file.metadata()?.uid();
-        let budget = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
-        let take_one = |held| (held < budget).then_some(held + 1);
-        let file = DESCRIPTORS_HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_one).ok().map(|_| file);
-        Ok(Self { path, root, owner, fingerprint: fingerprint(&bytes), bytes, file })
+        let build_id = Elf::parse(&bytes).ok().and_then(|elf| elf.build_id().ok()?);
+        Ok(Self {
+            id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            path_hash: FxBuildHasher.hash_one(&path),
+            path,
+            root,
+            owner: metadata.uid(),
+            resource,
+            stamp: is_local(&file).then(|| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())),
+            fingerprint: fingerprint(&bytes),
+            build_id: build_id.filter(|id| (2..=64).contains(&id.len())).map(Vec::from),
+            segments: Segments::parse(&bytes),
+            symbols: OnceLock::new(),
+            go: OnceLock::new(),
+            bytes,
+        })
     }
 
     /// A file of bprof's own view of the file system.
@@ -49,7 +82,47 @@ impl Binary {
 
     /// An image that has no file, such as the vDSO.
     pub fn from_bytes(name: &str, bytes: &[u8]) -> io::Result<Self> {
-        Self::new(file_of(bytes)?, name.into(), None)
+        let mut file = File::from(rustix::fs::memfd_create("bprof", MemfdFlags::CLOEXEC)?);
+        file.write_all(bytes)?;
+        Self::new(file, name.into(), None)
+    }
+
+    /// Takes the id of `other` if it is a copy of it. Equal build IDs do not show that: stripping and patching keep
+    /// one, and a target may put any into its own file.
+    pub fn share_id_if_copy_of(&mut self, other: &Self) -> bool {
+        let shape = |binary: &Self| (binary.bytes.len(), binary.fingerprint, binary.stamp.is_some());
+        let is_copy = self.stamp.is_some()
+            && shape(self) == shape(other)
+            && !other.is_stalled()
+            && (self.stamp == other.stamp || self.bytes.len() <= MAX_COMPARED_BYTES && self.has_bytes_of(other));
+        if is_copy {
+            self.id = other.id;
+        }
+        is_copy
+    }
+
+    fn has_bytes_of(&self, other: &Self) -> bool {
+        const CHUNK: usize = 1 << 20;
+        (0..self.bytes.len()).step_by(CHUNK).all(|start| {
+            let range = start..self.bytes.len().min(start + CHUNK);
+            // One file at a time, so that a stall is laid to the right one.
+            let own = self.bytes()[range.clone()].to_vec();
+            let is_equal = own == other.bytes()[range.clone()];
+            for binary in [self, other] {
+                // SAFETY: the pages are only unmapped, and come back from the file when they are read.
+                let _ = unsafe { binary.bytes.unchecked_advise_range(UncheckedAdvice::DontNeed, start, range.len()) };
+            }
+            is_equal
+        })
+    }
+
+    pub fn id(&self) -> BinaryId {
+        self.id
+    }
+
+    /// Equal for the binaries that are one module in a profile: copies, at the same path.
+    pub fn module_key(&self) -> (BinaryId, u64) {
+        (self.id, self.path_hash)
     }
 
     pub fn path(&self) -> &Path {
@@ -64,44 +137,52 @@ impl Binary {
         self.owner
     }
 
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.build_id.as_deref()
+    }
+
+    pub fn segments(&self) -> &Segments {
+        &self.segments
+    }
+
+    /// Whether a worker is stuck on the file. The methods above are safe all the same; those below read it.
+    pub fn is_stalled(&self) -> bool {
+        self.resource.is_stalled()
+    }
+
     pub fn bytes(&self) -> &[u8] {
+        workers::touch(self.resource);
         &self.bytes
     }
 
-    /// None if it is damaged, 32-bit, or no ELF file at all.
-    pub fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
-        ElfFile64::parse(self.bytes()).ok()
+    /// The bytes from an ELF address to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &[u8] {
+        self.segments.bytes_at(self.bytes(), address)
     }
 
-    /// A descriptor with the same contents, for libraries that want a path.
-    pub fn open(&self) -> io::Result<File> {
-        self.file.as_ref().map_or_else(|| file_of(&self.bytes), File::try_clone)
+    /// None if it is damaged, 32-bit, or no ELF file at all.
+    pub fn elf(&self) -> Option<Elf<'_>> {
+        Elf::parse(self.bytes()).ok()
     }
 
     /// False once the file has been overwritten in place: what it says is then no longer about the profiled code.
     pub fn is_unchanged(&self) -> bool {
-        fingerprint(&self.bytes) == self.fingerprint
+        fingerprint(self.bytes()) == self.fingerprint
     }
 
-    /// The ELF address of the start of an executable mapping of `length` bytes at `offset` in the file.
-    pub fn address_of_mapping(&self, offset: u64, length: u64) -> Option<u64> {
-        let elf = object::File::parse(self.bytes()).ok()?;
-        // With lld and mold, a page of the file belongs to several segments, at different addresses.
-        let segment = elf.segments().find(|segment| {
-            let (start, size) = segment.file_range();
-            segment.permissions().executable()
-                && start < offset.saturating_add(length)
-                && offset < start.saturating_add(size)
-        })?;
-        Some(segment.address().wrapping_sub(segment.file_range().0).wrapping_add(offset))
+    pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
+        let parse = || self.elf().map(|elf| SymbolTable::parse(&elf)).unwrap_or_default();
+        self.symbols.get_or_init(parse).find(self.bytes(), address)
     }
-}
 
-impl Drop for Binary {
-    fn drop(&mut self) {
-        if self.file.is_some() {
-            DESCRIPTORS_HELD.fetch_sub(1, Ordering::Relaxed);
-        }
+    pub fn go(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| GoTable::parse(&self.elf()?)).as_ref()
+    }
+
+    pub fn go_function(&self, address: u64) -> Option<GoFunction<'_>> {
+        // The table also lists C code that was linked in, but knows no more of it than where it begins.
+        let function = self.go()?.function_at(self.bytes(), address)?;
+        function.frame_sizes().next().is_some().then_some(function)
     }
 }
 
@@ -114,11 +195,11 @@ pub fn map_untrusted(file: &File) -> io::Result<Mmap> {
 /// The first page holds the build ID, and the last ones the section table and the names of symbols.
 fn fingerprint(bytes: &[u8]) -> u64 {
     let edge = bytes.len().min(8192);
-    rustc_hash::FxBuildHasher.hash_one((&bytes[..edge], &bytes[bytes.len() - edge..]))
+    FxBuildHasher.hash_one((&bytes[..edge], &bytes[bytes.len() - edge..]))
 }
 
-fn file_of(bytes: &[u8]) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create("bprof", MemfdFlags::CLOEXEC)?);
-    file.write_all(bytes)?;
-    Ok(file)
+fn is_local(file: &File) -> bool {
+    /// FUSE, NFS, CIFS, SMB2, 9P and Ceph.
+    const REMOTE: [u32; 6] = [0x6573_5546, 0x6969, 0xff53_4d42, 0xfe53_4d42, 0x0102_1997, 0x00c3_6400];
+    rustix::fs::fstatfs(file).is_ok_and(|system| !REMOTE.contains(&(system.f_type as u32)))
 }

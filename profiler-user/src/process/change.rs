@@ -2,17 +2,21 @@
 
 use std::path::PathBuf;
 
-#[derive(Clone, Debug)]
+use crate::units::{FileOffset, Nanos, Pid, Tid, VirtualAddress};
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Change {
-    pub time_ns: u64,
-    pub pid: u32,
+    pub time: Nanos,
+    pub pid: Pid,
     pub kind: ChangeKind,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ChangeKind {
+    /// It was running before its changes were watched, so `/proc` has to say what it has mapped.
+    Found,
     Forked {
-        parent: u32,
+        parent: Pid,
     },
     Executed,
     /// Nothing tells of an unmapping: a region stays until another is mapped over it.
@@ -22,16 +26,22 @@ pub enum ChangeKind {
 }
 
 /// Executable memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Region {
     /// A thread of the process that was alive at the time.
-    pub tid: u32,
-    pub start: u64,
+    pub tid: Tid,
+    pub start: VirtualAddress,
     pub length: u64,
-    pub offset: u64,
+    pub offset: FileOffset,
     /// As the kernel prints it: also `[vdso]`, `//anon`, or with ` (deleted)` at the end.
     pub path: PathBuf,
     pub file: FileId,
+}
+
+impl Region {
+    pub fn end(&self) -> VirtualAddress {
+        VirtualAddress(self.start.0.saturating_add(self.length))
+    }
 }
 
 /// How to know the mapped file from another at its path.

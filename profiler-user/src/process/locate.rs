@@ -2,7 +2,9 @@
 //! and in a container the same path is another file.
 
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -10,7 +12,9 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use rustix::process::Resource;
 
 use super::root::open_if_regular;
-use super::{FileId, Region, Root};
+use super::{Binary, FileId, Region, Root};
+use crate::units::Tid;
+use crate::workers;
 
 /// A root directory's mount and inode.
 pub type RootId = (u64, u64);
@@ -21,9 +25,10 @@ pub struct Roots(FxHashMap<RootId, Arc<Root>>);
 
 impl Roots {
     /// None if the thread is gone, or too many roots are held.
-    pub fn of(&mut self, tid: u32) -> Option<(RootId, Arc<Root>)> {
+    pub fn of(&mut self, tid: Tid) -> Option<(RootId, Arc<Root>)> {
         let path = format!("/proc/{tid}/root");
-        let stat = rustix::fs::statx(CWD, &path, AtFlags::empty(), StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
+        let stat =
+            rustix::fs::statx(CWD, &path, AtFlags::STATX_DONT_SYNC, StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
         let id = (stat.stx_mnt_id, stat.stx_ino);
         if !self.0.contains_key(&id) {
             // A held root keeps a finished container's file system from being unmounted.
@@ -41,12 +46,23 @@ impl Roots {
     }
 }
 
-/// `root` is the process's, as last seen.
-pub fn open_mapped(region: &Region, root: Option<&Root>) -> Option<File> {
+/// `root` is the process's, as last seen, and `path` the file's name there.
+pub fn open_mapped(region: &Region, path: &Path, root: Option<&Arc<Root>>) -> Option<Binary> {
+    let open = || Binary::new(find(region, root.map(|root| &**root))?, path.into(), root.cloned()).ok();
+    match region.file {
+        // FUSE, and an overlay above it, have no block device.
+        FileId::Inode { device, .. } if rustix::fs::major(device) == 0 => {
+            workers::isolated(root.map(AsFd::as_fd), open)
+        }
+        _ => open(),
+    }
+}
+
+fn find(region: &Region, root: Option<&Root>) -> Option<File> {
     if let FileId::Recorded { build_id, inode, generation } = &region.file {
         return super::recorded::open(&region.path, build_id, *inode, *generation);
     }
-    let (tid, start, end) = (region.tid, region.start, region.start + region.length);
+    let (tid, start, end) = (region.tid, region.start.0, region.end().0);
     let follow =
         |link: String| open_if_regular(&rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
     let within = |directory: &str| Root::at(directory)?.open(&region.path);

@@ -9,8 +9,8 @@ mod recorded;
 mod root;
 mod sigbus;
 
-pub use binary::{Binary, map_untrusted};
+pub use binary::{Binary, BinaryId, map_untrusted};
 pub use change::{Change, ChangeKind, FileId, Region};
 pub use invoker::{Invoker, Login};
 pub use locate::{RootId, Roots, open_mapped};
-pub use root::{Root, open_if_regular};
+pub use root::{Root, approach_folder_of, open_if_regular};

@@ -5,28 +5,36 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use super::{FileId, Region};
+use crate::units::{FileOffset, Pid, Tid, VirtualAddress};
+use crate::workers::{self, Resource};
 
 /// The executable memory of a process, read through any live thread: an exited leader shows none.
-pub fn regions(pid: u32) -> Option<Vec<Region>> {
-    let through = |tid: u32| {
+pub fn regions(pid: Pid) -> Option<Vec<Region>> {
+    approach_memory(pid)?;
+    let through = |tid: Tid| {
         let maps = fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|maps| !maps.is_empty())?;
         Some(maps.split(|byte| *byte == b'\n').filter_map(|line| executable_region(line, tid)).collect())
     };
-    through(pid).or_else(|| threads(pid).find_map(through))
+    through(pid.leader()).or_else(|| threads(pid).find_map(through))
+}
+
+/// A process can hold the lock on its mappings while it waits for a file. None if a worker is stuck behind that.
+fn approach_memory(pid: Pid) -> Option<()> {
+    (!Resource::Memory(pid).is_stalled()).then(|| workers::touch(Resource::Memory(pid)))
 }
 
 /// Whether its mappings are hidden from this user.
-pub fn is_forbidden(tid: u32) -> bool {
+pub fn is_forbidden(tid: Tid) -> bool {
     fs::File::open(format!("/proc/{tid}/maps")).is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }
 
-pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+pub fn threads(pid: Pid) -> impl Iterator<Item = Tid> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Tid))
 }
 
 /// Paths are bytes, and the `procfs` crate refuses a whole file for one that is not UTF-8.
-fn executable_region(line: &[u8], tid: u32) -> Option<Region> {
+fn executable_region(line: &[u8], tid: Tid) -> Option<Region> {
     let mut columns = line.splitn(6, |byte| *byte == b' ');
     let mut next = || str::from_utf8(columns.next()?).ok();
     let (range, permissions, offset, device, inode) = (next()?, next()?, next()?, next()?, next()?);
@@ -38,27 +46,28 @@ fn executable_region(line: &[u8], tid: u32) -> Option<Region> {
     };
     let (start, end, offset) = (hex(start)?, hex(end)?, hex(offset)?);
     let path = OsStr::from_bytes(columns.next().unwrap_or_default().trim_ascii_start()).into();
-    permissions.contains('x').then_some(Region { tid, start, length: end - start, offset, path, file })
+    let (start, length, offset) = (VirtualAddress(start), end - start, FileOffset(offset));
+    permissions.contains('x').then_some(Region { tid, start, length, offset, path, file })
 }
 
 /// A few lines of a thread's `status`.
 pub struct Status {
     pub name: String,
-    pub pid: u32,
+    pub pid: Pid,
     /// The PID as the process's own namespace sees it.
     pub own_pid: u32,
     pub uid: u32,
     pub is_zombie: bool,
 }
 
-pub fn status(tid: u32) -> Option<Status> {
+pub fn status(tid: Tid) -> Option<Status> {
     let bytes = fs::read(format!("/proc/{tid}/status")).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let line = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"));
     let last_number = |key| line(key)?.split('\t').next_back()?.parse().ok();
     Some(Status {
         name: line("Name")?.to_owned(),
-        pid: last_number("Tgid")?,
+        pid: Pid(last_number("Tgid")?),
         own_pid: last_number("NStgid")?,
         uid: last_number("Uid")?,
         is_zombie: line("State")?.starts_with(['Z', 'X']),
@@ -66,24 +75,30 @@ pub fn status(tid: u32) -> Option<Status> {
 }
 
 /// Whether any of its threads still runs.
-pub fn is_alive(pid: u32) -> bool {
-    let runs = |tid| status(tid).is_some_and(|status| !status.is_zombie);
-    runs(pid) || threads(pid).any(runs)
+pub fn is_alive(pid: Pid) -> bool {
+    is_running(pid.leader()) || threads(pid).any(is_running)
+}
+
+pub fn is_running(tid: Tid) -> bool {
+    status(tid).is_some_and(|status| !status.is_zombie)
 }
 
 /// Reads a live process's memory, as far as it can.
-pub fn read_memory(pid: u32, address: u64, into: &mut [u8]) -> usize {
+pub fn read_memory(pid: Pid, address: VirtualAddress, into: &mut [u8]) -> usize {
+    if approach_memory(pid).is_none() {
+        return 0;
+    }
     let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address.0 as *mut _, iov_len: into.len() };
     // SAFETY: the call writes within `into`.
-    unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) }.max(0) as usize
+    unsafe { libc::process_vm_readv(pid.0 as i32, &local, 1, &remote, 1, 0) }.max(0) as usize
 }
 
 /// The image that the kernel maps into every 64-bit process.
 pub fn vdso() -> Option<&'static [u8]> {
-    let own = regions(std::process::id())?.into_iter().find(|region| region.path.as_os_str() == "[vdso]")?;
+    let own = regions(Pid::own())?.into_iter().find(|region| region.path.as_os_str() == "[vdso]")?;
     // SAFETY: it is mapped, read-only, for as long as the process lives.
-    Some(unsafe { std::slice::from_raw_parts(own.start as *const u8, own.length as usize) })
+    Some(unsafe { std::slice::from_raw_parts(own.start.0 as *const u8, own.length as usize) })
 }
 
 #[cfg(test)]
@@ -93,11 +108,11 @@ mod tests {
     #[test]
     fn a_path_keeps_its_spaces_and_odd_bytes() {
         let line = b"7f00-8f00 r-xp 00002000 fe:01 77      /opt/my app/caf\xe9.so (deleted)";
-        let region = executable_region(line, 1).unwrap();
+        let region = executable_region(line, Tid(1)).unwrap();
         assert_eq!(region.path.as_os_str().as_bytes(), b"/opt/my app/caf\xe9.so (deleted)");
-        assert_eq!((region.start, region.length, region.offset), (0x7f00, 0x1000, 0x2000));
+        assert_eq!((region.start.0, region.length, region.offset.0), (0x7f00, 0x1000, 0x2000));
         assert_eq!(region.file, FileId::Inode { device: rustix::fs::makedev(0xfe, 1), inode: 77 });
-        assert_eq!(executable_region(b"1000-2000 rwxp 00000000 00:00 0 ", 1).unwrap().file, FileId::None);
-        assert!(executable_region(b"1000-2000 rw-p 00000000 00:00 0 ", 1).is_none());
+        assert_eq!(executable_region(b"1000-2000 rwxp 00000000 00:00 0 ", Tid(1)).unwrap().file, FileId::None);
+        assert!(executable_region(b"1000-2000 rw-p 00000000 00:00 0 ", Tid(1)).is_none());
     }
 }

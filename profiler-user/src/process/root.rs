@@ -1,11 +1,14 @@
 //! A target's view of the file system. Targets choose their paths, so every path of theirs is opened through here.
 
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+
+use crate::workers::{self, Resource};
 
 /// A root directory, held open so that it outlives the process and its mount namespace.
 #[derive(Debug)]
@@ -31,6 +34,26 @@ impl Root {
         }
         Err(io::ErrorKind::WouldBlock.into())
     }
+
+    /// Gives `read` a file that may lie on any file system of the target's. `read` can use no other descriptor.
+    pub fn read_with<T>(&self, path: &Path, read: impl FnOnce(File) -> Option<T>) -> Option<T> {
+        approach_folder_of(path, Some(self))?;
+        workers::isolated(Some(self.as_fd()), || read(self.open(path).ok()?))
+    }
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// To be called before a path is looked up, in a target's root or in bprof's own. None if its folder has stalled.
+pub fn approach_folder_of(path: &Path, root: Option<&Root>) -> Option<()> {
+    // The many folders below a `.build-id` stall together.
+    let folder: Vec<_> = path.parent()?.iter().take_while(|part| *part != ".build-id").collect();
+    let folder = Resource::Folder(rustc_hash::FxBuildHasher.hash_one((root.map(|root| root.0.as_raw_fd()), folder)));
+    (!folder.is_stalled()).then(|| workers::touch(folder))
 }
 
 /// Opening a FIFO would hang and opening a device has effects, so the type is checked on an `O_PATH` handle first.

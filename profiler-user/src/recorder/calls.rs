@@ -1,60 +1,49 @@
-//! System calls: their names, and the kernel's totals as the profile keeps them.
+//! A system call's totals: their part in one window, the sum of windows, and the row that a profile keeps.
 
-use std::collections::BTreeMap;
+use profiler_common::calls;
 
-use profiler_common::calls::{self, CallTotals};
-
+use crate::events::CallSummary;
 use crate::profile::{Slowest, Syscall};
 
-/// One system call's totals, from all CPUs.
-pub struct CallSummary {
-    pub call: u64,
-    pub totals: Box<CallTotals>,
-    pub errnos: BTreeMap<u64, u64>,
+pub fn add(sum: &mut CallSummary, part: &CallSummary) {
+    sum.totals.add(&part.totals);
+    part.errnos.iter().for_each(|(errno, count)| *sum.errnos.entry(*errno).or_default() += count);
 }
 
-impl CallSummary {
-    /// `slowest` is the longest call whose stack arrived, with its length.
-    pub(super) fn syscall(&self, slowest: Option<&(u64, Slowest)>) -> Syscall {
-        let Self { call, totals, errnos } = self;
-        let errno_name =
-            |errno: u64| syscalls::Errno::new(errno as i32).name().map_or(format!("errno {errno}"), str::to_owned);
-        let buckets = totals.buckets.iter().enumerate().filter(|(_, count)| **count > 0);
-        Syscall {
-            name: name(*call),
-            calls: totals.buckets.iter().sum(),
-            unfinished: totals.unfinished,
-            interrupted: totals.interrupted,
-            errnos: errnos.iter().map(|(errno, count)| (errno_name(*errno), *count)).collect(),
-            total_ns: totals.ledger.total_ns,
-            max_ns: totals.max_ns,
-            histogram: buckets.map(|(bucket, count)| (calls::bucket_middle(bucket), *count)).collect(),
-            // A faster call's stack must not stand in for one that was lost.
-            slowest: slowest.filter(|(length, _)| *length == totals.max_ns).map(|(_, slowest)| *slowest),
-        }
+/// What was added between two readings. Unless it set a new record, its longest call is known only by its bucket.
+pub fn difference(later: &CallSummary, earlier: &CallSummary) -> CallSummary {
+    let mut added = later.clone();
+    let (totals, before) = (&mut added.totals, &earlier.totals);
+    totals.ledger = totals.ledger.since(&before.ledger);
+    totals.unfinished = totals.unfinished.saturating_sub(before.unfinished);
+    totals.interrupted = totals.interrupted.saturating_sub(before.interrupted);
+    totals.buckets.iter_mut().zip(&before.buckets).for_each(|(count, before)| *count = count.saturating_sub(*before));
+    if totals.max_ns == before.max_ns {
+        let longest = totals.buckets.iter().rposition(|count| *count > 0).map_or(0, calls::bucket_middle);
+        totals.max_ns = totals.max_ns.min(longest);
     }
+    added.errnos.retain(|errno, count| {
+        *count = count.saturating_sub(earlier.errnos.get(errno).copied().unwrap_or(0));
+        *count > 0
+    });
+    added
 }
 
-/// The call's name in its own ABI.
-pub fn plain_name(call: u64) -> Option<&'static str> {
-    let number = call as u32 as usize;
-    if call & calls::COMPAT == 0 {
-        syscalls::x86_64::Sysno::new(number).map(|call| call.name())
-    } else {
-        syscalls::x86::Sysno::new(number).map(|call| call.name())
+/// `slowest` is the longest call whose stack arrived, with its length.
+pub fn row(CallSummary { call, totals, errnos }: &CallSummary, slowest: Option<&(u64, Slowest)>) -> Syscall {
+    let errno_name =
+        |errno: u64| syscalls::Errno::new(errno as i32).name().map_or(format!("errno {errno}"), str::to_owned);
+    let buckets = totals.buckets.iter().enumerate().filter(|(_, count)| **count > 0);
+    Syscall {
+        name: call.to_string(),
+        calls: totals.buckets.iter().sum(),
+        unfinished: totals.unfinished,
+        interrupted: totals.interrupted,
+        errnos: errnos.iter().map(|(errno, count)| (errno_name(*errno), *count)).collect(),
+        total_ns: totals.ledger.total_ns,
+        max_ns: totals.max_ns,
+        histogram: buckets.map(|(bucket, count)| (calls::bucket_middle(bucket), *count)).collect(),
+        // A faster call's stack must not stand in for one that was lost.
+        slowest: slowest.filter(|(length, _)| *length == totals.max_ns).map(|(_, slowest)| *slowest),
     }
-}
-
-pub fn name(call: u64) -> String {
-    if call == calls::OTHER {
-        return "other calls".to_owned();
-    }
-    let name = plain_name(call).map_or_else(|| format!("syscall_{}", call as i32), str::to_owned);
-    if call & calls::COMPAT == 0 { name } else { name + " (32-bit)" }
-}
-
-/// The calls that `--syscall` means by this name: in both ABIs, unless it says which.
-pub fn calls_named(wanted: &str) -> impl Iterator<Item = u64> {
-    let numbers = (0..calls::INDICES as u64 / 2).flat_map(|number| [number, number | calls::COMPAT]);
-    numbers.filter(move |call| plain_name(*call) == Some(wanted) || name(*call) == wanted)
 }

@@ -1,106 +1,102 @@
-//! What lies behind each executable region. A file is opened once, as soon as it is mapped, and then held.
+//! Opens what lies behind each executable region: once, as soon as it is mapped. It runs on a worker.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::mapping::{Backing, Mapping, path_of};
 use crate::process::{self, Binary, FileId, Region, Root, RootId};
-use crate::unwind::Tables;
+use crate::symbols::UnopenedFile;
+use crate::units::FileOffset;
+use crate::unwind::UnwindInfo;
+use crate::workers::{self, Resource};
 
-#[derive(Clone)]
-pub enum Backing {
-    Elf(Arc<Tables>),
-    Jit,
-    Unopened(Arc<PathBuf>),
-}
-
-#[derive(Clone)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// What the backing calls `start`: an ELF address, or an offset in a file that could not be opened.
-    pub address: u64,
-    pub backing: Backing,
-}
-
-impl Mapping {
-    pub fn address_of(&self, pc: u64) -> u64 {
-        self.address.wrapping_add(pc.wrapping_sub(self.start))
-    }
-
-    /// Whether both make the same code of the addresses that they share.
-    pub fn agrees_with(&self, other: &Self) -> bool {
-        match (&self.backing, &other.backing) {
-            (Backing::Elf(one), Backing::Elf(two)) => {
-                Arc::ptr_eq(one, two) && self.address_of(0) == other.address_of(0)
-            }
-            (Backing::Jit, Backing::Jit) => true,
-            _ => false,
-        }
-    }
-}
-
-/// The snapshots of one btrfs share a device and inode numbers, so the root and the path are part of the key.
-type Key = (Option<RootId>, PathBuf, FileId);
+/// How many different files with one build ID are told apart: the stripped one, the whole one, patched ones.
+const MAX_VARIANTS: usize = 4;
 
 #[derive(Default)]
 pub struct Files {
-    opened: FxHashMap<Key, Arc<Tables>>,
-    unopened: FxHashMap<PathBuf, Arc<PathBuf>>,
-    vdso: Option<Arc<Tables>>,
+    /// The snapshots of one btrfs share a device and inode numbers, so the root and the path are part of the key.
+    opened: FxHashMap<(Option<RootId>, PathBuf, FileId), Arc<UnwindInfo>>,
+    /// The latest copy of each variant. A hundred containers thus have one libc to load, unwind and name.
+    by_build_id: FxHashMap<Vec<u8>, Vec<Weak<Binary>>>,
+    unopened: FxHashSet<Arc<UnopenedFile>>,
+    vdso: Option<Arc<UnwindInfo>>,
 }
 
 impl Files {
     pub fn mapping(&mut self, region: &Region, root: Option<&(RootId, Arc<Root>)>) -> Mapping {
-        let (start, end) = (region.start, region.start.saturating_add(region.length));
-        let name = region.path.as_os_str().as_bytes();
-        let path = Path::new(std::ffi::OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)));
-        let jit = Mapping { start, end, address: start, backing: Backing::Jit };
-        let tables = match (&region.file, name) {
+        let (path, jit) = (path_of(region), Mapping::new(region, region.start.0, Backing::Jit));
+        let info = match (&region.file, region.path.as_os_str().as_bytes()) {
             // A 32-bit process has another vDSO.
-            (FileId::None, b"[vdso]") => self.vdso().filter(|_| start > u32::MAX.into()),
+            (FileId::None, b"[vdso]") => self.vdso().filter(|_| region.start.0 > u32::MAX.into()),
             (FileId::None, b"[vsyscall]" | b"[uprobes]") => None,
             (FileId::None, _) | (_, b"/dev/zero (deleted)" | b"/dev/zero" | b"/anon_hugepage (deleted)") => return jit,
             _ => self.open(region, path, root),
         };
-        if tables.as_ref().is_some_and(|tables| !tables.binary().bytes().starts_with(b"\x7fELF")) {
+        if info.as_ref().is_some_and(|info| !info.binary().bytes().starts_with(b"\x7fELF")) {
             return jit;
         }
-        let offset = if region.file == FileId::None { 0 } else { region.offset };
-        match tables.and_then(|tables| Some((tables.binary().address_of_mapping(offset, region.length)?, tables))) {
-            Some((address, tables)) => Mapping { start, end, address, backing: Backing::Elf(tables) },
+        let offset = if region.file == FileId::None { FileOffset(0) } else { region.offset };
+        match info.and_then(|info| Some((info.binary().segments().address_of_mapping(offset, region.length)?, info))) {
+            Some((address, info)) => Mapping::new(region, address.0, Backing::Elf(info)),
             None => {
-                let path = self.unopened.entry(path.into()).or_insert_with(|| Arc::new(path.into()));
-                Mapping { start, end, address: offset, backing: Backing::Unopened(path.clone()) }
+                let file = UnopenedFile {
+                    path: path.into(),
+                    has_stalled: resource_of(region).is_some_and(Resource::is_stalled),
+                };
+                let file = self.unopened.get(&file).cloned().unwrap_or_else(|| Arc::new(file));
+                self.unopened.insert(file.clone());
+                Mapping::new(region, offset.0, Backing::Unopened(file))
             }
         }
     }
 
-    /// Lets go of the files that no process maps and no stack has passed through.
+    /// Lets go of the files that no process maps and no window has a frame in.
     pub fn release_unused(&mut self) {
-        self.opened.retain(|_, tables| Arc::strong_count(tables) > 1);
-        self.unopened.retain(|_, path| Arc::strong_count(path) > 1);
+        self.opened.retain(|_, info| Arc::strong_count(info) > 1 || Arc::strong_count(info.binary()) > 1);
+        self.unopened.retain(|file| Arc::strong_count(file) > 1);
+        self.by_build_id.retain(|_, variants| variants.iter().any(|binary| binary.strong_count() > 0));
     }
 
-    fn open(&mut self, region: &Region, path: &Path, root: Option<&(RootId, Arc<Root>)>) -> Option<Arc<Tables>> {
+    fn open(&mut self, region: &Region, path: &Path, root: Option<&(RootId, Arc<Root>)>) -> Option<Arc<UnwindInfo>> {
         let key = (root.map(|(id, _)| *id), path.to_owned(), region.file.clone());
-        if let Some(tables) = self.opened.get(&key).filter(|tables| tables.binary().is_unchanged()) {
-            return Some(tables.clone());
+        let known = self.opened.get(&key);
+        if resource_of(region).is_some_and(Resource::is_stalled) || known.is_some_and(|it| it.binary().is_stalled()) {
+            return None;
         }
-        let root = root.map(|(_, root)| root.clone());
-        let file = process::open_mapped(region, root.as_deref())?;
-        let tables = Arc::new(Tables::new(Arc::new(Binary::new(file, path.into(), root).ok()?)));
-        self.opened.insert(key, tables.clone());
-        Some(tables)
+        if let Some(info) = known.filter(|info| info.binary().is_unchanged()) {
+            return Some(info.clone());
+        }
+        resource_of(region).into_iter().for_each(workers::touch);
+        let binary = process::open_mapped(region, path, root.map(|(_, root)| root))?;
+        let info = Arc::new(UnwindInfo::new(self.identify(binary)));
+        self.opened.insert(key, info.clone());
+        Some(info)
     }
 
-    fn vdso(&mut self) -> Option<Arc<Tables>> {
+    fn identify(&mut self, mut binary: Binary) -> Arc<Binary> {
+        let Some(build_id) = binary.build_id() else { return Arc::new(binary) };
+        let variants = self.by_build_id.entry(build_id.into()).or_default();
+        variants.retain(|other| other.upgrade().is_some_and(|other| !binary.share_id_if_copy_of(&other)));
+        variants.truncate(MAX_VARIANTS - 1);
+        let binary = Arc::new(binary);
+        variants.insert(0, Arc::downgrade(&binary));
+        binary
+    }
+
+    fn vdso(&mut self) -> Option<Arc<UnwindInfo>> {
         if self.vdso.is_none() {
-            self.vdso =
-                Some(Arc::new(Tables::new(Arc::new(Binary::from_bytes("[vdso]", process::proc::vdso()?).ok()?))));
+            let binary = Binary::from_bytes("[vdso]", process::proc::vdso()?).ok()?;
+            self.vdso = Some(Arc::new(UnwindInfo::new(Arc::new(binary))));
         }
         self.vdso.clone()
     }
+}
+
+fn resource_of(region: &Region) -> Option<Resource> {
+    let FileId::Inode { device, inode } = region.file else { return None };
+    Some(Resource::File { device, inode })
 }

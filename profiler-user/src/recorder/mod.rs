@@ -1,225 +1,221 @@
-//! Raw events in, a `Profile` out. Every mode and every source goes through this one recorder.
+//! Events in, windows out. Every mode and every source goes through this one recorder.
+//!
+//! It reads no clock and no file. Where it needs a file, `advance` gives a `Job` and waits for its `Answer`. What it
+//! holds between windows are caches, which drop what has not been used.
 
+mod address_space;
+mod address_spaces;
+mod balance;
+mod bookkeeper;
 mod calls;
 mod causes;
+mod explained;
 mod files;
-mod identities;
-mod kernel;
-mod lessons;
-mod places;
+mod history;
+mod jobs;
+mod kernel_stacks;
+mod loader;
+mod mapping;
 mod reason;
-mod spaces;
+mod recent;
+mod tables;
 mod tally;
-mod user;
+mod totals;
+mod user_stacks;
+mod window;
 
 use std::collections::VecDeque;
 
-use profiler_common::records::{self, Count, Event, Key, Slot, ThreadTotals, UserStack, id, purpose, role, state};
+use self::address_spaces::AddressSpaces;
+pub use self::address_spaces::Follow;
+use self::bookkeeper::Bookkeeper;
+pub use self::history::History;
+pub use self::jobs::{Answer, Job, JobRunner};
+pub use self::loader::{Capacity, KernelTables, Loader};
+use self::user_stacks::Arriving;
+pub use self::window::Window;
+use crate::events::{Event, KernelNames};
+use crate::process::Change;
+use crate::units::Nanos;
 
-pub use self::calls::{CallSummary, calls_named};
-use self::causes::Causes;
-use self::identities::Identities;
-pub use self::kernel::{KernelNames, KernelSymbol};
-use self::kernel::{KernelStacks, KernelTrace};
-pub use self::lessons::Lesson;
-use self::places::Places;
-pub use self::spaces::{Follow, Spaces};
-use self::tally::{Activity, Tally};
-use self::user::UserStacks;
-use crate::profile::{
-    IdentityId, LocationId, Profile, Slowest, StackId, Stacks, State, Trace, Truncation, Unwinding, Waker, WakerKind,
-};
-use crate::symbols::{self, Symbols};
-
-/// How long an exited thread is remembered: a wait that it ended is reported only when the waiter runs.
-const AFTERLIFE_NS: u64 = 3_000_000_000;
+/// Files that nothing uses are let go every so many ticks.
+const TICKS_PER_RELEASE: u64 = 20;
 
 pub struct Recorder {
-    pub spaces: Spaces,
-    identities: Identities,
-    user: UserStacks,
-    kernel: KernelStacks,
-    places: Places,
-    stacks: Stacks,
-    tally: Tally,
-    causes: Causes,
-    symbols: Symbols,
-    unwinding: Unwinding,
-    /// Threads that have exited, with the time of the tick before.
-    exited: VecDeque<(u64, IdentityId)>,
-    last_tick_ns: u64,
+    events: VecDeque<Event>,
+    spaces: AddressSpaces,
+    /// The user stack that the queue is waiting behind.
+    arriving: Option<Arriving>,
+    loader: Option<Loader>,
+    books: Bookkeeper,
+    asker: Asker,
+    ticks: u64,
+    has_missed_changes: bool,
+}
+
+pub enum Next {
+    /// To be answered before `advance` is called again.
+    Job(Job),
+    Window(Box<Window>),
+    /// All events have been taken.
+    Idle,
+}
+
+/// Who gave the last job.
+enum Asker {
+    Spaces,
+    Loader,
+    Stack,
+    Tick,
 }
 
 impl Recorder {
-    /// With `teaches`, it prepares a `Lesson` for each piece of code that a copied stack passes through.
-    pub fn new(spaces: Spaces, symbols: symbols::Options, teaches: bool) -> Self {
+    /// With a `loader`, the kernel gets the tables for each piece of code that a copied stack passes through.
+    pub fn new(follow: Follow, names: Box<dyn KernelNames>, loader: Option<Loader>) -> Self {
         Self {
-            spaces,
-            identities: Identities::default(),
-            user: UserStacks::new(teaches),
-            kernel: KernelStacks::default(),
-            places: Places::default(),
-            stacks: Stacks::default(),
-            tally: Tally::default(),
-            causes: Causes::default(),
-            symbols: Symbols::new(symbols),
-            unwinding: Unwinding::default(),
-            exited: VecDeque::new(),
-            last_tick_ns: 0,
+            events: VecDeque::new(),
+            spaces: AddressSpaces::new(follow),
+            arriving: None,
+            loader,
+            books: Bookkeeper::new(names),
+            asker: Asker::Tick,
+            ticks: 0,
+            has_missed_changes: false,
         }
     }
 
-    pub fn identity(&mut self, record: &records::ThreadIdentity) {
-        let identity = self.identities.add(record);
-        if record.profiled != 0 {
-            self.causes.introduce(self.identities.thread_of(identity), record.since_ns);
+    /// For a source that learns only from its records which kernel it is about.
+    pub fn name_kernel_with(&mut self, names: Box<dyn KernelNames>) {
+        self.books.kernel.names = names;
+    }
+
+    /// Not between a job and its answer. Changes go ahead of all else, so they may be pushed ahead of it too.
+    pub fn push(&mut self, event: Event) {
+        match event {
+            Event::Change(change) => self.spaces.push(change),
+            Event::ChangesLost => {
+                self.has_missed_changes = true;
+                self.spaces.start_over();
+            }
+            Event::Recovered => self.spaces.forget_stalled(),
+            other => self.events.push_back(other),
         }
     }
 
-    pub fn kernel_stack(&mut self, id: u64, frames: &[u64], names: &mut impl KernelNames) {
-        self.kernel.add(id, frames, names, &mut self.places);
-    }
-
-    pub fn stack_piece(&mut self, slot: Slot, time_ns: u64, address: u64, bytes: &[u8]) {
-        self.user.add_piece(slot, time_ns, address, bytes);
-    }
-
-    pub fn user_stack(&mut self, record: &UserStack, frames: &[u64]) {
-        self.user.add(record, frames, &mut self.spaces, &mut self.places, &mut self.stacks);
-    }
-
-    pub fn count(&mut self, key: &Key, count: &Count) {
-        if let Some(activity) = self.activity(key) {
-            self.add(activity, key, count);
+    /// Takes events until it needs a job done, has a window, or has none left.
+    pub fn advance(&mut self) -> Next {
+        loop {
+            self.forget_in_kernel();
+            let next = if let Some(job) = self.spaces.next_job() {
+                self.ask(Asker::Spaces, job)
+            } else if let Some(job) = self.loader.as_ref().and_then(Loader::next_job) {
+                self.ask(Asker::Loader, job)
+            } else if self.arriving.is_some() {
+                self.finish_stack().and_then(|job| self.ask(Asker::Stack, job))
+            } else {
+                self.events.pop_front().map_or(Some(Next::Idle), |event| self.take(event))
+            };
+            if let Some(next) = next {
+                return next;
+            }
         }
     }
 
-    pub fn event(&mut self, event: &Event) {
-        let Some(activity) = self.activity(&event.key) else { return };
-        if event.purposes & purpose::COUNT != 0 {
-            self.add(activity, &event.key, &event.count);
-        }
-        if event.purposes & purpose::TIMELINE != 0 {
-            self.causes.add(activity, event, &self.identities);
-        }
-        if let (State::InCall(call), true) = (activity.state, event.purposes & purpose::SLOWEST != 0) {
-            let slowest = Slowest { identity: activity.identity, trace: activity.trace };
-            self.tally.offer_slowest(call, event.end_ns - event.start_ns, slowest);
-        }
+    fn ask(&mut self, asker: Asker, job: Job) -> Option<Next> {
+        self.asker = asker;
+        Some(Next::Job(job))
     }
 
-    pub fn thread(&mut self, totals: &ThreadTotals) {
-        let identity = self.identities.get(totals.identity);
-        self.tally.set_totals(
-            identity,
-            self.identities.since_ns(identity),
-            totals,
-            self.identities.thread_of(identity),
-        );
-        if totals.is_exiting != 0 {
-            self.exited.push_back((self.last_tick_ns.max(self.identities.since_ns(identity)), identity));
+    pub fn answer(&mut self, answer: Answer) {
+        match (&self.asker, answer) {
+            (Asker::Spaces, answer) => self.spaces.answer(answer),
+            (Asker::Loader, answer) if let Some(loader) = &mut self.loader => loader.answer(answer),
+            (Asker::Stack, answer)
+                if let Some(stack) = &mut self.arriving
+                    && let Some(space) = self.spaces.at(stack.pid, stack.time) =>
+            {
+                stack.answer(answer, space);
+            }
+            (Asker::Tick, Answer::Ended(pids)) => self.spaces.note_ended(&pids),
+            _ => {}
         }
     }
 
-    /// Weight that was measured, and of which nothing else is known.
-    pub fn lost(&mut self, weight: u64) {
-        let trace = Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
-        let activity = Activity { identity: self.identities.get(id::LOST), trace, state: State::Running, waker: None };
-        self.tally.add(activity, false, &Count { weight, intervals: 0, stacks: 0 });
-    }
-
-    /// The one loop back: what the kernel should learn, or forget.
-    pub fn take_lessons(&mut self) -> Vec<Lesson> {
-        std::mem::take(&mut self.spaces.lessons)
-    }
-
-    /// Called a few times a second, when all that happened before `now_ns` has been passed in.
-    pub fn tick(&mut self, now_ns: u64) {
-        self.spaces.tick(now_ns);
-        self.causes.tick(now_ns);
-        self.last_tick_ns = now_ns;
-        while let Some((_, identity)) = self.exited.pop_front_if(|(time, _)| *time + AFTERLIFE_NS < now_ns) {
-            self.causes.forget(self.identities.thread_of(identity));
-            self.user.forget(self.identities.serial(identity));
+    /// Takes all events, with `run` to do the jobs on the spot. Gives the windows that ended.
+    pub fn run(&mut self, mut run: impl FnMut(Job) -> Answer) -> Vec<Window> {
+        let mut windows = Vec::new();
+        loop {
+            match self.advance() {
+                Next::Job(job) => self.answer(run(job)),
+                Next::Window(window) => windows.push(*window),
+                Next::Idle => return windows,
+            }
         }
     }
 
-    pub fn threads_seen(&self) -> usize {
-        self.identities.profiled_threads()
+    /// Whether the change is about a process whose code it keeps track of.
+    pub fn follows(&self, change: &Change) -> bool {
+        self.spaces.is_concerned(change)
     }
 
     /// How many stacks have been counted.
     pub fn stacks_taken(&self) -> u64 {
-        self.tally.stacks_taken()
+        self.books.stacks_taken
     }
 
-    /// All that has been recorded so far. `outline` says what the recording is, and the rest is filled in.
-    pub fn profile(&mut self, outline: Profile, calls: &[CallSummary]) -> Profile {
-        self.causes.catch_up();
-        let mut profile = Profile { unwinding: self.unwinding, ..outline };
-        self.tally.fill(&mut profile, calls, &self.causes, &mut self.identities);
-        profile.identities = self.identities.all().to_vec();
-        profile.stacks = self.stacks.clone();
-        self.symbols.name(self.places.all(), &mut profile);
-        profile.notes.extend(self.spaces.note());
-        profile
+    /// How many processes, threads and stacks it remembers.
+    pub fn cached(&self) -> usize {
+        self.spaces.len() + self.books.cached()
     }
 
-    fn add(&mut self, activity: Activity, key: &Key, count: &Count) {
-        self.tally.add(activity, key.sampled != 0, count);
-        match key.who.user {
-            id::NONE | id::LOST => {}
-            id::COPIED => self.unwinding.in_user_space += count.stacks,
-            _ => self.unwinding.in_kernel += count.stacks,
+    fn take(&mut self, event: Event) -> Option<Next> {
+        match event {
+            Event::Thread(hash, thread) => self.books.thread(hash, thread),
+            Event::KernelStack(hash, addresses) => self.books.kernel_stack(hash, &addresses),
+            Event::UserStack(stack) => self.arriving = Some(Arriving::new(stack)),
+            Event::Count(observation, count) => self.books.count(&observation, &count),
+            Event::Interval(interval) => self.books.interval(&interval),
+            Event::ThreadTotals(totals) => self.books.thread_totals(&totals),
+            Event::CallTotals(summary) => self.books.call_totals(summary),
+            Event::Lost(weight) => self.books.lost(weight),
+            Event::Tick(now) => return self.tick(now).and_then(|job| self.ask(Asker::Tick, job)),
+            Event::WindowEnd(mut end) => {
+                let note = "bprof fell behind and missed changes to the processes' code, so the stacks of processes \
+                            that ended meanwhile are incomplete.";
+                end.notes.extend(self.has_missed_changes.then(|| note.to_owned()));
+                return Some(Next::Window(Box::new(self.books.end_window(end))));
+            }
+            Event::Change(_) | Event::ChangesLost | Event::Recovered => self.push(event),
+        }
+        None
+    }
+
+    /// The next job of the arriving stack. Without one it is entered, unless its process has yet to be read.
+    fn finish_stack(&mut self) -> Option<Job> {
+        let (stack, is_live) = (self.arriving.as_mut()?, self.spaces.is_live());
+        let space = self.spaces.at(stack.pid, stack.time)?;
+        if let Some(job) = stack.next_job(space, is_live) {
+            return Some(job);
+        }
+        self.books.user_stack(stack.name, |tables| stack.trace(space, tables));
+        if let Some(loader) = self.loader.as_mut().filter(|_| !stack.unwound_here().is_empty()) {
+            loader.cover(stack.pid, stack.generation, space, stack.unwound_here());
+        }
+        self.arriving = None;
+        None
+    }
+
+    fn forget_in_kernel(&mut self) {
+        for pid in self.spaces.take_stale_in_kernel() {
+            self.loader.iter_mut().for_each(|loader| loader.forget(pid));
         }
     }
 
-    /// None for a sample of a CPU that had nothing to do.
-    fn activity(&mut self, key: &Key) -> Option<Activity> {
-        let identity = self.identities.get(key.who.identity);
-        let kernel = self.kernel.get(key.who.kernel);
-        if !self.identities.is_profiled(identity) && !kernel.facts.serves_interrupt {
-            return None;
-        }
-        let state = match key.state {
-            state::RUNNING => State::Running,
-            state::RUNNABLE => State::Runnable,
-            state::BLOCKED => reason::blocked(key, &kernel.facts),
-            _ => State::InCall(self.tally.call_id(key.call)),
-        };
-        let role = if key.state == state::RUNNING { role::SAMPLE } else { role::WAIT };
-        let user = self.user.get(key.who.user, Slot { thread: self.identities.serial(identity), role });
-        let frames = if key.state == state::RUNNING { kernel.frames() } else { kernel.frames_of_wait() };
-        let trace = join(&mut self.stacks, user, kernel, frames);
-        let waker = (key.state == state::BLOCKED && key.waker.identity != id::NONE).then(|| self.waker(key, identity));
-        Some(Activity { identity, trace, state, waker })
+    fn tick(&mut self, now: Nanos) -> Option<Job> {
+        self.books.tick(now);
+        self.loader.iter_mut().for_each(Loader::tick);
+        self.ticks += 1;
+        let (leaving, releases) = (self.spaces.tick(now), self.ticks.is_multiple_of(TICKS_PER_RELEASE));
+        (releases || !leaving.is_empty()).then_some(Job::Ended(leaving, releases))
     }
-
-    fn waker(&mut self, key: &Key, waiter: IdentityId) -> Waker {
-        let kernel = self.kernel.get(key.waker.kernel);
-        if kernel.facts.serves_interrupt && key.is_exiting == 0 {
-            // The task that the interrupt happened to land on has no part in it.
-            let kind = if kernel.facts.runs_timer { WakerKind::Timer } else { WakerKind::Interrupt };
-            let trace = join(&mut self.stacks, Trace::default(), kernel, kernel.frames_of_interrupt());
-            return Waker { kind, identity: None, trace };
-        }
-        let identity = self.identities.get(key.waker.identity);
-        let kind = match (key.is_exiting != 0, self.identities.is_profiled(identity)) {
-            (true, _) => WakerKind::Exit,
-            (false, true) => WakerKind::Profiled,
-            (false, false) => WakerKind::NotProfiled,
-        };
-        let user = self.user.get(key.waker.user, Slot { thread: self.identities.serial(waiter), role: role::WAKER });
-        Waker { kind, identity: Some(identity), trace: join(&mut self.stacks, user, kernel, kernel.frames()) }
-    }
-}
-
-/// Half a stack would look like a whole one, so if either half is lost, all of it is.
-fn join(stacks: &mut Stacks, user: Trace, kernel: &KernelTrace, frames: &[LocationId]) -> Trace {
-    if kernel.truncation == Some(Truncation::Lost) || user.truncation == Some(Truncation::Lost) {
-        return Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
-    }
-    let outer =
-        if kernel.truncation.is_some() { Trace { stack: StackId::EMPTY, truncation: kernel.truncation } } else { user };
-    Trace { stack: stacks.extend(outer.stack, frames.iter().copied()), truncation: outer.truncation }
 }

@@ -1,45 +1,49 @@
 //! Why a thread slept. Its state, its call and the call's file decide; the names of kernel functions come last,
 //! because they change between kernels.
 
-use profiler_common::records::Key;
-use profiler_common::{calls, sleep};
+use profiler_common::sleep;
+use rustix::fs::FileType;
 
-use super::calls::plain_name;
-use super::kernel::Facts;
+use crate::events::Sleep;
 use crate::profile::{Awaited, CallKind, Reason, State};
 
-pub fn blocked(key: &Key, kernel: &Facts) -> State {
-    let uninterruptible = sleep::is_uninterruptible(key.sleep_state.into());
-    let reason = if sleep::is_stopped(key.sleep_state.into()) {
+/// What a kernel stack says.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    pub serves_interrupt: bool,
+    pub runs_timer: bool,
+    pub in_page_fault: bool,
+    /// The innermost function that tells a reason for waiting.
+    pub waits_in: Option<Reason>,
+}
+
+pub fn blocked(asleep: &Sleep, kernel: &Facts) -> State {
+    let uninterruptible = sleep::is_uninterruptible(asleep.state);
+    let reason = if sleep::is_stopped(asleep.state) {
         Reason::Stopped
+    } else if sleep::is_on_rt_lock(asleep.state) {
+        Reason::Lock
     } else if kernel.in_page_fault {
         Reason::PageFault
-    } else if key.in_iowait != 0 {
+    } else if uninterruptible && asleep.in_iowait {
         Reason::Disk
     } else if uninterruptible && kernel.waits_in == Some(Reason::Lock) {
         Reason::Lock
     } else {
-        of_call(key).or(kernel.waits_in).unwrap_or(Reason::Other)
+        // io_uring sets `in_iowait` for any request in flight, also on a pipe or a socket: so the call comes first.
+        of_call(asleep).or(asleep.in_iowait.then_some(Reason::Disk)).or(kernel.waits_in).unwrap_or(Reason::Other)
     };
     State::Blocked { reason, uninterruptible }
 }
 
-fn of_call(key: &Key) -> Option<Reason> {
-    let name = (key.call != calls::NONE).then(|| plain_name(key.call))??;
-    match CallKind::of(name).awaits {
-        Awaited::Always(reason) => Some(reason),
-        Awaited::File => of_file(key),
-        Awaited::Unknown => None,
-    }
-}
-
-fn of_file(key: &Key) -> Option<Reason> {
-    match u32::from(key.file_type) << 12 {
-        libc::S_IFIFO => Some(Reason::Pipe),
-        libc::S_IFSOCK => Some(Reason::Network),
+fn of_call(asleep: &Sleep) -> Option<Reason> {
+    match (CallKind::of(asleep.call?.name_in_its_abi()?).awaits, asleep.file_type) {
+        (Awaited::Always(reason), _) => Some(reason),
+        (Awaited::File, Some(FileType::Fifo)) => Some(Reason::Pipe),
+        (Awaited::File, Some(FileType::Socket)) => Some(Reason::Network),
         // An interruptible sleep on a regular file is a wait for news, as on /proc/kmsg.
-        libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR if u32::from(key.sleep_state) & sleep::UNINTERRUPTIBLE != 0 => {
-            Some(Reason::Disk)
+        (Awaited::File, Some(FileType::RegularFile | FileType::BlockDevice | FileType::Directory)) => {
+            (asleep.state & sleep::UNINTERRUPTIBLE != 0).then_some(Reason::Disk)
         }
         _ => None,
     }

@@ -8,11 +8,11 @@ use std::{env, fmt, fs, io};
 use anyhow::Result;
 use perf_event::Builder;
 use perf_event::events::Software;
-use procfs::KernelVersion;
 use procfs::process::Process;
 use rustix::thread::CapabilitySet;
 
 use super::event::{Event, Support, Tracefs};
+use super::kernel_version::KernelVersion;
 
 pub struct Check {
     pub topic: &'static str,
@@ -65,19 +65,24 @@ fn obstacle(cause: impl Into<String>, for_now: Option<&str>, for_good: impl Into
 pub const FOR_BPF: [fn() -> Check; 7] =
     [kernel, btf, lockdown, own_proc, user_namespace, bpf_privilege, || perf_events(Reach::AllCpus)];
 
+/// All that `oncpu` needs to sample whole CPUs without BPF.
+pub const FOR_ALL_CPUS: [fn() -> Check; 3] = [own_proc, other_users, || perf_events(Reach::AllCpus)];
+
 pub fn obstacle_to_bpf() -> Option<Obstacle> {
     FOR_BPF.iter().find_map(|check| check().obstacle)
 }
 
 fn kernel() -> Check {
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let recent = release.parse::<KernelVersion>().is_ok_and(|version| version >= KernelVersion::new(6, 1, 0));
-    Check::new("kernel", &release, recent, || {
-        obstacle(
-            format!("the BPF programs need Linux 6.1 or later, and this is {release}"),
-            None,
-            "boot a newer kernel",
-        )
+    let (version, release) = KernelVersion::running();
+    let is_too_old = version < KernelVersion(6, 1, 0);
+    Check::new("kernel", &release, !is_too_old && !version.deadlocks_in_user_reads(), || {
+        let cause = match is_too_old {
+            true => format!("the BPF programs need Linux 6.1 or later, and this is {release}"),
+            false => {
+                format!("Linux {release} has a bug by which a BPF program that reads a stack can hang the machine")
+            }
+        };
+        obstacle(cause, None, "boot a newer kernel: 6.1.36, 6.3.10, or 6.4 and later")
     })
 }
 

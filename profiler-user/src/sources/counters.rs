@@ -102,7 +102,7 @@ impl Tally {
 
 fn open(event: &Event, scope: &Scope, only: Option<usize>) -> Result<Result<Vec<perf_event::Counter>, Absence>> {
     let on_cpus = |cpus: &[usize], cgroup: Option<&File>| {
-        let chosen = cpus.iter().filter(|cpu| only.is_none_or(|only| only == **cpu));
+        let chosen = cpus.iter().filter(|cpu| only.is_none_or(|only| only == **cpu) && event.exists_on(**cpu));
         let open_on = |cpu: &usize| {
             let mut builder: perf_event::Builder = event.builder();
             builder.any_pid().one_cpu(*cpu);
@@ -119,6 +119,7 @@ fn open(event: &Event, scope: &Scope, only: Option<usize>) -> Result<Result<Vec<
         (None, Scope::Tasks(tasks)) => tasks.open(&mut event.builder()),
     };
     match opened {
+        Ok(parts) if parts.is_empty() && matches!(scope, Scope::Cpus { .. }) => Ok(Err(Absence::NotSupported)),
         Ok(parts) => Ok(Ok(parts)),
         Err(error) => match Support::from_error(&error) {
             Some(Support::Missing) => Ok(Err(Absence::NotSupported)),

@@ -1,51 +1,79 @@
-//! Where raw events come from.
+//! Where events come from. A live source runs on the draining thread, and so never waits for anything.
 
 pub mod bpf;
 pub mod checks;
 pub mod counters;
 pub mod event;
+mod kernel_version;
 pub mod perf_data;
+pub mod perf_events;
 mod perf_records;
-pub mod plain;
 mod plan;
-mod sideband;
 pub mod tasks;
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::LazyLock;
 
 use anyhow::Result;
-pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind};
+pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, most_hertz};
+use rustix::event::epoll;
 
-use crate::recorder::{CallSummary, Recorder};
+use crate::events::Event;
+use crate::units::Nanos;
 
 /// A recording under way.
-pub trait Source {
-    /// Becomes readable when there is something that should not wait for the next tick.
-    fn readiness(&self) -> BorrowedFd<'_>;
-
-    /// Passes on what has arrived. False if it stopped early, to let the caller see to other things.
-    fn drain(&mut self, recorder: &mut Recorder) -> Result<bool>;
+pub trait Source: Send {
+    /// Passes on what has arrived, as far as there is room. False if there is more.
+    fn drain(&mut self, sink: &mut dyn Sink) -> Result<bool>;
 
     /// Called ten times a second.
-    fn tick(&mut self, recorder: &mut Recorder) -> Result<()>;
+    fn tick(&mut self, sink: &mut dyn Sink) -> Result<()>;
 
-    /// Ends the recording: nothing later is counted.
-    fn stop(&mut self) -> Result<()>;
+    /// When `drain` is due although nothing has arrived.
+    fn alarm(&self) -> Option<Nanos> {
+        None
+    }
 
-    /// Passes on everything up to now, or up to the stop.
-    fn flush(&mut self, recorder: &mut Recorder) -> Result<Flushed>;
+    /// Ends the recording: nothing after `now` is counted.
+    fn stop(&mut self, now: Nanos) -> Result<()>;
+
+    /// A window ends: passes on everything up to now, or up to the stop, room or no room.
+    fn flush(&mut self, sink: &mut dyn Sink) -> Result<()>;
+
+    /// Whole sentences, on what it has missed so far.
+    fn notes(&mut self) -> Vec<String>;
 }
 
-#[derive(Default)]
-pub struct Flushed {
-    pub duration_ns: u64,
-    pub calls: Vec<CallSummary>,
-    pub notes: Vec<String>,
+/// Where a source puts its events.
+pub trait Sink {
+    fn emit(&mut self, event: Event);
+
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// To be called in any loop that can run for long without an event: it lets other tasks have the CPU.
+    fn pace(&mut self) {}
+}
+
+impl Sink for Vec<Event> {
+    fn emit(&mut self, event: Event) {
+        self.push(event);
+    }
+}
+
+/// Has the draining thread, which waits on `epoll`, woken whenever `buffer` signals.
+pub fn wake_for(epoll: BorrowedFd, buffer: impl AsFd) -> std::io::Result<()> {
+    Ok(epoll::add(epoll, buffer, epoll::EventData::new_u64(0), epoll::EventFlags::IN | epoll::EventFlags::ET)?)
+}
+
+/// A number that differs from call to call, and from run to run.
+fn random() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
 }
 
 /// The clock of every record: the kernel's own, without the offset of a time namespace.
-pub fn monotonic_ns() -> u64 {
+pub fn now() -> Nanos {
     static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
         let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
         let parts = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
@@ -55,7 +83,7 @@ pub fn monotonic_ns() -> u64 {
             .fold(0, |whole, part| whole * 1_000_000_000 + part)
     });
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    (now.tv_sec * 1_000_000_000 + now.tv_nsec - *OFFSET_NS) as u64
+    Nanos((now.tv_sec * 1_000_000_000 + now.tv_nsec - *OFFSET_NS) as u64)
 }
 
 pub fn online_cpus() -> Result<Vec<u32>> {

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::event::Event;
+use crate::events::Call;
+use crate::process::proc;
 use crate::profile::Mode;
-use crate::recorder::Follow;
+use crate::units::{Pid, Tid};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -22,11 +24,13 @@ pub struct Plan {
 pub enum Target {
     /// The process that bprof is about to start.
     Command,
-    Processes(Vec<u32>),
-    Threads(Vec<u32>),
+    Processes(Vec<Pid>),
+    Threads(Vec<Tid>),
     Name(String),
     Cgroup {
+        /// As the user gave it, and as it was found in the cgroup file system.
         path: PathBuf,
+        folder: PathBuf,
         id: u64,
     },
     Everything,
@@ -49,7 +53,7 @@ pub enum Rate {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unwind {
-    /// By `.eh_frame`: in the kernel once it has learned the rules.
+    /// By `.eh_frame`: in the kernel once it has the tables.
     InKernel,
     InUserSpace,
     FramePointers,
@@ -62,7 +66,7 @@ pub struct Filters {
     /// Empty for all.
     pub waits: Vec<WaitKind>,
     /// Empty for all.
-    pub calls: Vec<u64>,
+    pub calls: Vec<Call>,
     pub only_errors: bool,
 }
 
@@ -76,15 +80,27 @@ pub enum WaitKind {
     Uninterruptible,
 }
 
-impl Plan {
-    pub fn follow(&self) -> Follow {
-        match self.target {
-            Target::Command => Follow::ChildrenOf(std::process::id()),
-            Target::Processes(_) | Target::Threads(_) => Follow::Adopted,
-            Target::Name(_) | Target::Cgroup { .. } | Target::Everything => Follow::Everyone,
+impl Target {
+    /// The threads that the user named, or the first one of each process.
+    pub fn named(&self) -> Vec<Tid> {
+        match self {
+            Self::Processes(pids) => pids.iter().map(|pid| pid.leader()).collect(),
+            Self::Threads(tids) => tids.clone(),
+            _ => Vec::new(),
         }
     }
 
+    /// Whether nothing is left of it, or can come.
+    pub fn has_ended(&self) -> bool {
+        match self {
+            Self::Processes(pids) => !pids.iter().any(|pid| proc::is_alive(*pid)),
+            Self::Threads(tids) => !tids.iter().any(|tid| proc::is_running(*tid)),
+            _ => false,
+        }
+    }
+}
+
+impl Plan {
     pub fn traces_waits(&self) -> bool {
         matches!(self.mode, Mode::OffCpu | Mode::Wall)
     }
@@ -95,16 +111,31 @@ impl Plan {
 }
 
 impl Sampling {
+    /// For one CPU. A fixed period is drawn anew for each, within a tenth, so that work is unlikely to be in step with it.
     pub fn builder(&self) -> perf_event::Builder<'static> {
         let mut builder = self.event.builder();
         match self.rate {
-            Rate::Period(period) => builder.sample_period(period),
+            Rate::Period(period) if self.event.comes_hit_by_hit() => builder.sample_period(period),
+            Rate::Period(period) => {
+                let drawn = period - period / 10 + super::random() % (period / 10 * 2 + 1);
+                builder.sample_period(drawn.clamp(self.shortest_period().min(period), i64::MAX as u64))
+            }
             Rate::Hertz(hertz) => builder.sample_frequency(hertz),
         };
         builder
     }
 
-    pub fn covers(&self, cpu: u32) -> bool {
-        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    /// Below this the kernel would throttle a clock or lengthen its period, and the weights would be false.
+    pub fn shortest_period(&self) -> u64 {
+        if self.event.is_clock() { 1_000_000_000 / most_hertz().min(100_000) } else { 1 }
     }
+
+    pub fn covers(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)) && self.event.exists_on(cpu as usize)
+    }
+}
+
+/// The most samples a second that the kernel takes of one event.
+pub fn most_hertz() -> u64 {
+    super::checks::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, |most| most.max(1) as u64)
 }

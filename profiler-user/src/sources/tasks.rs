@@ -10,9 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::checks;
 use super::event::Support;
 use crate::process::proc;
+use crate::units::{Pid, Tid};
 
 pub struct Tasks {
-    pub tids: Vec<u32>,
+    pub tids: Vec<Tid>,
     /// The events start at the next exec.
     pub from_exec: bool,
     follows_threads: bool,
@@ -21,32 +22,32 @@ pub struct Tasks {
 
 impl Tasks {
     /// A thread that is about to exec, or to fork for it.
-    pub fn at_exec(tid: u32, follows_children: bool) -> Self {
+    pub fn at_exec(tid: Tid, follows_children: bool) -> Self {
         Self { tids: vec![tid], from_exec: true, follows_threads: true, follows_children }
     }
 
-    pub fn threads(tids: &[u32]) -> Result<Self> {
+    pub fn threads(tids: &[Tid]) -> Result<Self> {
         tids.iter().try_for_each(|tid| require_access(*tid))?;
         let tids = FxHashSet::from_iter(tids.iter().copied()).into_iter().collect();
         Ok(Self { tids, from_exec: false, follows_threads: false, follows_children: false })
     }
 
     /// Descendants that have become another user's are left out.
-    pub fn processes(pids: &[u32], follows_children: bool) -> Result<Self> {
-        pids.iter().try_for_each(|pid| require_access(*pid))?;
-        let mut children: FxHashMap<u32, Vec<u32>> = FxHashMap::default();
+    pub fn processes(pids: &[Pid], follows_children: bool) -> Result<Self> {
+        pids.iter().try_for_each(|pid| require_access(pid.leader()))?;
+        let mut children: FxHashMap<Pid, Vec<Pid>> = FxHashMap::default();
         if follows_children {
             for stat in procfs::process::all_processes()?.filter_map(|process| process.ok()?.stat().ok()) {
-                children.entry(stat.ppid as u32).or_default().push(stat.pid as u32);
+                children.entry(Pid(stat.ppid as u32)).or_default().push(Pid(stat.pid as u32));
             }
         }
         let (mut unvisited, mut family) = (pids.to_vec(), FxHashSet::default());
         while let Some(pid) = unvisited.pop() {
-            if pid != std::process::id() && family.insert(pid) {
+            if pid != Pid::own() && family.insert(pid) {
                 unvisited.extend(children.remove(&pid).unwrap_or_default());
             }
         }
-        let tids = family.into_iter().filter(|pid| is_accessible(*pid)).flat_map(proc::threads).collect();
+        let tids = family.into_iter().filter(|pid| is_accessible(pid.leader())).flat_map(proc::threads).collect();
         Ok(Self { tids, from_exec: false, follows_threads: true, follows_children })
     }
 
@@ -54,17 +55,17 @@ impl Tasks {
     pub fn open(&self, builder: &mut Builder) -> io::Result<Vec<Counter>> {
         builder.enable_on_exec(self.from_exec).inherit(self.follows_threads);
         builder.inherit_thread(self.follows_threads && !self.follows_children);
-        let opened = self.tids.iter().map(|tid| builder.observe_pid(*tid as i32).build());
+        let opened = self.tids.iter().map(|tid| builder.observe_pid(tid.0 as i32).build());
         opened.filter(|opened| !opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))).collect()
     }
 }
 
-fn is_accessible(tid: u32) -> bool {
-    let opened = Builder::new(Software::DUMMY).observe_pid(tid as i32).build();
+fn is_accessible(tid: Tid) -> bool {
+    let opened = Builder::new(Software::DUMMY).observe_pid(tid.0 as i32).build();
     !opened.is_err_and(|error| Support::from_error(&error) == Some(Support::Denied))
 }
 
-fn require_access(tid: u32) -> Result<()> {
+fn require_access(tid: Tid) -> Result<()> {
     checks::perf_events(checks::Reach::OwnPrograms).require()?;
     ensure!(is_accessible(tid), "{tid} is another user's, or has forbidden others to trace it. Run bprof with sudo");
     Ok(())

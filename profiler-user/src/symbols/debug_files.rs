@@ -11,7 +11,7 @@ use object::Object;
 
 use super::{Options, hex};
 use crate::elf::{Elf, read_section, string_at};
-use crate::process::{Binary, Root};
+use crate::process::{Binary, Root, approach_folder_of};
 
 const SYSTEM_DIR: &str = "/usr/lib/debug";
 /// A larger file is not read through for its checksum.
@@ -38,7 +38,7 @@ impl<'a> Search<'a> {
 
     /// The separate debug file: by build ID, by debug link, or from a debuginfod server.
     pub fn debug_file(&mut self, elf: &Elf) -> Option<Binary> {
-        let id = build_id(elf);
+        let id = self.binary.build_id();
         let link = elf.gnu_debuglink().ok().flatten();
         let mut candidates = id.map(|id| self.in_debug_dirs(&build_id_path(id))).unwrap_or_default();
         if let Some(name) = link.and_then(|(name, _)| path_of(name).file_name()) {
@@ -47,7 +47,7 @@ impl<'a> Search<'a> {
             candidates.extend(self.in_debug_dirs(&folder.join(name)));
             candidates.extend(self.in_debug_dirs(Path::new(name)));
         }
-        let belongs = |file: &Binary| match id.zip(file.elf().as_ref().and_then(build_id)) {
+        let belongs = |file: &Binary| match id.zip(file.build_id()) {
             Some((wanted, found)) => wanted == found,
             None => link.is_some_and(|(_, wanted)| checksum(file.bytes()) == Some(wanted)),
         };
@@ -67,9 +67,8 @@ impl<'a> Search<'a> {
         candidates.extend(self.in_debug_dirs(&below_dwz));
         candidates.push(Candidate::Target(path));
         let belongs = |file: &Binary| {
-            file.elf().is_some_and(|elf| {
-                build_id(&elf) == Some(&id) || supplement_link(&elf).is_some_and(|(_, own)| own == id)
-            })
+            file.build_id() == Some(&id)
+                || file.elf().as_ref().and_then(supplement_link).is_some_and(|(_, own)| own == id)
         };
         self.first(candidates, belongs).or_else(|| self.options.debuginfod.as_ref()?.fetch(&id, self.binary.path()))
     }
@@ -94,7 +93,7 @@ impl<'a> Search<'a> {
     fn first(&mut self, candidates: Vec<Candidate>, belongs: impl Fn(&Binary) -> bool) -> Option<Binary> {
         candidates.into_iter().find_map(|candidate| {
             let file = match candidate {
-                Candidate::Host(path) => Binary::at(&path).ok()?,
+                Candidate::Host(path) => approach_folder_of(&path, None).and_then(|()| Binary::at(&path).ok())?,
                 Candidate::Target(path) => open_as(self.binary.owner(), self.binary.root()?, path)?,
             };
             // A debug link may bear the binary's own name, for use in another folder.
@@ -113,15 +112,7 @@ impl<'a> Search<'a> {
 /// The debug file of a binary that is not at hand.
 pub(super) fn by_build_id(id: &[u8], binary: &Path, options: &Options) -> Option<Binary> {
     let mut files = host_dirs(options).filter_map(|dir| Binary::at(&dir.join(build_id_path(id))).ok());
-    files.find(|file| has_build_id(file, id)).or_else(|| options.debuginfod.as_ref()?.fetch(id, binary))
-}
-
-pub(super) fn build_id<'a>(elf: &Elf<'a>) -> Option<&'a [u8]> {
-    elf.build_id().ok()?.filter(|id| (2..=64).contains(&id.len()))
-}
-
-pub(super) fn has_build_id(file: &Binary, id: &[u8]) -> bool {
-    file.elf().as_ref().and_then(build_id) == Some(id)
+    files.find(|file| file.build_id() == Some(id)).or_else(|| options.debuginfod.as_ref()?.fetch(id, binary))
 }
 
 /// The path and the identity of the supplement, in GNU's form or in DWARF 5's.
@@ -145,10 +136,11 @@ fn host_dirs(options: &Options) -> impl Iterator<Item = &Path> {
 
 /// bprof can read more than the binary's owner, who must not learn from a profile what another's file holds.
 fn open_as(owner: u32, root: &Root, path: PathBuf) -> Option<Binary> {
-    let file = root.open(&path).ok()?;
-    let metadata = file.metadata().ok()?;
-    let may_read = owner == 0 || metadata.uid() == owner || metadata.mode() & 0o004 != 0;
-    may_read.then(|| Binary::new(file, path, None).ok()).flatten()
+    root.read_with(&path, |file| {
+        let metadata = file.metadata().ok()?;
+        let may_read = owner == 0 || metadata.uid() == owner || metadata.mode() & 0o004 != 0;
+        may_read.then(|| Binary::new(file, path.clone(), None).ok()).flatten()
+    })
 }
 
 fn build_id_path(id: &[u8]) -> PathBuf {

@@ -8,9 +8,10 @@ use std::{env, fs, io};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::debug_files::has_build_id;
+use super::downloads::{Downloads, Ticket};
 use super::{file_name, hex};
 use crate::process::{Binary, Invoker};
+use crate::workers;
 
 const MAX_SIZE: u64 = 8 << 30;
 /// How long it is believed that no server has a file. The mark is an empty file, as with elfutils.
@@ -26,6 +27,8 @@ pub struct Debuginfod {
     invoker: Invoker,
     agent: ureq::Agent,
     show_progress: bool,
+    /// If set, `fetch` does not wait for a server.
+    background: Option<Arc<Downloads>>,
 }
 
 impl Debuginfod {
@@ -67,6 +70,7 @@ impl Debuginfod {
             invoker,
             agent: config.build().into(),
             show_progress,
+            background: None,
         })
     }
 
@@ -75,14 +79,37 @@ impl Debuginfod {
         self.failures.lock().map(|failures| failures.clone()).unwrap_or_default()
     }
 
+    /// The same client for a live view, which must not wait, and whose screen a progress bar would draw over.
+    pub(super) fn in_background(self) -> Self {
+        let client = Self { show_progress: false, ..self.clone() };
+        let downloads = Downloads::start(move |id| drop(client.fetch(id, Path::new(""))));
+        Self { background: Some(Arc::new(downloads)), ..self }
+    }
+
+    /// The download that a `fetch` since the last call went without.
+    pub(super) fn take_awaited(&self) -> Option<Ticket> {
+        self.background.as_ref()?.take_awaited()
+    }
+
     /// `binary` is only for the progress bar.
     pub(super) fn fetch(&self, id: &[u8], binary: &Path) -> Option<Binary> {
-        self.invoker.act(|| Ok(self.fetch_into_cache(id, binary))).ok()?
+        let fetch = || match &self.background {
+            Some(downloads) => downloads.find_or_request(id, || self.cached(id)),
+            None => self.fetch_into_cache(id, binary),
+        };
+        workers::unwatched(|| self.invoker.act(|| Ok(fetch()))).ok()?
+    }
+
+    fn path_in_cache(&self, id: &[u8]) -> PathBuf {
+        self.cache.join(hex(id)).join("debuginfo")
+    }
+
+    fn cached(&self, id: &[u8]) -> Option<Binary> {
+        Binary::at(&self.path_in_cache(id)).ok().filter(|file| file.build_id() == Some(id))
     }
 
     fn fetch_into_cache(&self, id: &[u8], binary: &Path) -> Option<Binary> {
-        let path = self.cache.join(hex(id)).join("debuginfo");
-        let cached = || Binary::at(&path).ok().filter(|file| has_build_id(file, id));
+        let (path, cached) = (self.path_in_cache(id), || self.cached(id));
         let is_fresh_miss = |file: fs::Metadata| {
             file.len() == 0 && file.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < MISS_LIFE))
         };

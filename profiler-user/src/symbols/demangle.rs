@@ -26,16 +26,9 @@ impl Name {
         Self { short, full: full + &symbol[base.len()..] }
     }
 
-    /// A perf map's entry. V8 marks the tier that compiled a function, and the JVM spells out its signature.
+    /// An entry of a perf map.
     pub fn of_jit_entry(entry: &str) -> Self {
-        let v8 = ["JS:", "LazyCompile:", "Function:"].iter().find_map(|kind| entry.strip_prefix(kind));
-        let v8 = v8.map(|name| name.trim_start_matches(['~', '^', '+', '*']));
-        let java = || entry.strip_suffix(')')?.split_once('(')?.0.split_once(' ').map(|(_, method)| method);
-        let short = match v8 {
-            Some(name) if name.starts_with(' ') => format!("(anonymous){name}"),
-            _ => v8.or_else(|| java().filter(|it| it.contains('.') && !it.contains(' '))).unwrap_or(entry).into(),
-        };
-        Self { short: if short.is_empty() { entry.into() } else { short }, full: entry.into() }
+        Self { short: crate::runtimes::short_name(entry).unwrap_or_else(|| entry.into()), full: entry.into() }
     }
 }
 

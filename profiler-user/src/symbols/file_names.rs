@@ -5,42 +5,36 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, Mnemonic};
 use object::read::elf::ElfFile32;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable};
 use rustc_hash::FxHashMap;
 
 use super::catalog::Frame;
-use super::contain::contained;
-use super::debug_files::{Search, supplement_link};
+use super::debug_files::Search;
 use super::demangle::Name;
 use super::dwarf::{Dwarf, has_dwarf};
-use super::dwz::SharedDwarf;
 use super::plt::{Callee, Plt};
 use super::{Options, file_name};
+use crate::arch::code;
 use crate::elf::{Elf, Symbol, SymbolTable};
 use crate::process::Binary;
-use crate::unwind::Tables;
+use crate::unwind::UnwindInfo;
 
 const VDSO: &str = "[vdso]";
 const MAX_MINI_DEBUG_INFO: u64 = 256 << 20;
 
 pub(super) struct FileNames {
-    tables: Arc<Tables>,
+    binary: Arc<Binary>,
+    /// It tells where functions without a symbol begin.
+    info: UnwindInfo,
     own_symbols: SymbolTable,
     /// The debug file or the MiniDebugInfo, with its symbols.
     more_symbols: Option<(Binary, SymbolTable)>,
-    dwarf: Option<Source>,
+    dwarf: Option<Dwarf>,
     plt: Plt,
     /// By the symbol's start. A hot function has hundreds of sampled addresses.
     demangled: RefCell<FxHashMap<u64, Name>>,
     trouble: Option<Trouble>,
-}
-
-/// Where lines and inlined functions come from.
-enum Source {
-    Whole(Dwarf),
-    Shared(SharedDwarf),
 }
 
 enum Trouble {
@@ -50,9 +44,10 @@ enum Trouble {
 }
 
 impl FileNames {
-    pub fn open(tables: Arc<Tables>, options: &Options) -> Self {
+    pub fn open(binary: &Arc<Binary>, options: &Options) -> Self {
         let mut names = Self {
-            tables: tables.clone(),
+            binary: binary.clone(),
+            info: UnwindInfo::new(binary.clone()),
             own_symbols: SymbolTable::default(),
             more_symbols: None,
             dwarf: None,
@@ -60,7 +55,6 @@ impl FileNames {
             demangled: RefCell::default(),
             trouble: None,
         };
-        let binary = tables.binary();
         match binary.elf() {
             _ if !binary.is_unchanged() => names.trouble = Some(Trouble::Overwritten),
             // Of a 32-bit file only the symbols are read.
@@ -81,7 +75,7 @@ impl FileNames {
         if debug_file.is_none() {
             self.trouble = search.stale.take().map(Trouble::StaleDebugFile);
         }
-        self.dwarf = contained(|| open_dwarf(debug_file.as_ref().unwrap_or(binary), &mut search));
+        self.dwarf = Dwarf::open(debug_file.as_ref().unwrap_or(binary), &mut search);
         let with_symbols = |file: Binary| {
             let symbols = SymbolTable::parse(&file.elf()?);
             symbols.is_full.then_some((file, symbols))
@@ -91,14 +85,14 @@ impl FileNames {
 
     /// The real function, then those inlined into it. Never empty.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
-        let unnamed = |start| vec![Frame::unnamed_in(self.tables.binary().path(), start)];
+        let unnamed = |start| vec![Frame::unnamed_in(self.binary.path(), start)];
         if matches!(self.trouble, Some(Trouble::Overwritten)) {
             return unnamed(address);
         }
         if let Some(stub) = self.plt.stub(address) {
             return self.stub_name(&stub).map_or_else(|| unnamed(stub.start), |name| vec![Frame::named(name)]);
         }
-        let mut frames = self.source_frames(address).unwrap_or_default();
+        let mut frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.frames(address)).unwrap_or_default();
         let real = self
             .go_frame(address)
             .or_else(|| self.symbol_name(address).or_else(|| self.vdso_name(address)).map(Frame::named));
@@ -113,14 +107,14 @@ impl FileNames {
             (Some(first), Some(real)) => (first.name, first.named) = (real.name, true),
             (None, Some(real)) => frames.push(real),
             (Some(first), None) if first.named => {}
-            (_, None) => return unnamed(self.tables.function_start(address).unwrap_or(address)),
+            (_, None) => return unnamed(self.info.function_start(address).unwrap_or(address)),
         }
         frames
     }
 
     /// The cause and the remedy.
     pub fn why_unnamed(&self) -> String {
-        let file = file_name(self.tables.binary().path());
+        let file = file_name(self.binary.path());
         match &self.trouble {
             Some(Trouble::Overwritten) => format!("{file} was overwritten during the recording: record again"),
             Some(Trouble::Damaged) => format!("{file} is damaged"),
@@ -137,16 +131,8 @@ impl FileNames {
         self.own_symbols.is_full || self.more_symbols.is_some()
     }
 
-    fn source_frames(&self, address: u64) -> Option<Vec<Frame>> {
-        let frames = contained(|| match self.dwarf.as_ref()? {
-            Source::Whole(dwarf) => dwarf.frames(address),
-            Source::Shared(dwarf) => dwarf.frames(address),
-        })?;
-        Some(frames.into_iter().enumerate().filter(|(depth, it)| *depth == 0 || it.named).map(|(_, it)| it).collect())
-    }
-
     fn go_frame(&self, address: u64) -> Option<Frame> {
-        let function = self.tables.go_function(address).filter(|function| !function.name().is_empty())?;
+        let function = self.binary.go_function(address).filter(|function| !function.name().is_empty())?;
         let (file, line) = function.line(address).unwrap_or_default();
         let name = Name::plain(String::from_utf8_lossy(function.name()));
         Some(Frame { file: String::from_utf8_lossy(file).into_owned(), line, ..Frame::named(name) })
@@ -154,7 +140,7 @@ impl FileNames {
 
     fn symbol_name(&self, address: u64) -> Option<Name> {
         let more = self.more_symbols.as_ref().and_then(|(file, symbols)| symbols.find(file.bytes(), address));
-        let own = self.own_symbols.find(self.tables.binary().bytes(), address);
+        let own = self.own_symbols.find(self.binary.bytes(), address);
         let symbol = more.into_iter().chain(own).max_by_key(|symbol| (symbol.sized, symbol.addresses.start))?;
         let demangle = || Name::of_symbol(&String::from_utf8_lossy(symbol.name));
         let name = || self.demangled.borrow_mut().entry(symbol.addresses.start).or_insert_with(demangle).clone();
@@ -163,20 +149,17 @@ impl FileNames {
 
     /// Many kernels export a function of the vDSO as a lone jump to its body, which has no symbol.
     fn vdso_name(&self, address: u64) -> Option<Name> {
-        let elf = Some(self.tables.binary()).filter(|binary| binary.path() == VDSO)?.elf()?;
-        let body = self.tables.function_start(address)?;
-        let export = elf.dynamic_symbols().map(|symbol| symbol.address()).find(|&start| {
-            let mut code = Decoder::with_ip(64, self.tables.bytes_at(start), start, 0).into_iter().take(2);
-            let first = code.find(|it| it.mnemonic() != Mnemonic::Endbr64);
-            first.is_some_and(|it| it.is_jmp_short_or_near() && it.near_branch_target() == body)
-        })?;
+        let elf = Some(&self.binary).filter(|binary| binary.path() == VDSO)?.elf()?;
+        let body = self.info.function_start(address)?;
+        let mut exports = elf.dynamic_symbols().map(|symbol| symbol.address());
+        let export = exports.find(|&start| code::lone_jump(self.binary.bytes_at(start), start) == Some(body))?;
         self.symbol_name(export)
     }
 
     /// Whether `address` is known to belong to a symbol that states no size, and not to a neighbour without one.
     fn reaches(&self, symbol: &Symbol, address: u64) -> bool {
         let start = symbol.addresses.start;
-        match self.tables.described_before(address) {
+        match self.info.described_before(address) {
             // The unwind information of a signal trampoline begins one byte early.
             Some(function) if function.contains(&address) => matches!(start.checked_sub(function.start), Some(0 | 1)),
             Some(function) if function.end > start => false,
@@ -185,24 +168,15 @@ impl FileNames {
     }
 
     fn stub_name(&self, stub: &std::ops::Range<u64>) -> Option<Name> {
-        let callee = match self.plt.callee(&self.tables, stub)? {
+        let callee = match self.plt.callee(&self.binary, stub)? {
             Callee::Resolver(address) => self.symbol_name(address)?,
             Callee::Import(index) => {
-                let elf = self.tables.binary().elf()?;
+                let elf = self.binary.elf()?;
                 Name::of_symbol(elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name().ok()?)
             }
         };
         Some(Name { short: callee.short + "@plt", full: callee.full + "@plt" })
     }
-}
-
-fn open_dwarf(holder: &Binary, search: &mut Search) -> Option<Source> {
-    let elf = holder.elf().filter(has_dwarf)?;
-    if supplement_link(&elf).is_some() {
-        return SharedDwarf::open(&elf, &search.supplement(holder)?.elf()?).map(Source::Shared);
-    }
-    let with_package = search.package().and_then(|package| Dwarf::open(&elf, package.elf().as_ref()).ok());
-    with_package.or_else(|| Dwarf::open(&elf, None).ok()).map(Source::Whole)
 }
 
 /// The symbols that Fedora and Red Hat leave in a stripped file: a small ELF file, compressed with xz.

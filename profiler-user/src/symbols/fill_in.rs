@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use super::Options;
 use super::catalog::Catalog;
-use super::debug_files::{by_build_id, has_build_id};
+use super::debug_files::by_build_id;
 use super::file_names::FileNames;
 use crate::process::Binary;
 use crate::profile::{CodeKind, Module, ModuleId, Profile};
-use crate::unwind::Tables;
 
 /// Names the frames that have no name. Only a build ID shows that a file is still the one that was profiled.
 pub fn fill_in(profile: &mut Profile, options: &Options) {
@@ -27,7 +26,7 @@ pub fn fill_in(profile: &mut Profile, options: &Options) {
     let mut catalog = Catalog::of(take(&mut profile.modules), take(&mut profile.functions));
     for (module, locations) in unnamed {
         let Some(binary) = find(&catalog.modules[module.0 as usize], options) else { continue };
-        let names = FileNames::open(Arc::new(Tables::new(Arc::new(binary))), options);
+        let names = FileNames::open(&Arc::new(binary), options);
         let mut all_named = true;
         for index in locations {
             let address = profile.locations[index].address;
@@ -50,5 +49,5 @@ fn find(module: &Module, options: &Options) -> Option<Binary> {
     let id: Vec<u8> =
         pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect::<Option<_>>()?;
     let (id, path) = ((id.len() >= 2).then_some(id)?, Path::new(&module.path));
-    Binary::at(path).ok().filter(|binary| has_build_id(binary, &id)).or_else(|| by_build_id(&id, path, options))
+    Binary::at(path).ok().filter(|binary| binary.build_id() == Some(&id)).or_else(|| by_build_id(&id, path, options))
 }

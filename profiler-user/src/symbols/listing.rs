@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 
 use super::file_names::FileNames;
-use super::{Options, debug_files, hex};
+use super::{Options, hex};
+use crate::arch::code::{self, Disassembled};
 use crate::process::Binary;
 use crate::profile::Module;
-use crate::unwind::Tables;
+use crate::unwind::UnwindInfo;
 
 const LONGEST_FUNCTION: u64 = 4 << 20;
 
@@ -30,45 +30,30 @@ pub fn listing(
     addresses: &[u64],
     options: &Options,
 ) -> Result<Vec<Instruction>> {
-    let tables = Arc::new(Tables::new(Arc::new(open(module, stand_in)?)));
-    let names = FileNames::open(tables.clone(), options);
+    let binary = Arc::new(open(module, stand_in)?);
+    let (info, names) = (UnwindInfo::new(binary.clone()), FileNames::open(&binary, options));
     // The compiler may have split the function, or copied it.
     let mut parts = BTreeMap::new();
     for &address in addresses {
-        let symbol = || tables.symbol(address).filter(|symbol| symbol.sized);
-        let described = tables.described_before(address).filter(|function| function.contains(&address));
-        let guessed = || Some(tables.function_start(address)?..address.saturating_add(1));
+        let symbol = || binary.symbol(address).filter(|symbol| symbol.sized);
+        let described = info.described_before(address).filter(|function| function.contains(&address));
+        let guessed = || Some(info.function_start(address)?..address.saturating_add(1));
         if let Some(part) = described.or_else(|| symbol().map(|symbol| symbol.addresses)).or_else(guessed) {
             let end = parts.entry(part.start).or_insert(0);
             *end = part.end.min(part.start.saturating_add(LONGEST_FUNCTION)).max(*end);
         }
     }
 
-    let mut formatter = GasFormatter::new();
-    formatter.options_mut().set_uppercase_hex(false);
-    formatter.options_mut().set_branch_leading_zeros(false);
-    formatter.options_mut().set_first_operand_char_index(7);
     let mut instructions: Vec<Instruction> = Vec::new();
     for (start, end) in parts {
         let done = instructions.last().map_or(0, |last| last.address + last.length);
-        let decoder = Decoder::with_ip(64, tables.bytes_at(start), start, DecoderOptions::NONE);
-        for decoded in
-            decoder.into_iter().take_while(|each| (start..end).contains(&each.ip())).filter(|each| each.ip() >= done)
-        {
-            let mut text = String::new();
-            formatter.format(&decoded, &mut text);
-            let target = decoded.near_branch_target();
-            if target != 0 && !(start..end).contains(&target) {
+        let part = code::disassemble(binary.bytes_at(start), start).take_while(|it| (start..end).contains(&it.address));
+        for Disassembled { address, length, mut text, target } in part.filter(|it| it.address >= done) {
+            if let Some(target) = target.filter(|target| !(start..end).contains(target)) {
                 text += &format!(" <{}>", names.frames(target)[0].name.short);
             }
-            let origins =
-                names.frames(decoded.ip()).into_iter().map(|frame| (frame.name.short, frame.file, frame.line));
-            instructions.push(Instruction {
-                address: decoded.ip(),
-                length: decoded.len() as u64,
-                text,
-                origins: origins.collect(),
-            });
+            let origins = names.frames(address).into_iter().map(|frame| (frame.name.short, frame.file, frame.line));
+            instructions.push(Instruction { address, length, text, origins: origins.collect() });
         }
     }
     ensure!(!instructions.is_empty(), "{} does not say where the function begins", module.path);
@@ -79,8 +64,8 @@ fn open(module: &Module, stand_in: Option<&Path>) -> Result<Binary> {
     const REMEDY: &str = "give `bprof annotate` the profiled build with --binary";
     let path = stand_in.unwrap_or(Path::new(&module.path));
     let binary = Binary::at(path).with_context(|| format!("cannot open {} ({REMEDY})", path.display()))?;
-    let elf = binary.elf().with_context(|| format!("{} is not a 64-bit ELF file: {REMEDY}", path.display()))?;
-    let found = hex(debug_files::build_id(&elf).unwrap_or_default());
+    binary.elf().with_context(|| format!("{} is not a 64-bit ELF file: {REMEDY}", path.display()))?;
+    let found = hex(binary.build_id().unwrap_or_default());
     ensure!(
         found == module.build_id,
         "{} is not the file that was profiled: its build ID is `{found}`, not `{}`. Record again, or {REMEDY}",

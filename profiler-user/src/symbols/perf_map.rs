@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashMap;
 
+use super::RuntimeProcess;
 use super::demangle::Name;
-use super::{JitProcess, file_name};
 use crate::elf::MAX_NAME;
 use crate::process::Binary;
 
-const MAX_SIZE: u64 = 1 << 30;
+const MAX_SIZE: usize = 1 << 30;
 
 pub(super) struct PerfMap {
     pub names: FxHashMap<u64, Name>,
@@ -20,23 +19,22 @@ pub(super) struct PerfMap {
 }
 
 impl PerfMap {
-    pub fn read(process: &JitProcess, addresses: BTreeSet<u64>) -> Self {
+    pub fn read(process: &RuntimeProcess, addresses: BTreeSet<u64>) -> Self {
         let path = format!("/tmp/perf-{}.map", process.own_pid);
         let without_names = |why_unnamed| Self { names: FxHashMap::default(), why_unnamed };
-        let opened = process.root.as_ref().and_then(|root| root.open(&path).ok());
-        let Some((metadata, file)) = opened.and_then(|file| Some((file.metadata().ok()?, file))) else {
+        let map = |file| Binary::new(file, path.clone().into(), None).ok();
+        let Some(map) = process.root.as_ref().and_then(|root| root.read_with(path.as_ref(), map)) else {
             return without_names(format!("JIT code has no names: {}", remedy(process)));
         };
         // Anyone can create a file of that name in `/tmp`.
-        if ![0, process.uid].contains(&metadata.uid()) {
+        if ![0, process.uid].contains(&map.owner()) {
             return without_names(format!("{path} belongs to another user than the process: remove it"));
         }
-        if metadata.len() > MAX_SIZE {
+        if map.bytes().len() > MAX_SIZE {
             return without_names(format!("{path} is larger than 1 GiB: restart the process"));
         }
         let why_unnamed = format!("{path} does not list all JIT code: {}", remedy(process));
-        let map = Binary::new(file, path.into(), None);
-        Self { names: map.map(|map| look_up(map.bytes(), addresses)).unwrap_or_default(), why_unnamed }
+        Self { names: look_up(map.bytes(), addresses), why_unnamed }
     }
 }
 
@@ -66,24 +64,10 @@ fn parse_line(line: &[u8]) -> Option<(Range<u64>, &[u8])> {
     Some((start..start.checked_add(size)?, rest.trim_ascii())).filter(|(_, name)| !name.is_empty())
 }
 
-fn remedy(process: &JitProcess) -> String {
-    let maps = |prefixes: &[&str]| {
-        process.files.iter().any(|path| prefixes.iter().any(|prefix| file_name(path).starts_with(prefix)))
-    };
-    if maps(&["libjvm.so"]) {
-        format!(
-            "run `jcmd {} Compiler.perfmap` before the recording ends, or start java with \
-             -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer",
-            process.pid
-        )
-    } else if maps(&["node", "libnode.so"]) {
-        "start node with --perf-basic-prof --interpreted-frames-native-stack".into()
-    } else if maps(&["python", "libpython"]) {
-        "start python with -X perf".into()
-    } else if maps(&["libcoreclr.so"]) {
-        "set DOTNET_PerfMapEnabled=1".into()
-    } else {
-        format!("have the runtime write /tmp/perf-{}.map", process.own_pid)
+fn remedy(process: &RuntimeProcess) -> String {
+    match process.runtime {
+        Some(runtime) => runtime.perf_map_remedy(process.pid),
+        None => format!("have the runtime write /tmp/perf-{}.map", process.own_pid),
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, FlowControl};
 use object::read::elf::SectionHeader;
 use object::{LittleEndian, Object, ObjectSection, SymbolIndex};
 use rustc_hash::FxHashMap;
 
+use crate::arch::code;
 use crate::elf::Elf;
-use crate::unwind::Tables;
+use crate::process::Binary;
 
 #[derive(Default)]
 pub(super) struct Plt {
@@ -29,10 +29,9 @@ impl Plt {
     pub fn parse(elf: &Elf) -> Self {
         let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(|name| {
             let section = elf.section_by_name(name)?;
-            // GNU ld packs stubs that need no lazy binding into 8 bytes, and in a static program does not say so.
-            let is_packed = section.elf_section_header().sh_entsize(LittleEndian) == 8
-                || matches!(section.data().ok()?, [0xff, 0x25, _, _, _, _, 0x66, 0x90, ..]);
-            Some((section.address()..section.address().checked_add(section.size())?, if is_packed { 8 } else { 16 }))
+            let size =
+                code::plt_stub_bytes(section.data().ok()?, section.elf_section_header().sh_entsize(LittleEndian));
+            Some((section.address()..section.address().checked_add(section.size())?, size))
         });
         Self { sections: sections.collect(), ..Self::default() }
     }
@@ -44,24 +43,19 @@ impl Plt {
         Some(start..start.saturating_add(*size))
     }
 
-    pub fn callee(&self, tables: &Tables, stub: &Range<u64>) -> Option<Callee> {
-        let jump = Decoder::with_ip(64, tables.bytes_at(stub.start), stub.start, 0)
-            .into_iter()
-            .take_while(|it| it.ip() < stub.end)
-            .find(|it| it.flow_control() == FlowControl::IndirectBranch && it.is_ip_rel_memory_operand())?;
-        let slots = self.slots.get_or_init(|| tables.binary().elf().map(|elf| slots(&elf)).unwrap_or_default());
-        slots.get(&jump.ip_rel_memory_address()).copied()
+    pub fn callee(&self, binary: &Binary, stub: &Range<u64>) -> Option<Callee> {
+        let slot = code::plt_slot(binary.bytes_at(stub.start), stub.start, stub.end)?;
+        self.slots.get_or_init(|| binary.elf().map(|elf| slots(&elf)).unwrap_or_default()).get(&slot).copied()
     }
 }
 
 fn slots(elf: &Elf) -> FxHashMap<u64, Callee> {
-    use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_IRELATIVE, R_X86_64_JUMP_SLOT};
     let tables = [".rela.plt", ".rela.dyn"].into_iter().filter_map(|name| elf.section_by_name(name));
     let tables = tables.filter_map(|section| section.elf_section_header().rela(LittleEndian, elf.data()).ok()?);
     let slots = tables.flat_map(|(relocations, _)| relocations).filter_map(|relocation| {
         let callee = match relocation.r_type(LittleEndian, false) {
-            R_X86_64_IRELATIVE => Callee::Resolver(relocation.r_addend.get(LittleEndian) as u64),
-            R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT => {
+            code::RESOLVER_RELOCATION => Callee::Resolver(relocation.r_addend.get(LittleEndian) as u64),
+            kind if code::IMPORT_RELOCATIONS.contains(&kind) => {
                 Callee::Import(SymbolIndex(relocation.r_sym(LittleEndian, false) as usize))
             }
             _ => return None,

@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection};
 use object::{Object, ObjectSection};
-use profiler_common::unwind::Rule;
+use profiler_common::arch::Rule;
 
 use super::expression::Computed;
-use super::{Span, row};
-use crate::elf::{Elf, Image, read_section, u32_at};
+use crate::arch::{Span, row};
+use crate::elf::{Bytes, Elf, Segments, read_section, u32_at};
 
-pub(super) type Bytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
 type Fde<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 
 /// Real ones have a few dozen bytes, and each is read again for every function that shares it.
@@ -37,25 +36,25 @@ enum Index {
 }
 
 impl Cfi {
-    pub fn eh_frame(file: &[u8], image: &Image) -> Option<Self> {
-        Self::with_linked_index(file, image).or_else(|| {
+    pub fn eh_frame(file: &[u8], segments: &Segments) -> Option<Self> {
+        Self::with_linked_index(file, segments).or_else(|| {
             let elf = Elf::parse(file).ok()?;
             let section = elf.section_by_name(".eh_frame")?;
             let bases = BaseAddresses::default().set_eh_frame(section.address());
-            let index = build_index(&EhFrame::new(section.data().ok()?, LittleEndian), &bases, image);
+            let index = build_index(&EhFrame::new(section.data().ok()?, LittleEndian), &bases, segments);
             Some(Self { section: Section::EhFrame { address: section.address() }, index })
         })
     }
 
-    pub fn debug_frame(elf: &Elf, image: &Image) -> Option<Self> {
+    pub fn debug_frame(elf: &Elf, segments: &Segments) -> Option<Self> {
         let bytes = read_section(elf, ".debug_frame")?;
-        let index = build_index(&DebugFrame::new(&bytes, LittleEndian), &BaseAddresses::default(), image);
+        let index = build_index(&DebugFrame::new(&bytes, LittleEndian), &BaseAddresses::default(), segments);
         Some(Self { section: Section::DebugFrame(bytes), index })
     }
 
-    fn with_linked_index(file: &[u8], image: &Image) -> Option<Self> {
-        let header = image.eh_frame_hdr?;
-        let bytes = image.bytes_at(file, header);
+    fn with_linked_index(file: &[u8], segments: &Segments) -> Option<Self> {
+        let header = segments.eh_frame_hdr?;
+        let bytes = segments.bytes_at(file, header);
         // Every linker writes these encodings: a 4-byte pointer and count, then pairs of offsets from the header.
         if !bytes.starts_with(&[1, 0x1b, 0x03, 0x3b]) {
             return None;
@@ -68,11 +67,11 @@ impl Cfi {
     }
 
     /// The addresses of the last function that starts at or before `address`. It may end before it, too.
-    pub fn function_before(&self, file: &[u8], image: &Image, address: u64) -> Option<Range<u64>> {
-        let (_, offset) = self.entries_from(file, image, address).next()?;
+    pub fn function_before(&self, file: &[u8], segments: &Segments, address: u64) -> Option<Range<u64>> {
+        let (_, offset) = self.entries_from(file, segments, address).next()?;
         let fde = match &self.section {
             Section::EhFrame { address } => {
-                let (section, bases) = eh_frame_at(file, image, *address);
+                let (section, bases) = eh_frame_at(file, segments, *address);
                 parse_fde(&section, &bases, offset)
             }
             Section::DebugFrame(bytes) => {
@@ -83,11 +82,11 @@ impl Cfi {
     }
 
     /// Appends the rules that touch `range`.
-    pub fn spans(&self, file: &[u8], image: &Image, range: &Range<u64>, spans: &mut Vec<Span>) {
-        let entries = self.entries_from(file, image, range.start).take_while(|(start, _)| *start < range.end);
+    pub fn spans(&self, file: &[u8], segments: &Segments, range: &Range<u64>, spans: &mut Vec<Span>) {
+        let entries = self.entries_from(file, segments, range.start).take_while(|(start, _)| *start < range.end);
         match &self.section {
             Section::EhFrame { address } => {
-                let (section, bases) = eh_frame_at(file, image, *address);
+                let (section, bases) = eh_frame_at(file, segments, *address);
                 append_spans(&section, &bases, entries, range, spans);
             }
             Section::DebugFrame(bytes) => {
@@ -97,11 +96,11 @@ impl Cfi {
     }
 
     /// The row at `address`, if its CFA is an expression.
-    pub fn computed(&self, file: &[u8], image: &Image, address: u64) -> Option<Computed> {
-        let (_, offset) = self.entries_from(file, image, address).next()?;
+    pub fn computed(&self, file: &[u8], segments: &Segments, address: u64) -> Option<Computed> {
+        let (_, offset) = self.entries_from(file, segments, address).next()?;
         match &self.section {
             Section::EhFrame { address: section } => {
-                let (section, bases) = eh_frame_at(file, image, *section);
+                let (section, bases) = eh_frame_at(file, segments, *section);
                 computed_in(&section, &bases, offset, address)
             }
             Section::DebugFrame(bytes) => {
@@ -114,12 +113,12 @@ impl Cfi {
     fn entries_from<'a>(
         &'a self,
         file: &'a [u8],
-        image: &Image,
+        segments: &Segments,
         address: u64,
     ) -> Box<dyn Iterator<Item = (u64, usize)> + 'a> {
         match (&self.index, &self.section) {
             (&Index::Linked { header, count }, &Section::EhFrame { address: section }) => {
-                let (words, _) = image.bytes_at(file, header)[12..].as_chunks::<4>();
+                let (words, _) = segments.bytes_at(file, header)[12..].as_chunks::<4>();
                 let pairs = &words.as_chunks::<2>().0[..count];
                 let pointer = move |word| header.wrapping_add_signed(i32::from_le_bytes(word).into());
                 let first = pairs.partition_point(|[start, _]| pointer(*start) <= address).saturating_sub(1);
@@ -136,8 +135,8 @@ impl Cfi {
     }
 }
 
-fn eh_frame_at<'a>(file: &'a [u8], image: &Image, address: u64) -> (EhFrame<Bytes<'a>>, BaseAddresses) {
-    (EhFrame::new(image.bytes_at(file, address), LittleEndian), BaseAddresses::default().set_eh_frame(address))
+fn eh_frame_at<'a>(file: &'a [u8], segments: &Segments, address: u64) -> (EhFrame<Bytes<'a>>, BaseAddresses) {
+    (EhFrame::new(segments.bytes_at(file, address), LittleEndian), BaseAddresses::default().set_eh_frame(address))
 }
 
 trait Frames<'a>: UnwindSection<Bytes<'a>> + gimli::Section<Bytes<'a>> {
@@ -164,10 +163,10 @@ fn parse_fde<'a, S: Frames<'a>>(section: &S, bases: &BaseAddresses, offset: usiz
 
 fn computed_in<'a>(section: &impl Frames<'a>, bases: &BaseAddresses, offset: usize, address: u64) -> Option<Computed> {
     let (fde, mut context) = (parse_fde(section, bases, offset)?, UnwindContext::new());
-    row::to_computed(section, fde.unwind_info_for_address(section, bases, &mut context, address).ok()?)
+    Computed::of_row(section, fde.unwind_info_for_address(section, bases, &mut context, address).ok()?)
 }
 
-fn build_index<'a, S: Frames<'a>>(section: &S, bases: &BaseAddresses, image: &Image) -> Index {
+fn build_index<'a, S: Frames<'a>>(section: &S, bases: &BaseAddresses, segments: &Segments) -> Index {
     let mut index = Vec::new();
     let mut entries = section.entries(bases);
     while let Ok(Some(entry)) = entries.next() {
@@ -176,7 +175,7 @@ fn build_index<'a, S: Frames<'a>>(section: &S, bases: &BaseAddresses, image: &Im
             // The entries of functions that the linker discarded are left pointing at 0.
             && fde.initial_address() != 0
             && fde.len() != 0
-            && image.is_code(fde.initial_address())
+            && segments.is_code(fde.initial_address())
         {
             index.push((fde.initial_address(), fde.offset()));
         }

@@ -1,24 +1,31 @@
 //! A CFA that only a general DWARF expression describes, such as OpenSSL's `*(rsp + 8 + r9 * 8) + 8`. No rule can
 //! say that, so it is worked out for one frame at a time, in user space.
 
-use gimli::{Encoding, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
-use profiler_common::unwind::register::SP;
-use profiler_common::unwind::{Memory, Registers, Rule};
+use gimli::{CfaRule, Encoding, EvaluationResult, Expression, Format, LittleEndian, Location, UnwindSection, Value};
+use profiler_common::arch::register::SP;
+use profiler_common::arch::{Registers, Rule};
+use profiler_common::unwind::Memory;
 
-use super::cfi::Bytes;
-use super::row::general;
+use crate::arch::row::{self, Row, general};
+use crate::elf::Bytes;
 
 /// Longer ones are not real, and would be run again for every sample.
-pub(super) const MAX_BYTES: usize = 64;
+const MAX_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct Computed {
-    pub expression: Vec<u8>,
+    expression: Vec<u8>,
     /// Where the registers are saved. Its CFA means nothing.
-    pub saves: Rule,
+    saves: Rule,
 }
 
 impl Computed {
+    pub fn of_row<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row) -> Option<Self> {
+        let CfaRule::Expression(expression) = row.cfa() else { return None };
+        let expression = Some(expression.get(section).ok()?.0).filter(|it| it.len() <= MAX_BYTES)?.to_vec();
+        Some(Self { expression, saves: row::saves(section, row)? })
+    }
+
     /// The rule that holds for these very registers.
     pub fn rule(&self, registers: &Registers, memory: &mut impl Memory) -> Option<Rule> {
         let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };

@@ -1,28 +1,29 @@
 //! Finishes a stack from a copy: picks a rule for each frame, and checks those that no file vouches for.
 
-use std::time::{Duration, Instant};
-
-use profiler_common::unwind::register::{AX, BP};
-use profiler_common::unwind::{MAX_FRAMES, Registers, Rule, Step, kind, step};
+use profiler_common::arch::register::{FRAME_POINTER, RESULT};
+use profiler_common::arch::{Registers, Rule, kind, step};
+use profiler_common::unwind::{MAX_FRAMES, Step};
 use rustc_hash::FxHashMap;
 
 use super::expression::Computed;
-use super::idioms::Window;
-use super::{StackCopy, Tables, derive};
+use super::stack_copy::StackReader;
+use super::{StackCopy, UnwindInfo};
+use crate::arch::derive;
+use crate::arch::idioms::Vicinity;
 use crate::profile::Truncation;
+use crate::units::{ElfAddress, Nanos, VirtualAddress};
 
 /// Each cache starts afresh at this size.
 const MAX_CACHED: usize = 100_000;
 /// A runtime may put new code at an old address, and nothing tells us.
-const JIT_RULE_LIFE: Duration = Duration::from_secs(1);
+const JIT_RULE_LIFE: Nanos = Nanos::from_millis(1000);
 
 pub enum Code<'a> {
-    /// `address` is as the ELF file numbers it.
     File {
-        tables: &'a Tables,
-        address: u64,
+        info: &'a UnwindInfo,
+        address: ElfAddress,
     },
-    /// A mapped file that could not be opened.
+    /// A mapped file that could not be opened, or has stalled.
     Unopened,
     Jit,
     Unknown,
@@ -32,22 +33,24 @@ pub enum Code<'a> {
 pub trait AddressSpace {
     /// Changes on exec.
     fn id(&self) -> u64;
-    fn code_at(&self, pc: u64) -> Code<'_>;
+    /// When the sample was taken.
+    fn time(&self) -> Nanos;
+    fn code_at(&self, pc: VirtualAddress) -> Code<'_>;
     /// Reads the live memory of JIT code, and says how many bytes it got: 0 if the process is gone.
-    fn read_code(&self, address: u64, into: &mut [u8]) -> usize;
+    fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize;
 }
 
-/// The file or address space, the frame's `pc`, and its `after_call`.
-type Key = (u64, u64, bool);
+/// The id of the binary or the address space, the frame's `pc`, and its `after_call`.
+type FrameSite = (u64, u64, bool);
 
 #[derive(Default)]
 pub struct Unwinder {
-    stated: FxHashMap<Key, Stated>,
-    derived: FxHashMap<Key, Derived>,
-    jit: FxHashMap<Key, (Option<Rule>, Instant)>,
+    stated: FxHashMap<FrameSite, Stated>,
+    derived: FxHashMap<FrameSite, Derived>,
+    jit: FxHashMap<FrameSite, (Option<Rule>, Nanos)>,
 }
 
-/// What is certain about a place in a file.
+/// What is certain about an address in a file.
 #[derive(Clone, Copy)]
 struct Stated {
     rule: Rule,
@@ -64,7 +67,7 @@ struct Derived {
 }
 
 enum Outcome {
-    /// `exact_sp` is false after a JIT frame was left by its frame pointer: callers may have been moved away from.
+    /// `exact_sp` is false after a frame was left by its frame pointer: a JIT's caller may have moved its own since.
     Caller {
         registers: Registers,
         exact_sp: bool,
@@ -78,40 +81,42 @@ impl Unwinder {
     pub fn finish(
         &mut self,
         mut registers: Registers,
-        stack: &mut StackCopy,
+        copy: &StackCopy,
         space: &impl AddressSpace,
-        frames: &mut Vec<u64>,
+        frames: &mut Vec<VirtualAddress>,
     ) -> Option<Truncation> {
+        let stack = &mut StackReader { copy, missed: false };
         let mut exact_sp = true;
-        let mut code = space.code_at(registers.pc());
+        let mut code = code_of(&registers, space);
         while frames.len() < MAX_FRAMES {
             stack.missed = false;
             let outcome = match code {
-                Code::File { tables, address } => {
-                    let stated = self.stated(tables, address, &registers);
-                    frames.push(if stated.planted { registers.ip } else { stated.rule.frame_address(&registers) });
+                Code::File { info, address: ElfAddress(address) } => {
+                    let stated = self.stated(info, address, &registers);
+                    let frame = if stated.planted { registers.ip } else { stated.rule.frame_address(&registers) };
+                    frames.push(VirtualAddress(frame));
                     let mut caller = registers;
                     match step(&mut caller, &stated.rule, stack) {
                         Step::Entry => return None,
-                        Step::Caller => match space.code_at(caller.pc()) {
+                        Step::Caller => match code_of(&caller, space) {
                             // Hand-written assembly often pushes without telling its unwind information.
-                            Code::Unknown => self.leave_by_code(tables, address, &registers, stack, space),
+                            Code::Unknown => self.leave_by_code(info, address, &registers, stack, space),
                             callers_code => {
                                 (registers, code, exact_sp) = (caller, callers_code, true);
                                 continue;
                             }
                         },
                         Step::Stuck if stack.missed => Outcome::Stuck(Truncation::Unreadable),
-                        Step::Stuck => self.leave_by_code(tables, address, &registers, stack, space),
+                        Step::Stuck => self.leave_by_code(info, address, &registers, stack, space),
                     }
                 }
                 Code::Jit => {
-                    frames.push(registers.pc());
+                    frames.push(VirtualAddress(registers.pc()));
                     self.leave_jit(&registers, exact_sp, stack, space)
                 }
                 Code::Unknown if !frames.is_empty() => Outcome::Stuck(Truncation::UnknownCode),
                 Code::Unknown | Code::Unopened => {
-                    frames.push(registers.pc());
+                    frames.push(VirtualAddress(registers.pc()));
                     Outcome::Stuck(Truncation::UnknownCode)
                 }
             };
@@ -120,25 +125,25 @@ impl Unwinder {
                 Outcome::Entry => return None,
                 Outcome::Stuck(truncation) => return Some(truncation),
             }
-            code = space.code_at(registers.pc());
+            code = code_of(&registers, space);
         }
         Some(Truncation::TooDeep)
     }
 
-    fn stated(&mut self, tables: &Tables, pc: u64, registers: &Registers) -> Stated {
+    fn stated(&mut self, info: &UnwindInfo, pc: u64, registers: &Registers) -> Stated {
         let after_call = registers.after_call != 0;
-        *with_room(&mut self.stated).entry((tables.id(), pc, after_call)).or_insert_with(|| {
+        *with_room(&mut self.stated).entry((info.binary().id().0, pc, after_call)).or_insert_with(|| {
             let ip = pc.wrapping_add(after_call.into());
-            let window = Window::around(ip, reader(tables));
-            let is = |idiom: &dyn Fn(&Window) -> bool| window.as_ref().is_some_and(idiom);
-            let follows_call = is(&Window::follows_call);
-            let (rule, planted) = match tables.rule_at(pc) {
-                _ if is(&|window| window.is_signal_return(after_call)) => (Rule::SIGNAL, false),
-                _ if is(&Window::is_context_start) => (Rule::ENTRY, true),
-                Rule::UNKNOWN if is(&Window::is_thread_start) => (Rule::ENTRY, false),
+            let vicinity = Vicinity::around(ip, reader(info));
+            let is = |idiom: &dyn Fn(&Vicinity) -> bool| vicinity.as_ref().is_some_and(idiom);
+            let follows_call = is(&Vicinity::follows_call);
+            let (rule, planted) = match info.rule_at(pc) {
+                _ if is(&|vicinity| vicinity.is_signal_return(after_call)) => (Rule::SIGNAL, false),
+                _ if is(&Vicinity::is_context_start) => (Rule::ENTRY, true),
+                Rule::UNKNOWN if is(&Vicinity::is_thread_start) => (Rule::ENTRY, false),
                 // Go's runtime fakes calls: from a function's first byte, where it was preempted or left its stack.
-                Rule::UNKNOWN if tables.go_function(ip).is_some_and(|it| it.addresses.start == ip) => {
-                    (tables.rule_at(ip), true)
+                Rule::UNKNOWN if info.binary().go_function(ip).is_some_and(|it| it.addresses.start == ip) => {
+                    (info.rule_at(ip), true)
                 }
                 rule => (rule, false),
             };
@@ -148,33 +153,32 @@ impl Unwinder {
 
     fn leave_by_code(
         &mut self,
-        tables: &Tables,
+        info: &UnwindInfo,
         pc: u64,
         registers: &Registers,
-        stack: &mut StackCopy,
+        stack: &mut StackReader,
         space: &impl AddressSpace,
     ) -> Outcome {
         let after_call = registers.after_call != 0;
-        let entry = with_room(&mut self.derived).entry((tables.id(), pc, after_call));
-        let derived = entry.or_insert_with(|| derive_in_file(tables, pc, after_call)).clone();
-        if derived.follows_clone && registers.get(AX, stack) == Some(0) {
+        let entry = with_room(&mut self.derived).entry((info.binary().id().0, pc, after_call));
+        let derived = entry.or_insert_with(|| derive_in_file(info, pc, after_call)).clone();
+        if derived.follows_clone && registers.get(RESULT, stack) == Some(0) {
             return Outcome::Entry;
         }
         let computed = derived.computed.and_then(|computed| computed.rule(registers, stack));
         for rule in computed.iter().chain(derived.proposals.iter().flatten()) {
             if let Some(caller) = self.try_rule(rule, registers, stack, space) {
-                return Outcome::Caller { registers: caller, exact_sp: rule.base != BP };
+                return Outcome::Caller { registers: caller, exact_sp: rule.base != FRAME_POINTER };
             }
         }
         let truncation = if stack.missed { Truncation::Unreadable } else { Truncation::NoRule };
         // Except in a JIT runtime's own routines, the register may hold the frame pointer of some distant caller.
-        let caller =
-            self.try_frame_pointer(registers, stack, space).filter(|caller| match space.code_at(caller.pc()) {
-                Code::File { tables, address } => {
-                    tables.embeds_v8() && self.stated(tables, address, caller).rule == Rule::UNKNOWN
-                }
-                _ => true,
-            });
+        let caller = self.try_frame_pointer(registers, stack, space).filter(|caller| match code_of(caller, space) {
+            Code::File { info, address: ElfAddress(address) } => {
+                info.embeds_v8() && self.stated(info, address, caller).rule == Rule::UNKNOWN
+            }
+            _ => true,
+        });
         caller.map_or(Outcome::Stuck(truncation), |registers| Outcome::Caller { registers, exact_sp: false })
     }
 
@@ -182,7 +186,7 @@ impl Unwinder {
         &mut self,
         registers: &Registers,
         exact_sp: bool,
-        stack: &mut StackCopy,
+        stack: &mut StackReader,
         space: &impl AddressSpace,
     ) -> Outcome {
         if !exact_sp && let Some(caller) = self.try_frame_pointer(registers, stack, space) {
@@ -191,7 +195,7 @@ impl Unwinder {
         if let Some(rule) = self.jit_rule(registers, space)
             && let Some(caller) = self.try_rule(&rule, registers, stack, space)
         {
-            return Outcome::Caller { registers: caller, exact_sp: rule.base != BP };
+            return Outcome::Caller { registers: caller, exact_sp: rule.base != FRAME_POINTER };
         }
         let caller = self.try_frame_pointer(registers, stack, space);
         caller.map_or(Outcome::Stuck(Truncation::NoFramePointer), |registers| Outcome::Caller {
@@ -203,13 +207,15 @@ impl Unwinder {
     fn jit_rule(&mut self, registers: &Registers, space: &impl AddressSpace) -> Option<Rule> {
         let after_call = registers.after_call != 0;
         let key = (space.id(), registers.pc(), after_call);
-        let (known, now) = (self.jit.get(&key).copied(), Instant::now());
+        let (known, now) = (self.jit.get(&key).copied(), space.time());
         if let Some((rule, _)) = known.filter(|(_, since)| now - *since < JIT_RULE_LIFE) {
             return rule;
         }
-        let read = |address, into: &mut [u8]| space.read_code(address, into);
-        let rule = match Window::around(registers.ip, read) {
-            Some(window) => derive::until_return(&read, registers.ip, after_call && !window.follows_syscall(), None),
+        let read = |address, into: &mut [u8]| space.read_code(VirtualAddress(address), into);
+        let rule = match Vicinity::around(registers.ip, read) {
+            Some(vicinity) => {
+                derive::until_return(&read, registers.ip, after_call && !vicinity.follows_syscall(), None)
+            }
             None => known.and_then(|(rule, _)| rule),
         };
         with_room(&mut self.jit).insert(key, (rule, now));
@@ -219,10 +225,10 @@ impl Unwinder {
     fn try_frame_pointer(
         &mut self,
         registers: &Registers,
-        stack: &mut StackCopy,
+        stack: &mut StackReader,
         space: &impl AddressSpace,
     ) -> Option<Registers> {
-        registers.get(BP, stack).filter(|bp| bp % 8 == 0 && *bp >= registers.sp())?;
+        registers.get(FRAME_POINTER, stack).filter(|bp| bp % 8 == 0 && *bp >= registers.sp())?;
         self.try_rule(&Rule::FRAME_POINTER, registers, stack, space)
     }
 
@@ -231,15 +237,15 @@ impl Unwinder {
         &mut self,
         rule: &Rule,
         registers: &Registers,
-        stack: &mut StackCopy,
+        stack: &mut StackReader,
         space: &impl AddressSpace,
     ) -> Option<Registers> {
         let mut caller = *registers;
         let moved_up = step(&mut caller, rule, stack) == Step::Caller && caller.sp() > registers.sp();
         let plausible = moved_up
-            && match space.code_at(caller.pc()) {
-                Code::File { tables, address } => {
-                    let stated = self.stated(tables, address, &caller);
+            && match code_of(&caller, space) {
+                Code::File { info, address: ElfAddress(address) } => {
+                    let stated = self.stated(info, address, &caller);
                     stated.follows_call || stated.planted || stated.rule.kind == kind::SIGNAL
                 }
                 // The JVM's interpreter pushes return addresses that no call precedes.
@@ -250,41 +256,45 @@ impl Unwinder {
     }
 }
 
-fn derive_in_file(tables: &Tables, pc: u64, after_call: bool) -> Derived {
-    let (ip, read) = (pc.wrapping_add(after_call.into()), reader(tables));
-    let window = Window::around(ip, &read);
-    let in_call = after_call && !window.as_ref().is_some_and(Window::follows_syscall);
-    let proposals = match (!in_call).then(|| derive::until_plain_return(&read, ip)).flatten() {
-        Some(rule) => [Some(rule), None],
-        None => propose_with_symbols(tables, pc, ip, in_call),
-    };
-    let follows_clone = window.is_some_and(|window| window.follows_clone());
-    Derived { computed: tables.computed_at(pc), proposals, follows_clone }
+fn code_of<'a>(registers: &Registers, space: &'a impl AddressSpace) -> Code<'a> {
+    space.code_at(VirtualAddress(registers.pc()))
 }
 
-fn propose_with_symbols(tables: &Tables, pc: u64, ip: u64, in_call: bool) -> [Option<Rule>; 2] {
-    let read = reader(tables);
-    let symbol = tables.symbol(pc).filter(|symbol| symbol.sized && symbol.function);
+fn derive_in_file(info: &UnwindInfo, pc: u64, after_call: bool) -> Derived {
+    let (ip, read) = (pc.wrapping_add(after_call.into()), reader(info));
+    let vicinity = Vicinity::around(ip, &read);
+    let in_call = after_call && !vicinity.as_ref().is_some_and(Vicinity::follows_syscall);
+    let proposals = match (!in_call).then(|| derive::until_plain_return(&read, ip)).flatten() {
+        Some(rule) => [Some(rule), None],
+        None => propose_with_symbols(info, pc, ip, in_call),
+    };
+    let follows_clone = vicinity.is_some_and(|vicinity| vicinity.follows_clone());
+    Derived { computed: info.computed_at(pc), proposals, follows_clone }
+}
+
+fn propose_with_symbols(info: &UnwindInfo, pc: u64, ip: u64, in_call: bool) -> [Option<Rule>; 2] {
+    let read = reader(info);
+    let symbol = info.binary().symbol(pc).filter(|symbol| symbol.sized && symbol.function);
     let forwards = derive::until_return(&read, ip, in_call, symbol.as_ref().map(|symbol| &symbol.addresses));
     let start = match symbol {
         // The cold part of a function is entered by a jump, with the frame already built.
         Some(symbol) => (!symbol.name.windows(5).any(|part| part == b".cold")).then_some(symbol.addresses.start),
         // Finding the start without a symbol takes a sweep of the file.
-        None => forwards.is_none().then(|| tables.function_start(pc)).flatten(),
+        None => forwards.is_none().then(|| info.function_start(pc)).flatten(),
     };
     [forwards, start.and_then(|start| derive::since_start(&read, start, ip, in_call))]
 }
 
-fn reader(tables: &Tables) -> impl Fn(u64, &mut [u8]) -> usize {
+fn reader(info: &UnwindInfo) -> impl Fn(u64, &mut [u8]) -> usize {
     |address, into| {
-        let bytes = tables.bytes_at(address);
+        let bytes = info.binary().bytes_at(address);
         let length = bytes.len().min(into.len());
         into[..length].copy_from_slice(&bytes[..length]);
         length
     }
 }
 
-fn with_room<V>(cache: &mut FxHashMap<Key, V>) -> &mut FxHashMap<Key, V> {
+fn with_room<V>(cache: &mut FxHashMap<FrameSite, V>) -> &mut FxHashMap<FrameSite, V> {
     if cache.len() >= MAX_CACHED {
         cache.clear();
     }

@@ -34,9 +34,15 @@ impl Quality {
             let truncation = sample.trace.truncation.filter(|truncation| *truncation != Truncation::Lost)?;
             let outermost = functions(sample).last().map(|function| &profile[function.module]);
             let module = outermost.filter(|module| module.kind == CodeKind::Native).map(|module| module.file_name());
+            let has_address =
+                profile.stacks.innermost_first(sample.trace.stack).last().is_some_and(|it| profile[it].address != 0);
             let is_jit = outermost.is_some_and(|module| module.kind == CodeKind::Jit);
             let module = match truncation {
                 Truncation::NoRule => module,
+                // A file that could not be read has no ELF addresses, and its module says why.
+                Truncation::UnknownCode => outermost
+                    .filter(|it| !has_address && it.kind == CodeKind::Native)
+                    .and_then(|it| it.unnamed_hint.as_deref()),
                 Truncation::NoFramePointer if !is_jit => module.or(Some("some code")),
                 _ => None,
             };
@@ -74,6 +80,7 @@ fn advice(truncation: Truncation, module: Option<&str>) -> Option<String> {
         Truncation::NoFramePointer => {
             "JIT code keeps no frame pointer: turn it on, in Java with -XX:+PreserveFramePointer"
         }
+        Truncation::UnknownCode if let Some(hint) = module => hint,
         Truncation::UnknownCode => {
             "code ran from a file that could not be opened: run bprof as root, while the file exists"
         }

@@ -7,43 +7,41 @@ use aya::Ebpf;
 use bytemuck::Zeroable;
 use profiler_common::calls::{self, CallError, CallTotals};
 
-use super::maps::{self, PerCpuHashMap, Plain};
-use crate::recorder::CallSummary;
+use super::maps::{self, AsPod, HashMap};
+use crate::events::{Call, CallSummary, Event};
+use crate::sources::Sink;
 
 pub struct CallTables {
-    totals: PerCpuHashMap<u64, CallTotals>,
-    errors: PerCpuHashMap<CallError, u64>,
+    totals: HashMap<u64, CallTotals>,
+    errors: HashMap<CallError, u64>,
 }
 
 impl CallTables {
-    pub fn new(object: &mut Ebpf) -> Result<Self> {
+    pub fn new(object: &mut Ebpf, slots: u32) -> Result<Self> {
         let mut tables = Self { totals: maps::take(object, "CALLS")?, errors: maps::take(object, "ERRORS")? };
-        tables.totals.insert(Plain(calls::OTHER), maps::on_each_cpu(|_| CallTotals::zeroed())?, 0)?;
+        for slot in 0..slots {
+            tables.totals.insert(AsPod(calls::row(calls::OTHER, slot)), AsPod(CallTotals::zeroed()), 0)?;
+        }
         Ok(tables)
     }
 
-    pub fn read(&self) -> Result<Vec<CallSummary>> {
+    pub fn read(&self, sink: &mut dyn Sink) -> Result<()> {
         let mut summaries = BTreeMap::new();
-        for row in self.totals.iter() {
-            let (Plain(call), on_cpus) = row?;
-            let mut totals: Box<CallTotals> = bytemuck::zeroed_box();
-            for Plain(part) in on_cpus.iter() {
-                totals.ledger.add(&part.ledger);
-                totals.unfinished += part.unfinished;
-                totals.interrupted += part.interrupted;
-                totals.max_ns = totals.max_ns.max(part.max_ns);
-                totals.buckets.iter_mut().zip(&part.buckets).for_each(|(sum, count)| *sum += count);
-            }
-            if totals.unfinished > 0 || totals.buckets.iter().any(|count| *count > 0) {
-                summaries.insert(call, CallSummary { call, totals, errnos: BTreeMap::new() });
-            }
+        for entry in self.totals.iter() {
+            let (AsPod(row), AsPod(part)) = entry?;
+            let call = Call(calls::call_of_row(row));
+            let empty = || CallSummary { call, totals: bytemuck::zeroed_box(), errnos: BTreeMap::new() };
+            summaries.entry(call).or_insert_with(empty).totals.add(&part);
+            sink.pace();
         }
-        for row in self.errors.iter() {
-            let (Plain(error), on_cpus) = row?;
-            if let Some(summary) = summaries.get_mut(&error.call) {
-                summary.errnos.insert(error.errno, on_cpus.iter().map(|count| count.0).sum());
+        for entry in self.errors.iter() {
+            let (AsPod(CallError { row, errno }), AsPod(count)) = entry?;
+            if let Some(summary) = summaries.get_mut(&Call(calls::call_of_row(row))) {
+                *summary.errnos.entry(errno).or_default() += count;
             }
+            sink.pace();
         }
-        Ok(summaries.into_values().collect())
+        summaries.into_values().for_each(|summary| sink.emit(Event::CallTotals(summary)));
+        Ok(())
     }
 }

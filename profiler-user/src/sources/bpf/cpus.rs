@@ -9,22 +9,33 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::{PerfEvent, ProgramFd, TracePoint};
-use perf_event::Counter;
+use perf_event::{Counter, SampleFlag};
+use profiler_common::sampling::ClockPeriod;
 
+use super::dither::{Dither, Timer};
 use super::load::prepare;
-use crate::sources::sideband::Sideband;
-use crate::sources::{Sampling, online_cpus};
+use super::maps::{self, Array, AsPod};
+use super::sideband::Sideband;
+use crate::sources::{self, Rate, Sampling, Sink, online_cpus};
+use crate::units::Nanos;
+
+/// A block of samples that is longer than this ends at the next tick, and needs no wake-up of its own.
+const LONGEST_TIMED_BLOCK: Nanos = Nanos::from_millis(90);
 
 pub struct Cpus {
     sampling: Option<(Sampling, ProgramFd)>,
-    online: BTreeMap<u32, Option<Counter>>,
+    online: BTreeMap<u32, Option<(Counter, Timer)>>,
     /// A tracepoint takes its program once, for all CPUs.
     tracepoint: Option<Counter>,
+    /// If the event is a clock.
+    dither: Option<Dither>,
+    clocks: Array<ClockPeriod>,
 }
 
 impl Cpus {
     pub fn new(object: &mut Ebpf, sampling: Option<&Sampling>) -> Result<Self> {
-        let mut cpus = Self { sampling: None, online: BTreeMap::new(), tracepoint: None };
+        let clocks = maps::take(object, "CLOCKS")?;
+        let mut cpus = Self { sampling: None, online: BTreeMap::new(), tracepoint: None, dither: None, clocks };
         match sampling {
             Some(sampling) if sampling.event.is_tracepoint() => {
                 let program = prepare(object, "on_tracepoint", |program: &mut TracePoint| {
@@ -39,6 +50,10 @@ impl Cpus {
                     program.fd()
                 })?;
                 cpus.sampling = Some((sampling.clone(), program.try_clone()?));
+                if let (Rate::Period(period), true) = (sampling.rate, sampling.event.is_clock()) {
+                    cpus.dither =
+                        Some(Dither::new(period, sampling.shortest_period(), sources::random(), sources::now()));
+                }
             }
             None => {}
         }
@@ -52,15 +67,36 @@ impl Cpus {
         self.online.retain(|cpu, _| online.contains(cpu));
         let new: Vec<u32> = online.into_iter().filter(|cpu| !self.online.contains_key(cpu)).collect();
         for &cpu in &new {
+            // Until the next block, its samples weigh what the kernel says.
+            self.clocks.set(cpu, AsPod(ClockPeriod::default()), 0)?;
             let sampling = self.sampling.as_ref().filter(|(sampling, _)| sampling.covers(cpu));
             let watched = sideband.watch(cpu, epoll).with_context(|| format!("cannot watch CPU {cpu} for new code"));
             match watched.and_then(|()| sampling.map(|(sampling, program)| open(sampling, cpu, program)).transpose()) {
-                Ok(sampler) => drop(self.online.insert(cpu, sampler)),
+                Ok(sampler) => drop(self.online.insert(cpu, sampler.map(|sampler| (sampler, Timer::default())))),
                 Err(error) if is_offline(&error) => {}
                 Err(error) => return Err(error),
             }
         }
         Ok(!new.is_empty())
+    }
+
+    pub fn alarm(&self) -> Option<Nanos> {
+        self.dither.as_ref().filter(|dither| dither.block <= LONGEST_TIMED_BLOCK).map(|dither| dither.due)
+    }
+
+    /// Gives the clocks another period, if that is due.
+    pub fn dither(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let now = sources::now();
+        let Some(dither) = self.dither.as_mut().filter(|dither| dither.due <= now) else { return Ok(()) };
+        let period = dither.next_period(now);
+        for (cpu, (sampler, timer)) in self.online.iter_mut().filter_map(|(cpu, it)| Some((cpu, it.as_mut()?))) {
+            // It fails for a CPU that has just gone.
+            if set_period(sampler, period) {
+                self.clocks.set(*cpu, AsPod(dither.restart(timer, period, sources::now())), 0)?;
+            }
+            sink.pace();
+        }
+        Ok(())
     }
 }
 
@@ -74,9 +110,20 @@ fn open(sampling: &Sampling, cpu: u32, program: &ProgramFd) -> Result<Counter> {
         if sampling.event.comes_hit_by_hit() {
             builder.sample_period(1);
         }
+        // A precise sample is of an earlier moment, so the kernel gives a program only the chain that it took for it.
+        if builder.attrs().precise_ip() != 0 {
+            builder.sample(SampleFlag::CALLCHAIN);
+        }
         let mut counter = builder.any_pid().one_cpu(cpu as usize).build()?;
         counter.set_bpf(program.as_fd().as_raw_fd())?;
         counter.enable().map(|()| counter)
     };
     attach().with_context(|| format!("cannot sample {} on CPU {cpu}", sampling.event.name()))
+}
+
+/// perf-event2 has no `PERF_EVENT_IOC_PERIOD`. It restarts the event's timer.
+fn set_period(event: &Counter, period: u64) -> bool {
+    const PERIOD: libc::Ioctl = 0x4008_2404;
+    // SAFETY: the request reads one 64-bit number.
+    unsafe { libc::ioctl(event.as_raw_fd(), PERIOD, &raw const period) == 0 }
 }

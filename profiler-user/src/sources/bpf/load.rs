@@ -1,26 +1,65 @@
 //! Loads the object with the settings of one recording, and attaches the hooks that its mode needs.
 
 use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result};
+use aya::maps::PerCpuArray;
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use profiler_common::calls;
-use profiler_common::settings::{Field, Settings, TRAIL_SLOTS, select, unwind, wanted};
+use profiler_common::sampling::Hits;
+use profiler_common::settings::{CACHED_STACKS, CpuState, Field, SCRATCH_SPACES, Settings, select, unwind, wanted};
 
 use super::btf::Btf;
-use super::maps::{self, Plain};
-use crate::sources::{Plan, Target, Unwind, WaitKind};
+use super::maps::{self, AsPod};
+use crate::sources::kernel_version::KernelVersion;
+use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind, WaitKind};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/profiler.o");
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+/// How many processes that have the wanted name at the start get their running descendants included.
+const MAX_NAMED_PROCESSES: u32 = 16_384;
 
-/// Set, it makes bprof do without the tracepoints that Linux 6.1 lacks: for tests and benchmarks of that path.
+/// Set, it makes bprof do without what Linux 6.1 lacks: for tests and benchmarks of that path.
 const OLDEST_HOOKS: &str = "BPROF_OLDEST_HOOKS";
 
-pub fn load(plan: &Plan) -> Result<Ebpf> {
+/// The loaded object. Its hooks stay attached for as long as any thread holds this.
+#[derive(Clone)]
+pub struct Programs(Arc<Mutex<Ebpf>>);
+
+impl Programs {
+    pub fn new(object: Ebpf) -> Self {
+        Self(Arc::new(Mutex::new(object)))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Ebpf> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Memory follows the CPUs that are online, and not those that could ever be plugged in.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    online_cpus: u32,
+    possible_cpus: u32,
+    /// With room for as many CPUs again to come online.
+    pub cpu_slots: u32,
+    pub ring_bytes: u32,
+}
+
+impl Sizes {
+    pub fn of_this_machine() -> Result<Self> {
+        let (online_cpus, possible_cpus) = (sources::online_cpus()?.len() as u32, maps::possible_cpus()?);
+        let cpu_slots = (2 * online_cpus).max(16).min(possible_cpus);
+        let ring_bytes = online_cpus.next_power_of_two().clamp(16, 256) << 20;
+        Ok(Self { online_cpus, possible_cpus, cpu_slots, ring_bytes })
+    }
+}
+
+pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_bytes }: Sizes) -> Result<Ebpf> {
     // aya parses the kernel's BTF for itself, and wants a second copy for attaching. Each takes some 30 ms.
     let loader = thread::spawn(EbpfLoader::new);
     let bytes = fs::read(KERNEL_BTF).with_context(|| format!("cannot read {KERNEL_BTF}"))?;
@@ -30,27 +69,37 @@ pub fn load(plan: &Plan) -> Result<Ebpf> {
 
     let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
     let has_resume_hook = has_new_hooks && btf.has_tracepoint("sched_exit_tp");
-    let cpus = maps::possible_cpus()?;
-    let ring_bytes = (cpus.next_power_of_two() << 20).clamp(16 << 20, 256 << 20);
-    let settings = Plain(Settings {
+    let joins_later = matches!(plan.target, Target::Name(_) | Target::Cgroup { .. });
+    let allocates_anywhere = has_new_hooks && KernelVersion::running().0.allocates_task_storage_anywhere();
+    let settings = AsPod(Settings {
         has_resume_hook: has_resume_hook.into(),
+        reserves_storage: (joins_later && !allocates_anywhere).into(),
         ring_bytes: ring_bytes.into(),
         ..settings(plan, &btf)?
     });
-    let listed = if let Target::Processes(ids) | Target::Threads(ids) = &plan.target { &ids[..] } else { &[] };
-    let counts = (256 * cpus).max(4096);
-    let (call_rows, error_rows) = if plan.traces_calls() { (512, 4096) } else { (1, 1) };
+    let listed = plan.target.named();
+    let listed_rows = if matches!(plan.target, Target::Name(_)) { MAX_NAMED_PROCESSES } else { listed.len() as u32 };
+    let counts = (256 * online_cpus).max(4096);
+    // The CPUs share these rows, and none needs a tenth of its part: those that come online later find room too.
+    let (call_rows, error_rows) =
+        if plan.traces_calls() { (511 * online_cpus + cpu_slots, 4096 + 256 * online_cpus) } else { (1, 1) };
+    let caches_stacks = plan.traces_waits() && !has_resume_hook && plan.unwind == Unwind::InKernel;
     // The verifier's log slows loading, so aya asks for it only after a failure.
     loader.allow_unsupported_maps().verifier_log_level(VerifierLogLevel::DEBUG);
     loader.override_global("SETTINGS", &settings, true).map_max_entries("RING", ring_bytes);
-    loader.map_max_entries("LISTED", listed.len().max(1) as u32);
+    loader.map_max_entries("LISTED", listed_rows.max(1)).map_max_entries("CLOCKS", possible_cpus);
+    loader.map_max_entries("SCRATCH", SCRATCH_SPACES * cpu_slots);
     loader.map_max_entries("COUNTS_0", counts).map_max_entries("COUNTS_1", counts);
     loader.map_max_entries("CALLS", call_rows).map_max_entries("ERRORS", error_rows);
-    loader.map_max_entries("TRAILS", if plan.traces_waits() && !has_resume_hook { TRAIL_SLOTS } else { 1 });
+    loader.map_max_entries("STACK_CACHE", if caches_stacks { CACHED_STACKS * cpu_slots } else { 1 });
     let mut object = loader.load(OBJECT).context("the kernel refused bprof's BPF maps")?;
 
     let mut targets: maps::HashMap<u32, u8> = maps::take(&mut object, "LISTED")?;
-    listed.iter().try_for_each(|id| targets.insert(Plain(*id), Plain(0), 0))?;
+    listed.iter().try_for_each(|id| targets.insert(AsPod(id.0), AsPod(0), 0))?;
+
+    if let Some(sampling) = plan.sampling.as_ref().filter(|sampling| sampling.event.comes_hit_by_hit()) {
+        count_hits(&mut object, sampling)?;
+    }
 
     // Where `mmap_lock_released` formats a cgroup's path at every release on the host, it costs too much.
     let has_cheap_mmap_lock = has_new_hooks && btf.bit_offset("trace_event_raw_mmap_lock.memcg_id").is_some();
@@ -82,6 +131,18 @@ pub fn load(plan: &Plan) -> Result<Ebpf> {
     }
     prepare(&mut object, "name_address", RawTracePoint::load)?;
     Ok(object)
+}
+
+/// Before any hook runs, because it overwrites all of each CPU's state.
+fn count_hits(object: &mut Ebpf, sampling: &Sampling) -> Result<()> {
+    let hits = match sampling.rate {
+        Rate::Period(period) => Hits::new(period, 0),
+        Rate::Hertz(hertz) => Hits::new(1, 1_000_000_000 / hertz),
+    };
+    let state =
+        |cpu| CpuState { hits: if sampling.covers(cpu) { hits } else { Hits::default() }, ..CpuState::default() };
+    let mut states = PerCpuArray::try_from(object.map_mut("CPUS").context("the BPF object has no map CPUS")?)?;
+    Ok(states.set(0, maps::on_each_cpu(state)?, 0)?)
 }
 
 /// Does something to the named program, as its own type.
@@ -141,7 +202,7 @@ fn settings(plan: &Plan, btf: &Btf) -> Result<Settings> {
     });
     settings.wanted_waits = wanted_bits.reduce(|all, bits| all | bits).unwrap_or(wanted::ANY);
     settings.wanted_calls.fill(if filters.calls.is_empty() { u64::MAX } else { 0 });
-    for index in filters.calls.iter().map(|call| calls::index(*call)) {
+    for index in filters.calls.iter().map(|call| calls::index(call.0)) {
         settings.wanted_calls[index / 64] |= 1 << (index % 64);
     }
     Ok(settings)

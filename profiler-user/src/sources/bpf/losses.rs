@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
@@ -13,6 +13,9 @@ use profiler_common::settings::CpuState;
 pub struct Losses {
     logger: EbpfLogger<Messages>,
     messages: Messages,
+    /// The descriptors of the hooks whose skipped runs lose something.
+    hooks: Vec<RawFd>,
+    cpu_slots: u32,
 }
 
 /// What the kernel programs have logged, once each.
@@ -34,12 +37,15 @@ impl log::Log for Messages {
 }
 
 impl Losses {
-    pub fn new(object: &mut Ebpf) -> Result<Self> {
+    /// After the programs have been loaded, which have to outlive it.
+    pub fn new(object: &mut Ebpf, cpu_slots: u32) -> Result<Self> {
         let messages = Messages::default();
-        Ok(Self { logger: EbpfLogger::init_with_logger(object, messages.clone())?, messages })
+        let hooks = object.programs().filter(|(name, _)| *name != "on_remap");
+        let hooks = hooks.filter_map(|(_, program)| Some(program.fd().ok()?.as_fd().as_raw_fd())).collect();
+        Ok(Self { logger: EbpfLogger::init_with_logger(object, messages.clone())?, messages, hooks, cpu_slots })
     }
 
-    pub fn notes(&mut self, object: &Ebpf, cpus: &[CpuState]) -> Vec<String> {
+    pub fn notes(&mut self, cpus: &[CpuState]) -> Vec<String> {
         self.logger.flush();
         let logged = self.messages.0.lock().map(|messages| messages.clone()).unwrap_or_default();
         let counted = [
@@ -48,7 +54,14 @@ impl Losses {
                 cpus.iter().map(|cpu| cpu.dropped_errors).sum(),
                 "failed calls are not counted as errors: there were too many kinds",
             ),
-            (skipped_runs(object), "events are missing, because each came while the same hook was running"),
+            (
+                self.hooks.iter().filter_map(skipped_runs).sum(),
+                "events are missing, because each came while the same hook was running",
+            ),
+            (
+                cpus.iter().filter(|cpu| cpu.slot > self.cpu_slots.into()).count() as u64,
+                "CPUs came online beyond the room that was kept for them, and their stacks are lost: record again",
+            ),
         ];
         let counted =
             counted.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}."));
@@ -56,11 +69,8 @@ impl Losses {
     }
 }
 
-/// The kernel does not run a program that has interrupted itself. A skipped look at a mapping loses nothing.
-fn skipped_runs(object: &Ebpf) -> u64 {
-    let misses = |program: &aya::programs::Program| {
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd())).ok()?;
-        info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
-    };
-    object.programs().filter(|(name, _)| *name != "on_remap").filter_map(|(_, program)| misses(program)).sum()
+/// The kernel does not run a program that has interrupted itself.
+fn skipped_runs(program: &RawFd) -> Option<u64> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{program}")).ok()?;
+    info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())
 }

@@ -11,22 +11,21 @@ use bytemuck::Pod;
 /// Tells aya that a type is plain data, as `bytemuck` has already checked.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Plain<T>(pub T);
+pub struct AsPod<T>(pub T);
 
 // SAFETY: any bytes are a valid `bytemuck::Pod`, and it has no padding.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+unsafe impl<T: Pod> aya::Pod for AsPod<T> {}
 
-pub type Array<T> = maps::Array<MapData, Plain<T>>;
-pub type PerCpuArray<T> = maps::PerCpuArray<MapData, Plain<T>>;
-pub type HashMap<K, V> = maps::HashMap<MapData, Plain<K>, Plain<V>>;
-pub type PerCpuHashMap<K, V> = maps::PerCpuHashMap<MapData, Plain<K>, Plain<V>>;
+pub type Array<T> = maps::Array<MapData, AsPod<T>>;
+pub type PerCpuArray<T> = maps::PerCpuArray<MapData, AsPod<T>>;
+pub type HashMap<K, V> = maps::HashMap<MapData, AsPod<K>, AsPod<V>>;
 
 pub fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
     Ok(object.take_map(name).with_context(|| format!("the BPF object has no map {name}"))?.try_into()?)
 }
 
-pub fn on_each_cpu<T: Pod>(value: impl FnMut(u32) -> T) -> Result<maps::PerCpuValues<Plain<T>>> {
-    Ok((0..possible_cpus()?).map(value).map(Plain).collect::<Vec<_>>().try_into()?)
+pub fn on_each_cpu<T: Pod>(value: impl FnMut(u32) -> T) -> Result<maps::PerCpuValues<AsPod<T>>> {
+    Ok((0..possible_cpus()?).map(value).map(AsPod).collect::<Vec<_>>().try_into()?)
 }
 
 pub fn possible_cpus() -> Result<u32> {

@@ -1,285 +1,229 @@
-//! Recording with the kernel programs: drains their ring and their counts, and carries lessons back to them.
+//! Recording with the kernel programs: drains their ring and their counts.
 
 mod btf;
 mod calls;
 mod cpus;
+mod decode;
+mod dither;
+mod edges;
 mod load;
 mod losses;
 mod maps;
 mod names;
-mod teacher;
+mod sideband;
+mod tables;
 
-use std::collections::BTreeSet;
-use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
 
 use anyhow::Result;
-use aya::Ebpf;
 use aya::maps::{MapData, RingBuf};
-use aya::programs::Iter;
-use bytemuck::Pod;
-use profiler_common::records::{Count, KernelName, KernelStack, Key, MAX_SENT, Piece, UserStack, tag};
-use profiler_common::sampling::Hits;
+use profiler_common::records::{Count, CountKey, MAX_SENT};
 use profiler_common::settings::{Control, CpuState};
-use rustix::event::epoll;
 
 use self::calls::CallTables;
 use self::cpus::Cpus;
+use self::decode::Decoder;
+pub use self::edges::{Edges, MakeRoom};
+use self::load::{Programs, Sizes};
 use self::losses::Losses;
-use self::maps::{Array, HashMap, PerCpuArray, Plain};
+use self::maps::{Array, AsPod, HashMap, PerCpuArray};
 use self::names::Namer;
-use self::teacher::Teacher;
-use super::sideband::{Heard, Sideband};
-use super::{Flushed, Plan, Rate, Source, Target, monotonic_ns};
+use self::sideband::Sideband;
+use self::tables::UnwindMaps;
+use super::{Plan, Sink, Source};
+use crate::events::{Event, KernelNames, StackName, UserStack};
 use crate::profile::Mode;
-use crate::recorder::Recorder;
+use crate::recorder::KernelTables;
+use crate::units::Nanos;
 
-/// How many records are taken from the ring at a time.
-const BATCH: usize = 256;
-
-/// While copies bring lessons, the sooner they are read the better. Those of JIT code never do, and wait for a tick.
-const EAGER_WAKE_GAP_NS: u64 = 500_000;
-const LAZY_WAKE_GAP_NS: u64 = 100_000_000;
-/// After a wake-up for another process's mapping, so that a busy stranger is not preempted for each.
-const PAUSE_FOR_STRANGERS: Duration = Duration::from_millis(5);
+/// How many bytes are taken from the ring before other things are seen to.
+const BATCH_BYTES: usize = 256 << 10;
+/// A stack can be a few milliseconds on its way into the ring.
+const TRANSIT: Nanos = Nanos::from_millis(20);
 
 pub struct Bpf {
     mode: Mode,
-    object: Ebpf,
     epoll: OwnedFd,
     ring: RingBuf<MapData>,
+    ring_bytes: usize,
+    decoder: Decoder,
     sideband: Sideband,
     cpus: Cpus,
-    teacher: Teacher,
     losses: Losses,
     calls: Option<CallTables>,
 
     control: Control,
     control_map: Array<Control>,
     cpu_states: PerCpuArray<CpuState>,
-    kernel_name: Array<KernelName>,
-    counts: [HashMap<Key, Count>; 2],
+    counts: [HashMap<CountKey, Count>; 2],
     sent: HashMap<u64, u8>,
     /// How many ids have come since `sent` was emptied.
     ids_received: usize,
-    has_taught_since_tick: bool,
+    /// The last time that the counts changed sides, and how much of the ring may still be from before it.
+    swapped: Nanos,
+    unread_before_swap: usize,
     dropped_weight: u64,
-    start_ns: u64,
+    _programs: Programs,
+}
+
+/// A recording that is under way, in the parts that different threads need.
+pub struct Started {
+    pub source: Bpf,
+    pub start: Nanos,
+    pub edges: Edges,
+    pub names: Box<dyn KernelNames>,
+    pub tables: Box<dyn KernelTables>,
 }
 
 impl Bpf {
-    /// Returns with the recording under way, and the processes that were already running known to the recorder.
-    pub fn start(plan: &Plan, recorder: &mut Recorder) -> Result<Self> {
-        let mut object = load::load(plan)?;
-        let mut bpf = Self {
+    /// The tasks that run already are no targets until `Edges::begin`.
+    pub fn start(plan: &Plan, epoll: BorrowedFd) -> Result<Started> {
+        let sizes = Sizes::of_this_machine()?;
+        let programs = Programs::new(load::load(plan, sizes)?);
+        let object = &mut *programs.lock();
+        let mut source = Self {
             mode: plan.mode,
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            ring: maps::take(&mut object, "RING")?,
+            epoll: epoll.try_clone_to_owned()?,
+            ring: maps::take(object, "RING")?,
+            ring_bytes: sizes.ring_bytes as usize,
+            decoder: Decoder::default(),
             sideband: Sideband::default(),
-            cpus: Cpus::new(&mut object, plan.sampling.as_ref())?,
-            teacher: Teacher::new(&mut object)?,
-            losses: Losses::new(&mut object)?,
-            calls: plan.traces_calls().then(|| CallTables::new(&mut object)).transpose()?,
+            cpus: Cpus::new(object, plan.sampling.as_ref())?,
+            losses: Losses::new(object, sizes.cpu_slots)?,
+            calls: plan.traces_calls().then(|| CallTables::new(object, sizes.cpu_slots)).transpose()?,
             control: Control::default(),
-            control_map: maps::take(&mut object, "CONTROL")?,
-            cpu_states: maps::take(&mut object, "CPUS")?,
-            kernel_name: maps::take(&mut object, "KERNEL_NAME")?,
-            counts: [maps::take(&mut object, "COUNTS_0")?, maps::take(&mut object, "COUNTS_1")?],
-            sent: maps::take(&mut object, "SENT")?,
+            control_map: maps::take(object, "CONTROL")?,
+            cpu_states: maps::take(object, "CPUS")?,
+            counts: [maps::take(object, "COUNTS_0")?, maps::take(object, "COUNTS_1")?],
+            sent: maps::take(object, "SENT")?,
             ids_received: 0,
-            has_taught_since_tick: false,
+            swapped: Nanos(0),
+            unread_before_swap: 0,
             dropped_weight: 0,
-            start_ns: 0,
-            object,
+            _programs: programs.clone(),
         };
-        epoll::add(&bpf.epoll, &bpf.ring, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        bpf.cpus.refresh(&mut bpf.sideband, bpf.epoll.as_fd())?;
-        if let Some(sampling) = plan.sampling.as_ref().filter(|sampling| sampling.event.comes_hit_by_hit()) {
-            let hits = match sampling.rate {
-                Rate::Period(period) => Hits::new(period, 0),
-                Rate::Hertz(hertz) => Hits::new(1, 1_000_000_000 / hertz),
-            };
-            let state = |cpu| CpuState {
-                hits: if sampling.covers(cpu) { hits } else { Hits::default() },
-                ..CpuState::default()
-            };
-            bpf.cpu_states.set(0, maps::on_each_cpu(state)?, 0)?;
-        }
+        let edges = Edges::new(plan, programs.clone(), maps::take(object, "VISIT")?);
+        let names = Box::new(Namer { programs: programs.clone(), answer: maps::take(object, "KERNEL_NAME")? });
+        let tables = Box::new(UnwindMaps::new(object)?);
 
-        bpf.start_ns = monotonic_ns();
-        bpf.set_control(Control { stop_ns: u64::MAX, counts_side: 0, wake_gap_ns: EAGER_WAKE_GAP_NS })?;
-        if plan.target != Target::Command {
-            for pid in bpf.visit_tasks("at_start", recorder)? {
-                recorder.spaces.adopt(pid);
-                bpf.drain(recorder)?;
-            }
-        }
-        Ok(bpf)
+        super::wake_for(epoll, &source.ring)?;
+        source.cpus.refresh(&mut source.sideband, epoll)?;
+        source.cpus.dither(&mut Vec::new())?;
+        let start = super::now();
+        source.set_control(Control { stop_ns: u64::MAX, ..Control::default() })?;
+        Ok(Started { source, start, edges, names, tables })
     }
 
     fn set_control(&mut self, control: Control) -> Result<()> {
         self.control = control;
-        Ok(self.control_map.set(0, Plain(control), 0)?)
+        Ok(self.control_map.set(0, AsPod(control), 0)?)
     }
 
-    /// Runs an iterator a few threads at a time, because it may copy their stacks. Gives the processes that it reported.
-    fn visit_tasks(&mut self, name: &str, recorder: &mut Recorder) -> Result<BTreeSet<u32>> {
-        let link = load::prepare(&mut self.object, name, |iterator: &mut Iter| {
-            let link = iterator.attach()?;
-            iterator.take_link(link)
-        })?;
-        let (mut output, mut pids, mut few) = (link.into_file()?, BTreeSet::new(), [0u32; 4]);
-        loop {
-            match output.read(bytemuck::cast_slice_mut(&mut few)) {
-                Ok(0) => return Ok(pids),
-                Ok(bytes) => pids.extend(&few[..bytes / 4]),
-                // It pauses after a million tasks without output.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {}
-                Err(error) => return Err(error.into()),
+    /// Takes at least `bytes` from the ring, or all that it has. True if it is empty.
+    fn read_ring(&mut self, bytes: usize, sink: &mut dyn Sink) -> Result<bool> {
+        let mut taken = 0;
+        while taken < bytes {
+            let Some(record) = self.ring.next() else {
+                self.unread_before_swap = 0;
+                return Ok(true);
+            };
+            taken += record.len();
+            let Some(event) = self.decoder.decode(&record)? else {
+                sink.pace();
+                continue;
+            };
+            if matches!(&event, Event::UserStack(stack) if stack.time > self.sideband.read_until) {
+                self.sideband.read(sink);
             }
-            self.drain(recorder)?;
+            self.ids_received += usize::from(matches!(
+                event,
+                Event::Thread(..)
+                    | Event::KernelStack(..)
+                    | Event::UserStack(UserStack { name: StackName::Hashed(_), .. })
+            ));
+            sink.emit(event);
         }
+        self.unread_before_swap = self.unread_before_swap.saturating_sub(taken);
+        Ok(false)
     }
 
-    /// Everything that was in the ring at the time of the call.
-    fn drain_all(&mut self, recorder: &mut Recorder) -> Result<()> {
-        // A ring that keeps filling is given up on after it has been read through.
-        const MOST_BATCHES: usize = (256 << 20) / 64 / BATCH;
-        for _ in 0..MOST_BATCHES {
-            if self.read_ring(recorder)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// The side that the programs stopped writing to a tick ago. Then they change sides.
-    fn drain_counts(&mut self, recorder: &mut Recorder) -> Result<()> {
+    /// Drains the side that the programs stopped writing to at the last swap, and swaps again. Counts refer to
+    /// stacks that came through the ring, so that has to have been read as far as the last swap.
+    fn swap_counts(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let counts_side = 1 - self.control.counts_side;
-        maps::drain(&self.counts[counts_side as usize], |key, count| recorder.count(key, count))?;
+        maps::drain(&self.counts[counts_side as usize], |key, count| {
+            sink.emit(Event::Count(decode::observation(key), *count));
+        })?;
+        (self.swapped, self.unread_before_swap) = (super::now(), self.ring_bytes);
         self.set_control(Control { counts_side, ..self.control })
     }
 
-    /// False if there is more.
-    fn read_ring(&mut self, recorder: &mut Recorder) -> Result<bool> {
-        self.sideband.read(&mut recorder.spaces);
-        self.take_batch(recorder)
+    /// From now on the programs send each thread and stack again before they refer to it.
+    fn forget_ids(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.ids_received = 0;
+        Ok(maps::drain(&self.sent, |_, _| sink.pace())?)
     }
 
-    fn take_batch(&mut self, recorder: &mut Recorder) -> Result<bool> {
-        let mut taken = 0;
-        while taken < BATCH
-            && let Some(record) = self.ring.next()
-        {
-            taken += 1;
-            match *split::<u32>(&record).0 {
-                tag::IDENTITY => {
-                    recorder.identity(split(&record).0);
-                    self.ids_received += 1;
-                }
-                tag::KERNEL_STACK => {
-                    let (header, frames) = split::<KernelStack>(&record);
-                    let mut namer = Namer { object: &self.object, answer: &self.kernel_name };
-                    recorder.kernel_stack(header.id, bytemuck::cast_slice(frames), &mut namer);
-                    self.ids_received += 1;
-                }
-                tag::USER_STACK => {
-                    let (header, frames) = split::<UserStack>(&record);
-                    if header.time_ns > self.sideband.read_until_ns {
-                        self.sideband.read(&mut recorder.spaces);
-                    }
-                    recorder.user_stack(header, bytemuck::cast_slice(frames));
-                    self.ids_received += usize::from(header.id != profiler_common::records::id::COPIED);
-                }
-                tag::PIECE => {
-                    let (header, bytes) = split::<Piece>(&record);
-                    recorder.stack_piece(header.slot, header.time_ns, header.address, bytes);
-                }
-                tag::EVENT => recorder.event(split(&record).0),
-                tag::THREAD => recorder.thread(split(&record).0),
-                other => anyhow::bail!("the kernel programs sent a record of an unknown kind, {other}"),
-            }
-        }
-        self.teach(recorder);
-        Ok(taken < BATCH)
-    }
-
-    fn teach(&mut self, recorder: &mut Recorder) {
-        recorder.take_lessons().into_iter().for_each(|lesson| self.teacher.teach(lesson));
+    fn cpu_states(&self) -> Result<Vec<CpuState>> {
+        Ok(self.cpu_states.get(&0, 0)?.iter().map(|cpu| cpu.0).collect())
     }
 }
 
 impl Source for Bpf {
-    fn readiness(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+    fn drain(&mut self, sink: &mut dyn Sink) -> Result<bool> {
+        self.cpus.dither(sink)?;
+        // Changes are read even without room: they are few, and to lose one costs every address space.
+        self.sideband.read(sink);
+        Ok(sink.has_room() && self.read_ring(BATCH_BYTES, sink)? && self.sideband.is_empty())
     }
 
-    fn drain(&mut self, recorder: &mut Recorder) -> Result<bool> {
-        let heard = self.sideband.read(&mut recorder.spaces);
-        let is_empty = self.take_batch(recorder)?;
-        let has_taught = self.teacher.teach_a_range();
-        if has_taught && !std::mem::replace(&mut self.has_taught_since_tick, true) {
-            self.set_control(Control { wake_gap_ns: EAGER_WAKE_GAP_NS, ..self.control })?;
+    fn tick(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let (now, last_swap) = (super::now(), self.swapped);
+        let is_empty = self.drain(sink)?;
+        if self.unread_before_swap == 0 {
+            self.swap_counts(sink)?;
+            sink.emit(Event::Tick(if is_empty { now } else { last_swap } - TRANSIT));
         }
-        let is_done = is_empty && !has_taught;
-        if is_done && heard == Heard::OnlyStrangers {
-            std::thread::sleep(PAUSE_FOR_STRANGERS);
-        }
-        Ok(is_done)
-    }
-
-    fn tick(&mut self, recorder: &mut Recorder) -> Result<()> {
-        let now = monotonic_ns();
-        // Counts refer to stacks that came through the ring, so they wait until it has been read to its end.
-        if !self.read_ring(recorder)? {
-            return Ok(());
-        }
-        if !std::mem::take(&mut self.has_taught_since_tick) {
-            self.control.wake_gap_ns = LAZY_WAKE_GAP_NS;
-        }
-        self.drain_counts(recorder)?;
         if self.ids_received > MAX_SENT * 3 / 4 {
-            maps::drain(&self.sent, |_, _| ())?;
-            self.ids_received = 0;
+            self.forget_ids(sink)?;
         }
-        // A stack can be a few milliseconds on its way into the ring.
-        recorder.tick(now.saturating_sub(20_000_000));
+        self.decoder.drop_stale_pieces();
         if self.cpus.refresh(&mut self.sideband, self.epoll.as_fd())? {
-            recorder.spaces.start_over();
+            sink.emit(Event::ChangesLost);
         }
-        self.teach(recorder);
         Ok(())
     }
 
-    fn stop(&mut self) -> Result<()> {
-        self.set_control(Control { stop_ns: monotonic_ns(), ..self.control })
+    fn alarm(&self) -> Option<Nanos> {
+        self.cpus.alarm()
     }
 
-    fn flush(&mut self, recorder: &mut Recorder) -> Result<Flushed> {
-        let duration_ns = monotonic_ns().min(self.control.stop_ns) - self.start_ns;
-        self.drain_all(recorder)?;
-        if self.mode != Mode::OnCpu {
-            self.visit_tasks("at_end", recorder)?;
-        }
-        for _ in &[0, 1] {
-            self.drain_all(recorder)?;
-            self.drain_counts(recorder)?;
-        }
+    fn stop(&mut self, now: Nanos) -> Result<()> {
+        self.set_control(Control { stop_ns: now.0, ..self.control })
+    }
 
-        let cpus: Vec<CpuState> = self.cpu_states.get(&0, 0)?.iter().map(|cpu| cpu.0).collect();
-        let dropped_weight = cpus.iter().map(|cpu| cpu.dropped_weight).sum();
+    fn flush(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        // One part that fails must not cost the others.
+        let mut outcome = Ok(());
+        for _side in 0..2 {
+            self.sideband.read(sink);
+            outcome = outcome.and(self.read_ring(self.ring_bytes, sink).map(drop)).and(self.swap_counts(sink));
+        }
+        outcome = outcome.and(self.calls.as_ref().map_or(Ok(()), |calls| calls.read(sink)));
+        if self.control.stop_ns == u64::MAX {
+            self.forget_ids(sink)?;
+            self.set_control(Control { window: self.control.window + 1, ..self.control })?;
+        }
+        let dropped_weight = self.cpu_states()?.iter().map(|cpu| cpu.dropped_weight).sum();
         // In the other modes it shows against the exact totals.
         if self.mode == Mode::OnCpu && dropped_weight > self.dropped_weight {
-            recorder.lost(dropped_weight - std::mem::replace(&mut self.dropped_weight, dropped_weight));
+            sink.emit(Event::Lost(dropped_weight - std::mem::replace(&mut self.dropped_weight, dropped_weight)));
         }
-        let calls = self.calls.as_ref().map(CallTables::read).transpose()?.unwrap_or_default();
-        Ok(Flushed { duration_ns, calls, notes: self.losses.notes(&self.object, &cpus) })
+        outcome
     }
-}
 
-/// The ring aligns each record to 8 bytes, and the programs were built with these very types.
-fn split<T: Pod>(record: &[u8]) -> (&T, &[u8]) {
-    let (head, rest) = record.split_at(size_of::<T>());
-    (bytemuck::from_bytes(head), rest)
+    fn notes(&mut self) -> Vec<String> {
+        let cpus = self.cpu_states().unwrap_or_default();
+        self.losses.notes(&cpus)
+    }
 }

@@ -2,23 +2,26 @@
 
 use std::ffi::CStr;
 
-use aya::Ebpf;
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use profiler_common::records::KernelName;
 
+use super::load::Programs;
 use super::maps::Array;
-use crate::recorder::{KernelNames, KernelSymbol};
+use crate::events::KernelNames;
+use crate::symbols::KernelSymbol;
+use crate::units::VirtualAddress;
 
-pub struct Namer<'a> {
-    pub object: &'a Ebpf,
-    pub answer: &'a Array<KernelName>,
+pub struct Namer {
+    pub programs: Programs,
+    pub answer: Array<KernelName>,
 }
 
-impl KernelNames for Namer<'_> {
-    fn symbol_at(&mut self, address: u64) -> Option<KernelSymbol> {
-        let program: &RawTracePoint = self.object.program("name_address")?.try_into().ok()?;
+impl KernelNames for Namer {
+    fn symbol_at(&mut self, address: VirtualAddress) -> Option<KernelSymbol> {
+        let object = self.programs.lock();
+        let program: &RawTracePoint = object.program("name_address")?.try_into().ok()?;
         let mut options = RawTracePointRunOptions::default();
-        options.args[0] = address;
+        options.args[0] = address.0;
         program.test_run(options).ok()?;
         let answer = self.answer.get(&0, 0).ok()?.0;
         let text = CStr::from_bytes_until_nul(&answer).ok()?.to_str().ok().filter(|text| !text.starts_with("0x"))?;

@@ -205,6 +205,11 @@ impl Event {
         self.traits.cpus.as_deref()
     }
 
+    /// On a hybrid CPU, opening it on a core of another kind fails.
+    pub fn exists_on(&self, cpu: usize) -> bool {
+        self.traits.cores.as_ref().is_none_or(|cores| cores.contains(&cpu))
+    }
+
     /// Whether it counts at a level of privilege: `u`, `k` or `h`.
     fn covers(&self, level: char) -> bool {
         self.modifiers.contains(level) || !self.modifiers.contains(['u', 'k', 'h'])

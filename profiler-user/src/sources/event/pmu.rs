@@ -13,7 +13,10 @@ const DEVICES: &str = "/sys/bus/event_source/devices";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Traits {
     pub scale: Option<(f64, String)>,
+    /// One CPU of each package, if the PMU belongs to packages.
     pub cpus: Option<Vec<usize>>,
+    /// On a hybrid CPU, the cores of the PMU's own kind.
+    pub cores: Option<Vec<usize>>,
 }
 
 /// Each PMU's name with each of its events' names.
@@ -42,8 +45,8 @@ fn describe(pmu: &Path, terms: &str, name: &str) -> Result<Event> {
     let number = read("type").and_then(|text| text.parse().ok());
     let number = number.context("this machine has no such PMU. `bprof list pmu` shows its own")?;
     let mut event = Event::new(name, Encoding::new(number, 0));
-    let ranges = |list: String| ranges(&list).ok();
-    event.traits.cpus = read("cpumask").and_then(ranges).map(|cpus| cpus.into_iter().map(|cpu| cpu as usize).collect());
+    let cpus = |file| Some(ranges(&read(file)?).ok()?.into_iter().map(|cpu| cpu as usize).collect());
+    (event.traits.cpus, event.traits.cores) = (cpus("cpumask"), cpus("cpus"));
 
     let mut settings = Vec::new();
     for term in terms.split(',').filter(|term| !term.is_empty()) {
@@ -68,13 +71,13 @@ fn describe(pmu: &Path, terms: &str, name: &str) -> Result<Event> {
         };
         let value = value.strip_prefix("0x").map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16));
         let value = value.with_context(|| format!("{field} takes a number"))?;
-        place(&mut event.encoding.config, &format, value).with_context(|| setting.clone())?;
+        spread(&mut event.encoding.config, &format, value).with_context(|| setting.clone())?;
     }
     Ok(event)
 }
 
 /// Spreads a value over the bits that a format such as `config:0-7,32-35` names.
-fn place(config: &mut [u64; 3], format: &str, mut value: u64) -> Result<()> {
+fn spread(config: &mut [u64; 3], format: &str, mut value: u64) -> Result<()> {
     let (word, bits) = match format.split_once(':') {
         Some(("config", bits)) => (&mut config[0], bits),
         Some(("config1", bits)) => (&mut config[1], bits),
@@ -111,6 +114,7 @@ mod tests {
         for (file, text) in [
             ("type", "11"),
             ("cpumask", "0,8"),
+            ("cpus", "4-7"),
             ("format/event", "config:0-7,32-35"),
             ("format/umask", "config:8-15"),
             ("format/edge", "config:18"),
@@ -136,6 +140,13 @@ mod tests {
         let event = described("energy,umask=8").unwrap();
         assert_eq!(event.encoding.config, [0x0802, 0, 0]);
         assert_eq!((event.scale(), event.package_cpus()), (Some((2.5e-10, "Joules")), Some(&[0, 8][..])));
+    }
+
+    #[test]
+    fn a_hybrid_pmu_s_event_exists_only_on_its_own_cores() {
+        let event = described("event=1").unwrap();
+        assert_eq!([3, 4, 7, 8].map(|cpu| event.exists_on(cpu)), [false, true, true, false]);
+        assert!(Event::cpu_clock().exists_on(3));
     }
 
     #[test]

@@ -44,7 +44,10 @@ impl Header {
     /// Also returns the records.
     pub fn read(file: &[u8]) -> Result<(Self, &[u8])> {
         let mut fields = Fields(file);
-        ensure!(fields.take(8).context(CUT)? == b"PERFILE2", "it is from a big-endian machine; bprof reads x86-64's");
+        ensure!(
+            fields.take(8).context(CUT)? == b"PERFILE2",
+            "it is from a big-endian machine. Give bprof the output of `perf script`"
+        );
         let mut header = Self::default();
         if fields.u64().context(CUT)? == 16 {
             return Ok((header, fields.0));
@@ -91,6 +94,7 @@ impl Header {
                 branches: word(9),
                 registers: word(10),
                 has_trailer,
+                has_build_ids: word(5) & 1 << 34 != 0,
             },
             period: match (by_frequency, encoding.is_clock()) {
                 (false, _) => word(2),
@@ -112,7 +116,10 @@ impl Header {
             feature::RELEASE => self.kernel_release = string(&mut fields)?,
             feature::ARCHITECTURE => {
                 let machine = string(&mut fields)?;
-                ensure!(machine == "x86_64", "it was recorded on {machine:?}. Give bprof the output of `perf script`");
+                ensure!(
+                    machine == crate::arch::NAME,
+                    "it was recorded on {machine:?}. Give bprof the output of `perf script`"
+                );
             }
             feature::COMMAND_LINE => {
                 self.command_line = (0..fields.u32()?.min(1000)).map(|_| string(&mut fields)).collect::<Result<_>>()?;

@@ -15,13 +15,14 @@ use anyhow::{Context, Result, ensure};
 use perf_event::SampleFlag;
 
 use self::header::{Header, Recorded};
+use super::Sink;
 use super::event::Encoding;
-use super::perf_records::{Feed, Fields, Kallsyms, Order, kind, mapped, split};
+use super::perf_records::{Feed, Fields, Kallsyms, Layout, Mapped, Order, Record, decode, split};
+use crate::events::{Event, KernelNames, WindowEnd};
 use crate::formats::limits;
-use crate::process::{Change, ChangeKind, FileId};
+use crate::process::FileId;
 use crate::profile::{Mode, Profile, Unit};
-use crate::recorder::{Follow, Recorder, Spaces};
-use crate::symbols;
+use crate::units::{FileOffset, Nanos};
 
 /// The types of perf's own records.
 const FIRST_OF_PERF: u32 = 64;
@@ -34,14 +35,20 @@ pub fn is_perf_data(start: &[u8]) -> bool {
     start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
 }
 
-/// Of several events it takes the one named, or else the first.
-pub fn read(file: &[u8], event: Option<&str>, symbols: symbols::Options) -> Result<Profile> {
+/// Where the events of a file go.
+pub trait Reader: Sink {
+    /// Called if the file turns out to be from this kernel, before any stack in it.
+    fn name_kernel_with(&mut self, names: Box<dyn KernelNames>);
+}
+
+/// Emits the samples of the event that is named, or else of the first, as one window. Gives what the recording is.
+pub fn read(file: &[u8], event: Option<&str>, reader: &mut dyn Reader) -> Result<Profile> {
     let (header, records) = Header::read(file)?;
     let mut import = Import {
         header,
         wanted: event,
         chosen: None,
-        recorder: Recorder::new(Spaces::new(Follow::Recorded), symbols, false),
+        reader,
         feed: Feed::default(),
         others: BTreeMap::new(),
         lost: [0; 2],
@@ -53,7 +60,7 @@ pub fn read(file: &[u8], event: Option<&str>, symbols: symbols::Options) -> Resu
             (END_OF_ROUND, ..) => order.end_round(),
             (kind @ FIRST_OF_PERF.., misc, fields) => return import.describe(kind, misc, fields),
             _ => {
-                order.add(import.event_of(&record)?.layout.time(&record).unwrap_or(0), record);
+                order.add(import.event_of(&record)?.layout.time(&record), record);
                 order.overflow()
             }
         };
@@ -68,14 +75,14 @@ struct Import<'a> {
     wanted: Option<&'a str>,
     /// An index into the header's events.
     chosen: Option<usize>,
-    recorder: Recorder,
+    reader: &'a mut dyn Reader,
     feed: Feed,
     /// The samples of the events that are left out, by index.
     others: BTreeMap<usize, u64>,
     /// perf tells of lost samples twice: as they happen, and since 6.1 at the end too.
     lost: [u64; 2],
     /// The times of the first and the last sample.
-    span: Option<(u64, u64)>,
+    span: Option<(Nanos, Nanos)>,
 }
 
 impl Import<'_> {
@@ -114,60 +121,56 @@ impl Import<'_> {
         })
     }
 
-    fn take_all(&mut self, records: Vec<(u64, Cow<[u8]>)>) -> Result<()> {
+    fn take_all(&mut self, records: Vec<(Nanos, Cow<[u8]>)>) -> Result<()> {
         records.iter().try_for_each(|(time, record)| self.take(*time, record))
     }
 
-    fn take(&mut self, time_ns: u64, record: &[u8]) -> Result<()> {
-        match split(record)? {
-            (kind::SAMPLE, ..) => {
-                self.span = Some((self.span.map_or(time_ns, |(first, _)| first), time_ns));
-                let (index, chosen) = (self.index_of(record)?, self.chosen()?);
-                let event = &self.header.events[index];
-                if index != chosen && !event.encoding.is_twin_of(self.header.events[chosen].encoding) {
+    fn take(&mut self, time: Nanos, record: &[u8]) -> Result<()> {
+        let index = self.index_of(record)?;
+        let Recorded { layout, period, encoding, .. } = self.header.events[index];
+        // The mappings that perf reads from `/proc` belong to no event.
+        let has_build_ids = self.header.events.iter().take(100).any(|event| event.layout.has_build_ids);
+        let mut record = decode(record, &Layout { has_build_ids, ..layout }).context("it is damaged")?;
+        match &mut record {
+            Record::Sample(sample) => {
+                self.span = Some((self.span.map_or(time, |(first, _)| first), time));
+                let chosen = self.chosen()?;
+                if index != chosen && !encoding.is_twin_of(self.header.events[chosen].encoding) {
                     *self.others.entry(index).or_default() += 1;
                     return Ok(());
                 }
-                ensure!(event.layout.sample.contains(SampleFlag::TID), "its samples do not say whose they are");
-                let sample = event.layout.sample(split(record)?.2).context("it is damaged")?;
-                let weight = self.feed.weight.saturating_add(sample.period.unwrap_or(event.period));
+                ensure!(layout.sample.contains(SampleFlag::TID), "its samples do not say whose they are");
+                let weight = self.feed.weight.saturating_add(sample.period.unwrap_or(period));
                 ensure!(weight <= limits::WEIGHT / 2, "it is damaged: its periods add up to more than 2^61");
-                self.feed.sample(record, time_ns, &event.layout, event.period, &mut self.recorder)
             }
-            (kind::LOST, _, mut fields) => {
-                self.lost[0] = self.lost[0].saturating_add(fields.u64().and_then(|_id| fields.u64())?);
-                Ok(())
+            Record::Lost(count) => self.lost[0] = self.lost[0].saturating_add(*count),
+            Record::LostSamples(count) => self.lost[1] = self.lost[1].saturating_add(*count),
+            Record::Mapped(Mapped { is_kernel: true, region, .. }) => {
+                // Its offset is the address of `_text`, or 0 if perf was not allowed to see it.
+                if region.path.as_os_str() == "[kernel.kallsyms]_text" && region.offset.0 != 0 && self.is_this_kernel()
+                {
+                    self.reader.name_kernel_with(Box::new(Kallsyms::of_running_kernel(Some(region.offset.0))));
+                }
+                return Ok(());
             }
-            (kind::LOST_SAMPLES, _, mut fields) => {
-                self.lost[1] = self.lost[1].saturating_add(fields.u64()?);
-                Ok(())
-            }
-            (kind::MMAP | kind::MMAP2, ..) => self.map(time_ns, record).context("it is damaged"),
-            _ => self.feed.task_record(record, time_ns, &mut self.recorder).context("it is damaged"),
+            Record::Mapped(mapped) => self.identify_file(mapped),
+            _ => {}
         }
+        self.feed.take(record, time, period, self.reader);
+        Ok(())
     }
 
-    fn map(&mut self, time_ns: u64, record: &[u8]) -> Result<()> {
-        let Some(mut mapped) = mapped(record)? else { return Ok(()) };
-        let region = &mut mapped.region;
+    /// The file at the mapping's path may be another by now, so it gets all that the recording knows of it.
+    fn identify_file(&self, Mapped { region, build_id, generation, .. }: &mut Mapped) {
         let path = region.path.as_os_str().as_bytes();
-        if mapped.is_kernel {
-            // Its offset is the address of `_text`, or 0 if perf was not allowed to see it.
-            if path == b"[kernel.kallsyms]_text" && region.offset != 0 && self.is_this_kernel() {
-                self.feed.kallsyms = Kallsyms::of_running_kernel(Some(region.offset));
-            }
-            return Ok(());
-        }
         let is_anonymous = path.starts_with(b"//") || !path.starts_with(b"/");
         if !is_anonymous || (path == b"[vdso]" && !self.is_this_kernel()) {
-            let stated = Some(mapped.build_id).filter(|id| !id.is_empty());
+            let stated = Some(std::mem::take(build_id)).filter(|id| !id.is_empty());
             let build_id = stated.or_else(|| self.header.build_ids.get(path).cloned()).unwrap_or_default();
             let inode = if let FileId::Inode { device, inode } = region.file { Some((device, inode)) } else { None };
-            region.offset = if is_anonymous { 0 } else { region.offset };
-            region.file = FileId::Recorded { build_id, inode, generation: mapped.generation as u32 };
+            region.offset = if is_anonymous { FileOffset(0) } else { region.offset };
+            region.file = FileId::Recorded { build_id, inode, generation: *generation as u32 };
         }
-        self.recorder.spaces.observe(Change { time_ns, pid: mapped.pid, kind: ChangeKind::Mapped(mapped.region) });
-        Ok(())
     }
 
     fn is_this_kernel(&self) -> bool {
@@ -184,7 +187,7 @@ impl Import<'_> {
         let event = &self.header.events[chosen];
         let lost = self.feed.weight_of(self.lost[0].max(self.lost[1]), event.period).min(limits::WEIGHT / 2);
         if lost > 0 {
-            self.recorder.lost(lost);
+            self.reader.emit(Event::Lost(lost));
         }
         let mut notes = Vec::new();
         if !self.others.is_empty() {
@@ -198,16 +201,15 @@ impl Import<'_> {
         if !self.is_this_kernel() {
             notes.push("It was recorded on another kernel, whose functions have no names here.".into());
         }
-        let outline = Profile {
+        let span = self.span.map_or_else(Default::default, |(first, last)| first..last);
+        self.reader.emit(Event::WindowEnd(WindowEnd { span, is_last: true, notes }));
+        Ok(Profile {
             mode: Mode::OnCpu,
             unit: if event.encoding.is_clock() { Unit::Nanoseconds } else { Unit::Count(event.name.clone()) },
             period: self.feed.weight_of(1, event.period),
             target: title(&self.header.command_line),
-            duration_ns: self.span.map_or(0, |(first, last)| last.saturating_sub(first)),
-            notes,
             ..Profile::default()
-        };
-        Ok(self.recorder.profile(outline, &[]))
+        })
     }
 }
 

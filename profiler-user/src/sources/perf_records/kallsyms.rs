@@ -3,15 +3,14 @@
 use std::cell::OnceCell;
 use std::fs;
 
-use crate::recorder::{KernelNames, KernelSymbol};
+use crate::events::KernelNames;
+use crate::symbols::KernelSymbol;
+use crate::units::VirtualAddress;
 
 /// No function is larger, so an address further from a symbol lies in code that has none.
 const MAX_FUNCTION_BYTES: u64 = 1 << 16;
 
-/// The default names nothing.
-#[derive(Default)]
 pub struct Kallsyms {
-    applies: bool,
     /// Where the kernel's text began in the recording, if that may have been another boot.
     recorded_start: Option<u64>,
     table: OnceCell<Table>,
@@ -26,14 +25,14 @@ struct Table {
 
 impl Kallsyms {
     pub fn of_running_kernel(recorded_start: Option<u64>) -> Self {
-        Self { applies: true, recorded_start, table: OnceCell::new() }
+        Self { recorded_start, table: OnceCell::new() }
     }
 }
 
 impl KernelNames for Kallsyms {
-    fn symbol_at(&mut self, address: u64) -> Option<KernelSymbol> {
+    fn symbol_at(&mut self, VirtualAddress(address): VirtualAddress) -> Option<KernelSymbol> {
         let read = || Table::parse(&fs::read_to_string("/proc/kallsyms").unwrap_or_default());
-        self.applies.then(|| self.table.get_or_init(read))?.symbol_at(address, self.recorded_start)
+        self.table.get_or_init(read).symbol_at(address, self.recorded_start)
     }
 }
 

@@ -4,6 +4,8 @@
 use anyhow::{Context, Result};
 use perf_event::{ReadFormat, SampleFlag};
 
+use crate::units::{Nanos, Pid, Tid};
+
 pub const HEADER_BYTES: usize = 8;
 
 /// The types of the kernel's records.
@@ -78,21 +80,35 @@ pub struct Layout {
     pub registers: u64,
     /// Whether other records than samples end in their task, time and event.
     pub has_trailer: bool,
+    /// Whether the event asked for build IDs in its mappings.
+    pub has_build_ids: bool,
 }
 
 #[derive(Default)]
 pub struct Sample<'a> {
     pub ip: Option<u64>,
-    pub pid: u32,
-    pub tid: u32,
+    pub is_in_kernel: bool,
+    pub is_in_user_space: bool,
+    pub pid: Pid,
+    pub tid: Tid,
     pub period: Option<u64>,
     /// Words: addresses, innermost first, among markers of where they lie.
     pub chain: Option<&'a [u8]>,
     /// 0 without a user side, 1 for a 32-bit task, 2 for a 64-bit one.
     pub abi: u64,
-    /// Words: one for each bit of `Layout::registers`.
-    pub registers: &'a [u8],
-    pub stack: &'a [u8],
+    /// Words: one for each bit of `register_mask`.
+    registers: &'a [u8],
+    register_mask: u64,
+    /// None unless the event copies stacks.
+    pub stack: Option<&'a [u8]>,
+}
+
+impl Sample<'_> {
+    /// By perf's number for it.
+    pub fn register(&self, number: u32) -> Option<u64> {
+        let before = (self.register_mask & ((1 << number) - 1)).count_ones();
+        words(self.registers).nth(before as usize).filter(|_| self.register_mask >> number & 1 != 0)
+    }
 }
 
 impl Layout {
@@ -110,9 +126,11 @@ impl Layout {
         Fields(fields.0.get(index * 8..)?).u64().ok()
     }
 
-    pub fn time(&self, record: &[u8]) -> Option<u64> {
+    /// 0 if it has none.
+    pub fn time(&self, record: &[u8]) -> Nanos {
         use SampleFlag as F;
-        self.word(record, F::TIME, F::IDENTIFIER | F::IP | F::TID, F::ID | F::STREAM_ID | F::CPU | F::IDENTIFIER)
+        let (before, after) = (F::IDENTIFIER | F::IP | F::TID, F::ID | F::STREAM_ID | F::CPU | F::IDENTIFIER);
+        Nanos(self.word(record, F::TIME, before, after).unwrap_or(0))
     }
 
     /// The number of the event that wrote it. All events of a recording have it in the same place.
@@ -122,14 +140,20 @@ impl Layout {
             .or_else(|| self.word(record, F::ID, F::IP | F::TID | F::TIME | F::ADDR, F::STREAM_ID | F::CPU))
     }
 
-    pub fn sample<'a>(&self, mut fields: Fields<'a>) -> Result<Sample<'a>> {
+    pub(super) fn sample<'a>(&self, misc: u16, mut fields: Fields<'a>) -> Result<Sample<'a>> {
         use SampleFlag as F;
         let has = |flag| self.sample.contains(flag);
-        let mut sample = Sample::default();
+        let mut sample = Sample {
+            is_in_kernel: misc & misc::MODE == misc::KERNEL,
+            is_in_user_space: misc & misc::MODE == misc::USER,
+            register_mask: self.registers,
+            stack: has(F::STACK_USER).then_some(&[]),
+            ..Sample::default()
+        };
         fields.words(self.count(F::IDENTIFIER) as u64)?;
         sample.ip = has(F::IP).then(|| fields.u64()).transpose()?;
         if has(F::TID) {
-            (sample.pid, sample.tid) = (fields.u32()?, fields.u32()?);
+            (sample.pid, sample.tid) = (Pid(fields.u32()?), Tid(fields.u32()?));
         }
         fields.words(self.count(F::TIME | F::ADDR | F::ID | F::STREAM_ID | F::CPU) as u64)?;
         sample.period = has(F::PERIOD).then(|| fields.u64()).transpose()?;
@@ -163,7 +187,7 @@ impl Layout {
             && let room @ 1.. = fields.u64()?
         {
             let mut stack = Fields(fields.take(room)?);
-            sample.stack = stack.take(fields.u64()?)?;
+            sample.stack = Some(stack.take(fields.u64()?)?);
         }
         Ok(sample)
     }

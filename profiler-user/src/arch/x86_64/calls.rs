@@ -1,0 +1,10 @@
+//! The names of system calls.
+
+/// `is_compat` is for a call through the 32-bit ABI.
+pub fn name(number: u32, is_compat: bool) -> Option<&'static str> {
+    if is_compat {
+        syscalls::x86::Sysno::new(number as usize).map(|call| call.name())
+    } else {
+        syscalls::x86_64::Sysno::new(number as usize).map(|call| call.name())
+    }
+}

@@ -1,0 +1,14 @@
+//! x86-64, and the 32-bit programs that run on it.
+
+pub mod calls;
+pub mod code;
+pub mod derive;
+pub mod go;
+pub mod idioms;
+pub mod kernel;
+mod machine;
+pub mod perf;
+pub mod row;
+
+/// As `uname -m` and perf.data spell it.
+pub const NAME: &str = "x86_64";

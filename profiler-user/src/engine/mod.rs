@@ -1,0 +1,20 @@
+//! Runs a recording: a thread that drains the source, a worker that records, and the naming of their windows.
+//!
+//! ```text
+//! source --drain--> queue --recording--> windows --report--> Profile
+//! ```
+
+mod drain;
+mod import;
+mod live;
+mod priority;
+mod queue;
+mod recording;
+mod report;
+mod session;
+
+pub use import::read_perf_data;
+pub use live::{Live, Snapshot};
+pub use session::{Request, Session};
+
+pub use crate::workers::POLL;

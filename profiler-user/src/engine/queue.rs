@@ -1,0 +1,75 @@
+//! The way from the draining thread to the recorder. It is bounded: when it is full, the kernel's buffers fill, and
+//! the kernel counts what they lose.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+
+use crate::events::Event;
+
+/// Enough for 5,000 threads to wake at once and be copied, while the recorder queues behind them for a CPU.
+const MAX_QUEUED_BYTES: usize = 64 << 20;
+/// Changes go on being queued beyond that, up to this.
+const MAX_BYTES_WITH_CHANGES: usize = MAX_QUEUED_BYTES + (32 << 20);
+const BATCH_BYTES: usize = 128 << 10;
+
+#[derive(Default)]
+pub struct Batch {
+    /// They go ahead of all else that is queued, so that files are opened while their processes are still there.
+    pub changes: Vec<Event>,
+    pub others: Vec<Event>,
+    pub bytes: usize,
+}
+
+/// What the threads tell each other beside the events.
+#[derive(Default)]
+pub struct Gauges {
+    pub queued_bytes: AtomicUsize,
+    pub stacks_taken: AtomicU64,
+    /// Whether the last changes were all about processes that are no target.
+    pub hears_only_strangers: AtomicBool,
+}
+
+pub struct Producer {
+    pub batches: mpsc::Sender<Batch>,
+    pub gauges: Arc<Gauges>,
+    batch: Batch,
+}
+
+impl Producer {
+    pub fn new() -> (Self, mpsc::Receiver<Batch>) {
+        let (batches, received) = mpsc::channel();
+        (Self { batches, gauges: Arc::default(), batch: Batch::default() }, received)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.gauges.queued_bytes.load(Ordering::Relaxed) < MAX_QUEUED_BYTES
+    }
+
+    pub fn push(&mut self, event: Event) {
+        self.batch.bytes += event.size();
+        match event {
+            Event::Change(_) if self.gauges.queued_bytes.load(Ordering::Relaxed) >= MAX_BYTES_WITH_CHANGES => {
+                self.batch.bytes -= event.size();
+                self.batch.changes.clear();
+                self.batch.changes.push(Event::ChangesLost);
+            }
+            Event::Change(_) | Event::ChangesLost => self.batch.changes.push(event),
+            other => self.batch.others.push(other),
+        }
+        if self.batch.bytes >= BATCH_BYTES {
+            self.send();
+        }
+    }
+
+    /// Sends what has been pushed. True if that was changes and nothing else.
+    pub fn send(&mut self) -> bool {
+        let batch = std::mem::take(&mut self.batch);
+        let is_only_changes = batch.others.is_empty() && !batch.changes.is_empty();
+        if is_only_changes || !batch.others.is_empty() {
+            self.gauges.queued_bytes.fetch_add(batch.bytes, Ordering::Relaxed);
+            // If the recorder has ended, whoever waits for its window learns that.
+            let _ = self.batches.send(batch);
+        }
+        is_only_changes
+    }
+}

@@ -1,0 +1,128 @@
+//! The worker that runs the recorder.
+//!
+//! It does the recorder's jobs itself, so that they cost no switch between threads. But during each it leaves the
+//! recorder on a shelf: if the job gets stuck, a new worker takes the recorder from there and goes on.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use super::drain::{Handle, Order};
+use super::queue::{Batch, Gauges};
+use crate::events::Event;
+use crate::recorder::{Answer, Job, JobRunner, Next, Recorder, Window};
+use crate::workers::{self, Watch, Watchdog};
+
+pub struct Recording {
+    shelf: Shelf,
+    watchdog: Watchdog,
+    drain: Handle,
+    pub windows: mpsc::Receiver<Box<Window>>,
+}
+
+#[derive(Clone)]
+struct Shelf(Arc<Mutex<Option<Box<Desk>>>>);
+
+/// All that passes from one worker to the next.
+struct Desk {
+    recorder: Recorder,
+    batches: mpsc::Receiver<Batch>,
+    /// Events that have been received, with their size, and the size of those that the recorder is at.
+    backlog: VecDeque<(Vec<Event>, usize)>,
+    bytes_in_recorder: usize,
+    gauges: Arc<Gauges>,
+    windows: mpsc::Sender<Box<Window>>,
+}
+
+impl Recording {
+    /// It ends when the queue's other end is dropped.
+    pub fn spawn(
+        recorder: Recorder,
+        batches: mpsc::Receiver<Batch>,
+        gauges: Arc<Gauges>,
+        drain: Handle,
+    ) -> io::Result<Self> {
+        let (finished, windows) = mpsc::channel();
+        let desk =
+            Desk { recorder, batches, backlog: VecDeque::new(), bytes_in_recorder: 0, gauges, windows: finished };
+        let recording = Self { shelf: Shelf(Arc::default()), watchdog: Watchdog::default(), drain, windows };
+        recording.start_worker(Box::new(desk))?;
+        Ok(recording)
+    }
+
+    /// To be called every `workers::POLL`.
+    pub fn supervise(&mut self) -> io::Result<()> {
+        if self.watchdog.give_up_if_stuck()
+            && let Some(mut desk) = self.shelf.swap(None)
+        {
+            desk.recorder.answer(Answer::Stalled);
+            self.watchdog = Watchdog::default();
+            self.start_worker(desk)?;
+        }
+        Ok(())
+    }
+
+    fn start_worker(&self, desk: Box<Desk>) -> io::Result<()> {
+        let (shelf, watch, drain) = (self.shelf.clone(), self.watchdog.watch(), self.drain.clone());
+        workers::spawn("bprof-record", move || work(desk, &shelf, &watch, &drain)).map(drop)
+    }
+}
+
+fn work(mut desk: Box<Desk>, shelf: &Shelf, watch: &Watch, drain: &Handle) {
+    let mut runner = JobRunner::new(true);
+    while let Some(job) = desk.next_job() {
+        shelf.swap(Some(desk));
+        // A panic over a damaged file costs that one answer too.
+        let run =
+            || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runner.run(job))).unwrap_or(Answer::Stalled);
+        let Some((answer, own)) = watch.run(run).and_then(|answer| Some((answer, shelf.swap(None)?))) else {
+            drain.order(Order::Emit(vec![Event::Recovered]));
+            return;
+        };
+        desk = own;
+        desk.recorder.answer(answer);
+    }
+}
+
+impl Shelf {
+    fn swap(&self, desk: Option<Box<Desk>>) -> Option<Box<Desk>> {
+        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), desk)
+    }
+}
+
+impl Desk {
+    /// None once the queue has ended.
+    fn next_job(&mut self) -> Option<Job> {
+        loop {
+            while let Ok(batch) = self.batches.try_recv() {
+                self.receive(batch);
+            }
+            match self.recorder.advance() {
+                Next::Job(job) => return Some(job),
+                Next::Window(window) => self.windows.send(window).ok()?,
+                Next::Idle => {
+                    self.gauges.queued_bytes.fetch_sub(std::mem::take(&mut self.bytes_in_recorder), Ordering::Relaxed);
+                    self.gauges.stacks_taken.store(self.recorder.stacks_taken(), Ordering::Relaxed);
+                    if let Some((events, bytes)) = self.backlog.pop_front() {
+                        events.into_iter().for_each(|event| self.recorder.push(event));
+                        self.bytes_in_recorder = bytes;
+                    } else {
+                        let batch = self.batches.recv().ok()?;
+                        self.receive(batch);
+                    }
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, Batch { changes, others, bytes }: Batch) {
+        if !changes.is_empty() {
+            let are_strangers =
+                !changes.iter().any(|it| matches!(it, Event::Change(change) if self.recorder.follows(change)));
+            self.gauges.hears_only_strangers.store(are_strangers, Ordering::Relaxed);
+        }
+        changes.into_iter().for_each(|change| self.recorder.push(change));
+        self.backlog.push_back((others, bytes));
+    }
+}

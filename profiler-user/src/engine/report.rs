@@ -1,0 +1,81 @@
+//! Names a window's frames, and makes a `Profile` of it: of one window, or of all so far.
+
+use std::collections::BTreeSet;
+
+use crate::profile::{Mode, Profile};
+use crate::recorder::{History, Window};
+use crate::sources::Target;
+use crate::symbols::{self, Symbolizer};
+
+/// What a recording is, apart from what it has found.
+#[derive(Clone)]
+pub struct Outline {
+    pub profile: Profile,
+    /// None for another tool's recording.
+    pub target: Option<Target>,
+}
+
+impl Outline {
+    pub fn of_one_window(self, window: Window, options: symbols::Options) -> Profile {
+        self.fill(window, &mut Symbolizer::new(options), 0)
+    }
+
+    /// `merged_processes` are those that the window no longer has a PID of.
+    fn fill(self, window: Window, symbolizer: &mut Symbolizer, merged_processes: usize) -> Profile {
+        let mut outline = self.profile;
+        outline.locations = symbolizer.name(window.frames()).into_iter().map(|naming| naming.location).collect();
+        symbolizer.describe(&mut outline);
+        let has_samples = outline.mode == Mode::Wall;
+        let mut profile = window.into_profile(outline, has_samples);
+
+        let mut pids: BTreeSet<u32> = profile.samples.iter().map(|sample| profile[sample.identity].pid).collect();
+        pids.remove(&0);
+        let children = match &self.target {
+            Some(Target::Command) => pids.len().saturating_sub(1),
+            Some(Target::Processes(named)) => {
+                pids.iter().filter(|pid| !named.iter().any(|it| it.0 == **pid)).count() + merged_processes
+            }
+            _ => 0,
+        };
+        match children {
+            0 => {}
+            1 => profile.target += " and 1 child",
+            _ => profile.target += &format!(" and {children} children"),
+        }
+        profile
+    }
+}
+
+/// All windows so far.
+pub struct RunningReport {
+    outline: Outline,
+    history: History,
+    symbolizer: Symbolizer,
+}
+
+impl RunningReport {
+    pub fn new(outline: Outline, options: symbols::Options) -> Self {
+        Self { outline, history: History::default(), symbolizer: Symbolizer::live(options) }
+    }
+
+    pub fn add(&mut self, mut window: Window) {
+        settle_frames(&mut window, &mut self.symbolizer);
+        self.history.add(&window);
+        settle_frames(self.history.sum(), &mut self.symbolizer);
+    }
+
+    pub fn profile(&mut self) -> Profile {
+        let sum = self.history.sum().clone();
+        let mut profile = self.outline.clone().fill(sum, &mut self.symbolizer, self.history.merged_processes());
+        profile.notes.extend(self.history.note());
+        profile
+    }
+}
+
+fn settle_frames(window: &mut Window, symbolizer: &mut Symbolizer) {
+    for (index, naming) in symbolizer.name(window.frames()).into_iter().enumerate() {
+        if naming.is_final {
+            window.settle_frame(index, naming.location);
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A recording from its start to its last window.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::event::epoll;
+
+use super::drain::{self, Draining, Order};
+use super::queue::{Gauges, Producer};
+use super::recording::Recording;
+use super::report::Outline;
+use crate::events::Event;
+use crate::process::{Change, ChangeKind, proc};
+use crate::profile::{Profile, Unit};
+use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
+use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
+use crate::sources::perf_events::PerfEvents;
+use crate::sources::{self, Plan, Rate, Source, Target, Unwind, checks};
+use crate::symbols;
+use crate::units::{Nanos, Pid};
+use crate::workers::POLL;
+
+/// How long an iterator waits for room in the ring, each time. Past that, the kernel marks the stacks that do not fit.
+const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(1);
+
+/// What to record, and what to say about it.
+#[derive(Clone)]
+pub struct Request {
+    pub plan: Plan,
+    pub symbols: symbols::Options,
+    /// Names the target.
+    pub title: String,
+    /// Whole sentences, for the profile.
+    pub notes: Vec<String>,
+}
+
+pub struct Session {
+    pub(super) outline: Outline,
+    symbols: symbols::Options,
+    began: Instant,
+    draining: Option<Draining>,
+    drain: drain::Handle,
+    recording: Recording,
+    edges: Option<Edges>,
+    gauges: Arc<Gauges>,
+}
+
+impl Session {
+    /// A command has to be started by the calling thread.
+    pub fn start(Request { plan, symbols, title, notes }: Request) -> Result<Self> {
+        let (epoll, mut found) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Vec::new());
+        let (source, start, edges, recorder): (Box<dyn Source>, _, _, _) = match checks::obstacle_to_bpf() {
+            None => {
+                if plan.target.named().into_iter().any(proc::is_forbidden) {
+                    checks::other_users().require()?;
+                }
+                let Started { source, start, edges, names, tables } = Bpf::start(&plan, epoll.as_fd())?;
+                let loader = Loader::new(tables, Capacity::OF_KERNEL, plan.unwind == Unwind::InKernel);
+                (Box::new(source), start, Some(edges), Recorder::new(follow(&plan.target), names, Some(loader)))
+            }
+            Some(obstacle) => {
+                ensure!(PerfEvents::serve(&plan), obstacle);
+                let (source, start) = PerfEvents::start(&plan, &obstacle, epoll.as_fd(), &mut found)?;
+                (Box::new(source), start, None, Recorder::new(Follow::Everyone, PerfEvents::kernel_names(), None))
+            }
+        };
+        let (began, outline) = (Instant::now() - Duration::from(sources::now() - start), outline(&plan, title, notes));
+        let (mut queue, batches) = Producer::new();
+        found.into_iter().for_each(|event| queue.push(event));
+        let gauges = queue.gauges.clone();
+        let draining = drain::spawn(source, start, epoll, queue)?;
+        let drain = draining.handle.clone();
+        let recording = Recording::spawn(recorder, batches, gauges.clone(), drain.clone())?;
+        let mut session = Self { outline, symbols, began, draining: Some(draining), drain, recording, edges, gauges };
+
+        let make_room = session.make_room();
+        let pids = session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
+        let found = |pid| Event::Change(Change { time: Nanos(0), pid, kind: ChangeKind::Found });
+        session.drain.order(Order::Emit(pids.into_iter().map(found).collect()));
+        Ok(session)
+    }
+
+    pub fn began(&self) -> Instant {
+        self.began
+    }
+
+    pub fn stacks_taken(&self) -> u64 {
+        self.gauges.stacks_taken.load(Ordering::Relaxed)
+    }
+
+    pub fn has_target_ended(&self) -> bool {
+        self.outline.target.as_ref().is_some_and(Target::has_ended)
+    }
+
+    /// To be called every `POLL`. After an error nothing more is recorded, but what there is can still be had.
+    pub fn supervise(&mut self) -> Result<()> {
+        self.recording.supervise().context("cannot start a thread")?;
+        self.draining.as_ref().and_then(|draining| draining.failures.try_recv().ok()).map_or(Ok(()), Err)
+    }
+
+    /// Ends the recording, and gives all of it.
+    pub fn finish(mut self) -> Result<Profile> {
+        let _ = self.drain.order(Order::Stop).recv();
+        let window = self.take_window()?;
+        let (outline, symbols, draining) = (self.outline.clone(), self.symbols.clone(), self.draining.take());
+        drop(self);
+        // Something may have failed for lack of descriptors or memory, which the outputs need too.
+        if let Some(draining) = draining.filter(|_| !window.notes.is_empty()) {
+            let _ = draining.thread.join();
+        }
+        Ok(outline.of_one_window(window, symbols))
+    }
+
+    /// All that has been recorded since the last window.
+    pub(super) fn take_window(&mut self) -> Result<Window> {
+        let make_room = self.make_room();
+        if self.edges.is_some() {
+            // The iterator needs the whole ring.
+            let caught_up = self.drain.order(Order::CatchUp);
+            self.wait_for(|_| caught_up.recv_timeout(POLL))?;
+        }
+        let failure = self.edges.as_mut().and_then(|edges| edges.end_window(&make_room).err());
+        let note = |error| {
+            format!(
+                "The totals of threads that had not exited are missing, and so is what they still waited for: {error:#}."
+            )
+        };
+        self.drain.order(Order::EndWindow(failure.map(note).into_iter().collect()));
+        match self.wait_for(|windows| windows.recv_timeout(POLL))? {
+            Some(window) => Ok(*window),
+            None => bail!("the recorder has ended unexpectedly"),
+        }
+    }
+
+    /// None if the sender hangs up.
+    fn wait_for<T>(
+        &mut self,
+        receive: impl Fn(&mpsc::Receiver<Box<Window>>) -> Result<T, RecvTimeoutError>,
+    ) -> Result<Option<T>> {
+        loop {
+            match receive(&self.recording.windows) {
+                Ok(value) => return Ok(Some(value)),
+                Err(RecvTimeoutError::Disconnected) => return Ok(None),
+                Err(RecvTimeoutError::Timeout) => self.recording.supervise().context("cannot start a thread")?,
+            }
+        }
+    }
+
+    fn make_room(&self) -> MakeRoom {
+        let drain = self.drain.clone();
+        Arc::new(move || _ = drain.order(Order::CatchUp).recv_timeout(PATIENCE_FOR_ROOM))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.edges = None;
+        self.drain.order(Order::Quit);
+    }
+}
+
+fn follow(target: &Target) -> Follow {
+    match target {
+        Target::Command => Follow::ChildrenOf(Pid::own()),
+        Target::Processes(_) | Target::Threads(_) => Follow::Found,
+        Target::Name(_) | Target::Cgroup { .. } | Target::Everything => Follow::Everyone,
+    }
+}
+
+fn outline(plan: &Plan, title: String, notes: Vec<String>) -> Outline {
+    let start_ns = jiff::Timestamp::now().as_nanosecond() as i64;
+    let mut profile = Profile { mode: plan.mode, target: title, start_ns, notes, ..Profile::default() };
+    if let Some(sampling) = &plan.sampling {
+        profile.period = if let Rate::Period(period) = sampling.rate { period } else { 0 };
+        if !sampling.event.is_clock() {
+            profile.unit = Unit::Count(sampling.event.name().to_owned());
+        }
+    }
+    Outline { profile, target: Some(plan.target.clone()) }
+}

@@ -1,0 +1,116 @@
+//! One process between two execs: its code, and what the kernel has been told about that.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use profiler_common::unwind_table::MAX_MAPPINGS;
+
+use super::jobs::{Origin, Snapshot};
+use super::mapping::{Backing, Mapping, Mappings};
+use crate::runtimes;
+use crate::symbols::RuntimeProcess;
+use crate::units::{Nanos, Pid, VirtualAddress};
+
+#[derive(Default)]
+pub struct AddressSpace {
+    id: u64,
+    pid: Pid,
+    pub mappings: Mappings,
+    pub origin: Origin,
+    pub has_jit_code: bool,
+    /// Some of it could not be read because of a stall, so it is read anew when that has passed.
+    pub has_stalled: bool,
+    runtime: OnceCell<Arc<RuntimeProcess>>,
+    pub loaded: LoadedMappings,
+}
+
+impl AddressSpace {
+    pub fn new(id: u64, pid: Pid) -> Self {
+        let mut space = Self::default();
+        (space.id, space.pid) = (id, pid);
+        space
+    }
+
+    pub fn inherit_from(&mut self, parent: &Self) {
+        (self.mappings, self.origin.root) = (parent.mappings.clone(), parent.origin.root.clone());
+        (self.has_jit_code, self.has_stalled) = (parent.has_jit_code, parent.has_stalled);
+    }
+
+    pub fn map(&mut self, mapping: Mapping) {
+        self.has_jit_code |= matches!(mapping.backing, Backing::Jit);
+        self.has_stalled |= matches!(&mapping.backing, Backing::Unopened(file) if file.has_stalled);
+        self.mappings.insert(mapping);
+    }
+
+    pub fn snapshot(&self, time: Nanos, is_live: bool) -> Snapshot {
+        Snapshot { id: self.id, live_pid: is_live.then_some(self.pid), time, mappings: self.mappings.clone() }
+    }
+
+    pub fn runtime_process(&self) -> &Arc<RuntimeProcess> {
+        self.runtime.get_or_init(|| {
+            let files = self.mappings.all().filter_map(|mapping| match &mapping.backing {
+                Backing::Elf(info) => Some(info.binary().path()),
+                _ => None,
+            });
+            let (own_pid, uid) = self.origin.credentials.map_or((self.pid.0, 0), |it| (it.own_pid, it.uid));
+            let (runtime, root) = (runtimes::detect(&files.collect::<Vec<_>>()), self.origin.root.clone());
+            let root = root.map(|(_, root)| root);
+            Arc::new(RuntimeProcess { runtime, root, pid: self.pid, own_pid, uid, has_ended: false.into() })
+        })
+    }
+}
+
+impl Drop for AddressSpace {
+    fn drop(&mut self) {
+        self.runtime.get().into_iter().for_each(|process| process.has_ended.store(true, Ordering::Relaxed));
+    }
+}
+
+/// The mappings that the kernel has for this process, which hold for one generation.
+#[derive(Default)]
+pub struct LoadedMappings {
+    generation: u64,
+    mappings: Vec<Mapping>,
+    /// Addresses whose code was replaced without the kernel noticing.
+    replaced: Vec<Range<VirtualAddress>>,
+}
+
+impl LoadedMappings {
+    /// False if the kernel can be told nothing more under this generation.
+    pub fn enter(&mut self, generation: u64) -> bool {
+        if generation > self.generation {
+            *self = Self { generation, ..Self::default() };
+        }
+        generation == self.generation && self.replaced.is_empty()
+    }
+
+    pub fn all(&self) -> &[Mapping] {
+        &self.mappings
+    }
+
+    /// Adds the mapping that holds `pc`, unless there is one. False if there is no room for it.
+    pub fn cover(&mut self, pc: VirtualAddress, mapping: &Mapping) -> bool {
+        let is_covered = self.mappings.iter().any(|known| (known.start..known.end).contains(&pc));
+        let has_room = self.mappings.len() < MAX_MAPPINGS;
+        if !is_covered && has_room {
+            self.mappings.push(mapping.clone());
+        }
+        is_covered || has_room
+    }
+
+    /// The kernel notices an unmapping by itself. This is the backstop, for code mapped straight over other code.
+    pub fn is_contradicted_by(&mut self, new: &Mapping) -> bool {
+        let is_contradicted = self.mappings.iter().any(|old| old.contradicts(new));
+        if is_contradicted {
+            self.replaced.push(new.start..new.end);
+        }
+        is_contradicted
+    }
+
+    /// Whether the kernel has stepped out of this frame by the rules of code that was no longer there.
+    pub fn has_misled(&self, generation: u64, pc: VirtualAddress) -> bool {
+        generation == self.generation && self.replaced.iter().any(|range| range.contains(&pc))
+    }
+}

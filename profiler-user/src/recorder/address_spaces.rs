@@ -1,0 +1,290 @@
+//! Which code each process had at which address, at the time of each stack.
+//!
+//! A change is taken in two stages. Its file is opened at once, while the process is likely still there. The
+//! address space follows later, when the stacks from before the change have been read against the old one.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::address_space::AddressSpace;
+use super::jobs::{Answer, Job, Origin};
+use super::mapping::{Backing, Mapping, Mappings, path_of};
+use crate::process::{Change, ChangeKind};
+use crate::symbols::UnopenedFile;
+use crate::units::{Nanos, Pid};
+
+/// Whose changes matter. Sources report those of the whole machine.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Follow {
+    /// The processes that were found running, and their descendants.
+    Found,
+    /// Those too that this process starts.
+    ChildrenOf(Pid),
+    Everyone,
+    /// Those of an old recording. Its PIDs mean nothing now, so no live process is ever asked.
+    Recorded,
+}
+
+/// A child that maps code copies its parent's mappings, so a made-up file could take memory by the square of its size.
+/// Beyond this allowance, a child forgets what it inherited.
+const FREE_COPIES: usize = 2_000_000;
+const COPIES_PER_MAPPING: usize = 100;
+
+pub struct AddressSpaces {
+    follow: Follow,
+    /// Changes that wait for the first stage. The first `from_proc` of them describe a process as it is now.
+    unopened: VecDeque<Change>,
+    from_proc: usize,
+    /// As of the latest change that has had the first stage.
+    followed: FxHashMap<Pid, Followed>,
+    pending: VecDeque<(Nanos, Pid, Step)>,
+    /// As of the latest stack.
+    spaces: FxHashMap<Pid, AddressSpace>,
+    leaving: FxHashMap<Pid, Leaving>,
+    /// Processes that are gone, or have other code where the kernel expects the old.
+    stale_in_kernel: Vec<Pid>,
+    next_id: u64,
+    copy_credit: usize,
+}
+
+#[derive(Default)]
+struct Followed {
+    origin: Origin,
+    last_change: Nanos,
+    last_exec: Nanos,
+}
+
+#[derive(PartialEq)]
+enum Leaving {
+    /// Its other threads may live on.
+    LeaderExited,
+    /// It is kept for one more tick, for the stacks of its last moments.
+    Gone,
+}
+
+enum Step {
+    Fork { parent: Pid },
+    Exec,
+    Map(Mapping, Origin),
+    Exit,
+}
+
+impl AddressSpaces {
+    pub fn new(follow: Follow) -> Self {
+        Self {
+            follow,
+            unopened: VecDeque::new(),
+            from_proc: 0,
+            followed: FxHashMap::default(),
+            pending: VecDeque::new(),
+            spaces: FxHashMap::default(),
+            leaving: FxHashMap::default(),
+            stale_in_kernel: Vec::new(),
+            next_id: 0,
+            copy_credit: FREE_COPIES,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.follow != Follow::Recorded
+    }
+
+    pub fn is_concerned(&self, change: &Change) -> bool {
+        match change.kind {
+            ChangeKind::Forked { parent } => self.follows(parent) || self.follow == Follow::ChildrenOf(parent),
+            ChangeKind::Executed if self.follow == Follow::Everyone => true,
+            _ => change.kind == ChangeKind::Found || self.follows(change.pid),
+        }
+    }
+
+    fn follows(&self, pid: Pid) -> bool {
+        self.followed.contains_key(&pid)
+    }
+
+    pub fn len(&self) -> usize {
+        self.spaces.len().max(self.followed.len())
+    }
+
+    /// Changes come in the order of their time.
+    pub fn push(&mut self, change: Change) {
+        self.unopened.push_back(change);
+    }
+
+    /// Takes changes through the first stage, until one needs a job. That one stays first until `answer`.
+    pub fn next_job(&mut self) -> Option<Job> {
+        while let Some(&Change { time, pid, .. }) = self.unopened.front() {
+            if !self.is_live() && !self.follows(pid) {
+                self.followed.insert(pid, Followed::default());
+                self.pending.push_back((time, pid, Step::Exec));
+            }
+            match (&self.unopened[0].kind, self.followed.get(&pid)) {
+                (ChangeKind::Found, _) if !self.spaces.contains_key(&pid) => return Some(Job::Regions(pid)),
+                (ChangeKind::Mapped(region), Some(known)) => {
+                    return Some(Job::Mapping(region.clone(), known.origin.clone()));
+                }
+                _ => {}
+            }
+            let change = self.unopened.pop_front()?;
+            self.observe(change);
+        }
+        None
+    }
+
+    pub fn answer(&mut self, answer: Answer) {
+        let Some(Change { time, pid, kind }) = self.unopened.pop_front() else { return };
+        let known = self.followed.entry(pid).or_default();
+        let ChangeKind::Mapped(region) = kind else { return self.adopt(pid, answer) };
+        let mapping = if let Answer::Mapping(mapping, origin) = answer {
+            known.origin = origin;
+            mapping
+        } else {
+            let file = UnopenedFile { path: path_of(&region).into(), has_stalled: true };
+            Mapping::new(&region, region.offset.0, Backing::Unopened(Arc::new(file)))
+        };
+        let step = Step::Map(mapping, known.origin.clone());
+        if self.from_proc > 0 {
+            self.from_proc -= 1;
+            self.apply(pid, step);
+        } else {
+            self.schedule(time, pid, step);
+        }
+    }
+
+    fn adopt(&mut self, pid: Pid, answer: Answer) {
+        self.replace(pid).has_stalled = matches!(answer, Answer::Stalled);
+        let regions = if let Answer::Regions(regions) = answer { regions } else { Vec::new() };
+        // An exited leader shows no regions, and its exit has been told before it was followed.
+        if regions.first().is_none_or(|region| region.tid != pid.leader()) {
+            self.leaving.insert(pid, Leaving::LeaderExited);
+        }
+        self.from_proc = regions.len();
+        for region in regions.into_iter().rev() {
+            self.unopened.push_front(Change { time: Nanos(0), pid, kind: ChangeKind::Mapped(region) });
+        }
+    }
+
+    fn observe(&mut self, Change { time, pid, kind }: Change) {
+        let step = match kind {
+            ChangeKind::Forked { parent } => {
+                let inherited = self.followed.get(&parent).map(|parent| parent.origin.root.clone());
+                match inherited.or((self.follow == Follow::ChildrenOf(parent)).then_some(None)) {
+                    Some(root) => {
+                        let origin = Origin { root, ..Origin::default() };
+                        self.followed.insert(pid, Followed { origin, ..Followed::default() });
+                    }
+                    None if self.followed.remove(&pid).is_none() => return,
+                    None => {}
+                }
+                Step::Fork { parent }
+            }
+            ChangeKind::Executed if self.follows(pid) || self.follow == Follow::Everyone => {
+                let known = self.followed.entry(pid).or_default();
+                (known.origin.is_root_current, known.origin.credentials, known.last_exec) = (false, None, time);
+                Step::Exec
+            }
+            ChangeKind::LeaderExited if self.follows(pid) => Step::Exit,
+            _ => return,
+        };
+        self.schedule(time, pid, step);
+    }
+
+    fn schedule(&mut self, time: Nanos, pid: Pid, step: Step) {
+        self.followed.entry(pid).and_modify(|known| known.last_change = time);
+        self.pending.push_back((time, pid, step));
+    }
+
+    /// Some changes were lost, so each address space is read again when it is next needed.
+    pub fn start_over(&mut self) {
+        (self.unopened, self.from_proc) = Default::default();
+        self.pending.clear();
+        self.followed.clear();
+        self.leaving.clear();
+        self.stale_in_kernel.extend(self.spaces.drain().map(|(pid, _)| pid));
+    }
+
+    /// The address spaces that a stall left incomplete are read again when they are next needed.
+    pub fn forget_stalled(&mut self) {
+        self.stale_in_kernel.extend(self.spaces.extract_if(|_, space| space.has_stalled).map(|(pid, _)| pid));
+    }
+
+    /// The process as it was at that time. None if it has to be read from `/proc` first, which `next_job` asks for.
+    pub fn at(&mut self, pid: Pid, time: Nanos) -> Option<&mut AddressSpace> {
+        self.advance_to(time);
+        if !self.spaces.contains_key(&pid) {
+            if self.is_live() && self.followed.get(&pid).is_none_or(|known| known.last_exec <= time) {
+                self.unopened.push_front(Change { time, pid, kind: ChangeKind::Found });
+                return None;
+            }
+            self.replace(pid);
+        }
+        self.spaces.get_mut(&pid)
+    }
+
+    pub fn take_stale_in_kernel(&mut self) -> Vec<Pid> {
+        std::mem::take(&mut self.stale_in_kernel)
+    }
+
+    /// Gives the processes that may have ended, for `note_ended`.
+    pub fn tick(&mut self, now: Nanos) -> Vec<Pid> {
+        self.advance_to(now);
+        let is_over = |pid: &Pid, leaving: &mut Leaving| {
+            *leaving == Leaving::Gone && self.followed.get(pid).is_none_or(|known| known.last_change <= now)
+        };
+        for (pid, _) in self.leaving.extract_if(is_over).collect::<Vec<_>>() {
+            self.followed.remove(&pid);
+            self.spaces.remove(&pid);
+            self.stale_in_kernel.push(pid);
+        }
+        self.leaving.keys().copied().collect()
+    }
+
+    pub fn note_ended(&mut self, ended: &[Pid]) {
+        ended.iter().for_each(|pid| _ = self.leaving.entry(*pid).and_modify(|leaving| *leaving = Leaving::Gone));
+    }
+
+    fn advance_to(&mut self, time: Nanos) {
+        while let Some((_, pid, step)) = self.pending.pop_front_if(|(due, ..)| *due <= time) {
+            self.apply(pid, step);
+        }
+    }
+
+    fn apply(&mut self, pid: Pid, step: Step) {
+        match step {
+            Step::Fork { parent } => match self.spaces.remove(&parent) {
+                Some(parents) => {
+                    self.replace(pid).inherit_from(&parents);
+                    self.spaces.insert(parent, parents);
+                }
+                None => {
+                    self.leaving.remove(&pid);
+                    self.stale_in_kernel.extend(self.spaces.remove(&pid).map(|_| pid));
+                }
+            },
+            Step::Exec => drop(self.replace(pid)),
+            Step::Map(mapping, origin) => {
+                let Some(space) = self.spaces.get_mut(&pid) else { return };
+                space.origin = Origin { credentials: origin.credentials.or(space.origin.credentials), ..origin };
+                if self.follow == Follow::Recorded {
+                    self.copy_credit += COPIES_PER_MAPPING;
+                    match self.copy_credit.checked_sub(space.mappings.shared()) {
+                        Some(rest) => self.copy_credit = rest,
+                        None => space.mappings = Mappings::default(),
+                    }
+                }
+                if space.loaded.is_contradicted_by(&mapping) {
+                    self.stale_in_kernel.push(pid);
+                }
+                space.map(mapping);
+            }
+            Step::Exit => drop(self.leaving.insert(pid, Leaving::LeaderExited)),
+        }
+    }
+
+    fn replace(&mut self, pid: Pid) -> &mut AddressSpace {
+        self.leaving.remove(&pid);
+        self.next_id += 1;
+        self.spaces.entry(pid).insert_entry(AddressSpace::new(self.next_id, pid)).into_mut()
+    }
+}

@@ -1,0 +1,215 @@
+//! Enters weights into the present window, and keeps the threads and stacks that they refer to from one to the next.
+
+use std::collections::VecDeque;
+
+use super::causes::Causes;
+use super::kernel_stacks::{KernelStacks, KernelTrace};
+use super::reason;
+use super::recent::Recent;
+use super::tables::{Activity, Tables, Transfer};
+use super::totals::Totals;
+use super::window::{self, Window};
+use crate::events::{
+    CallSummary, Count, Doing, Hash, Interval, KernelNames, Observation, Position, Role, StackName, StackRef, Thread,
+    ThreadSerial, ThreadTotals, WindowEnd,
+};
+use crate::profile::{LocationId, Slowest, StackId, State, Trace, Truncation, Waker, WakerKind};
+use crate::units::{Nanos, VirtualAddress};
+
+/// How long an exited thread is remembered: a wait that it ended is reported only when the waiter runs.
+const AFTERLIFE: Nanos = Nanos::from_millis(3000);
+const LOST: Trace = Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
+
+pub struct Bookkeeper {
+    window: Window,
+    threads: Recent<Hash, Thread>,
+    user: Recent<StackName, Trace>,
+    pub kernel: KernelStacks,
+    causes: Causes,
+    totals: Totals,
+    /// Threads that have exited, with the time of the tick before.
+    exited: VecDeque<(Nanos, ThreadSerial)>,
+    last_tick: Nanos,
+    pub stacks_taken: u64,
+}
+
+impl Bookkeeper {
+    pub fn new(names: Box<dyn KernelNames>) -> Self {
+        Self {
+            window: Window::default(),
+            threads: Recent::default(),
+            user: Recent::default(),
+            kernel: KernelStacks::new(names),
+            causes: Causes::default(),
+            totals: Totals::default(),
+            exited: VecDeque::new(),
+            last_tick: Nanos(0),
+            stacks_taken: 0,
+        }
+    }
+
+    pub fn thread(&mut self, hash: Hash, thread: Thread) {
+        self.threads.insert(hash, thread);
+        if let Some(since) = thread.profiled_since {
+            self.causes.introduce(thread.serial, since);
+        }
+    }
+
+    pub fn kernel_stack(&mut self, hash: Hash, addresses: &[VirtualAddress]) {
+        self.kernel.add(hash, addresses, &mut self.window.tables);
+    }
+
+    pub fn user_stack(&mut self, name: StackName, trace: impl FnOnce(&mut Tables) -> Trace) {
+        self.user.insert(name, trace(&mut self.window.tables));
+    }
+
+    pub fn count(&mut self, observation: &Observation, count: &Count) {
+        if let Some(activity) = self.activity(observation) {
+            self.window.tally.add(activity, observation.is_sampled, count);
+            self.note_stacks(observation, count);
+        }
+    }
+
+    pub fn interval(&mut self, interval: &Interval) {
+        let Some(activity) = self.activity(&interval.observation) else { return };
+        if interval.is_counted {
+            if interval.is_unfinished || interval.began != interval.span.start {
+                self.window.tally.add_part(self.window.tables.thread(activity.identity).serial, activity, interval);
+            } else {
+                self.window.tally.add(activity, interval.observation.is_sampled, &interval.count);
+            }
+            self.note_stacks(&interval.observation, &interval.count);
+        }
+        if interval.is_on_timeline {
+            self.causes.add(activity, interval, &self.window.tables);
+        }
+        if let (Doing::InCall(call), true) = (interval.observation.doing, interval.is_slowest) {
+            let slowest = Slowest { identity: activity.identity, trace: activity.trace };
+            window::offer_slowest(&mut self.window.slowest, call, (interval.span.end - interval.span.start).0, slowest);
+        }
+    }
+
+    pub fn thread_totals(&mut self, totals: &ThreadTotals) {
+        let thread = self.thread_by(totals.thread);
+        self.totals.add_thread(thread, totals, &mut self.window);
+        if totals.is_exiting {
+            self.exited.push_back((self.last_tick.max(thread.profiled_since.unwrap_or_default()), thread.serial));
+        }
+    }
+
+    pub fn call_totals(&mut self, summary: CallSummary) {
+        self.totals.add_calls(summary, &mut self.window);
+    }
+
+    pub fn lost(&mut self, weight: u64) {
+        let identity = self.window.tables.identity(window::unknown_thread());
+        let activity = Activity { identity, trace: LOST, state: State::Running, waker: None };
+        self.window.tally.add(activity, false, &Count { weight, intervals: 0, stacks: 0 });
+    }
+
+    pub fn tick(&mut self, now: Nanos) {
+        self.causes.tick(now, &mut self.window.explanations);
+        self.last_tick = now;
+        while let Some((_, serial)) = self.exited.pop_front_if(|(time, _)| *time + AFTERLIFE < now) {
+            self.causes.forget(serial);
+            for role in [Role::Sample, Role::Wait, Role::Waker] {
+                self.user.remove(&StackName::Latest(serial, role));
+            }
+        }
+    }
+
+    /// Takes the window, and starts afresh with only what that one used.
+    pub fn end_window(&mut self, WindowEnd { span, is_last, notes }: WindowEnd) -> Window {
+        self.causes.settle(Nanos::MAX, &mut self.window.explanations);
+        let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };
+        self.totals.end_window(&mut ended);
+        if !is_last {
+            let transfer = &mut Transfer::new(&ended.tables, &mut self.window.tables, &|thread| thread);
+            self.threads.age(|_| {});
+            self.user.age(|trace| *trace = transfer.trace(*trace));
+            self.kernel.age(transfer);
+            self.causes.age(transfer);
+        }
+        ended
+    }
+
+    pub fn cached(&self) -> usize {
+        self.threads.len() + self.user.len() + self.kernel.len() + self.causes.len() + self.totals.len()
+    }
+
+    fn note_stacks(&mut self, observation: &Observation, count: &Count) {
+        self.stacks_taken += count.stacks;
+        match observation.position.user {
+            StackRef::None | StackRef::Lost => {}
+            StackRef::Latest => self.window.unwinding.in_user_space += count.stacks,
+            StackRef::Hashed(_) => self.window.unwinding.in_kernel += count.stacks,
+        }
+    }
+
+    fn thread_by(&mut self, hash: Hash) -> Thread {
+        self.threads.get(&hash).map_or_else(window::unknown_thread, |thread| *thread)
+    }
+
+    /// `latest` is what `StackRef::Latest` means.
+    fn user_trace(&mut self, stack: StackRef, latest: StackName) -> Trace {
+        let name = match stack {
+            StackRef::None => return Trace::default(),
+            StackRef::Lost => return LOST,
+            StackRef::Hashed(hash) => StackName::Hashed(hash),
+            StackRef::Latest => latest,
+        };
+        self.user.get(&name).map_or(LOST, |trace| *trace)
+    }
+
+    /// None for a sample of a CPU that had nothing to do.
+    fn activity(&mut self, &Observation { position, doing, .. }: &Observation) -> Option<Activity> {
+        let (thread, is_running) = (self.thread_by(position.thread), matches!(doing, Doing::Running));
+        let role = if is_running { Role::Sample } else { Role::Wait };
+        let user = self.user_trace(position.user, StackName::Latest(thread.serial, role));
+        let (kernel, tables) = (self.kernel.get(position.kernel), &mut self.window.tables);
+        if thread.profiled_since.is_none() && !kernel.facts.serves_interrupt {
+            return None;
+        }
+        let state = match doing {
+            Doing::Running => State::Running,
+            Doing::Runnable => State::Runnable,
+            Doing::Blocked(sleep) => reason::blocked(&sleep, &kernel.facts),
+            Doing::InCall(call) => State::InCall(tables.call_id(call)),
+        };
+        let trace = join(tables, user, kernel, if is_running { kernel.frames() } else { kernel.frames_of_wait() });
+        let identity = tables.identity(thread);
+        let waker = match doing {
+            Doing::Blocked(sleep) => sleep.waker.map(|waker| self.waker(waker, thread.serial, sleep.is_exiting)),
+            _ => None,
+        };
+        Some(Activity { identity, trace, state, waker })
+    }
+
+    fn waker(&mut self, position: Position, waiter: ThreadSerial, is_exiting: bool) -> Waker {
+        let thread = self.thread_by(position.thread);
+        let user = self.user_trace(position.user, StackName::Latest(waiter, Role::Waker));
+        let (kernel, tables) = (self.kernel.get(position.kernel), &mut self.window.tables);
+        if kernel.facts.serves_interrupt && !is_exiting {
+            // The task that the interrupt happened to land on has no part in it.
+            let kind = if kernel.facts.runs_timer { WakerKind::Timer } else { WakerKind::Interrupt };
+            let trace = join(tables, Trace::default(), kernel, kernel.frames_of_interrupt());
+            return Waker { kind, identity: None, trace };
+        }
+        let kind = match (is_exiting, thread.profiled_since) {
+            (true, _) => WakerKind::Exit,
+            (false, Some(_)) => WakerKind::Profiled,
+            (false, None) => WakerKind::NotProfiled,
+        };
+        Waker { kind, identity: Some(tables.identity(thread)), trace: join(tables, user, kernel, kernel.frames()) }
+    }
+}
+
+/// Half a stack would look like a whole one, so if either half is lost, all of it is.
+fn join(tables: &mut Tables, user: Trace, kernel: &KernelTrace, frames: &[LocationId]) -> Trace {
+    if kernel.truncation == Some(Truncation::Lost) || user == LOST {
+        return LOST;
+    }
+    let outer =
+        if kernel.truncation.is_some() { Trace { stack: StackId::EMPTY, truncation: kernel.truncation } } else { user };
+    Trace { stack: tables.stacks.extend(outer.stack, frames.iter().copied()), ..outer }
+}

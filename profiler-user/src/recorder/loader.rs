@@ -1,0 +1,207 @@
+//! Loads unwind tables into the kernel, for the code that copied stacks pass through, and evicts the oldest when full.
+//!
+//! Whatever is not loaded is still right: those stacks go on being copied, which only costs more.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use profiler_common::arch::Rule;
+use profiler_common::unwind_table::{
+    self, BLOCK_ENTRIES, Block, Entry, MAX_BLOCKS, MAX_RANGES, MAX_RULES, RANGE_BITS, RangeKey, Run,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::address_space::AddressSpace;
+use super::jobs::{Answer, Job};
+use super::mapping::{Backing, Mapping};
+use crate::units::{Pid, VirtualAddress};
+use crate::unwind::UnwindInfo;
+
+/// If more code runs than the table holds, loading never ends. This bounds its cost: a range takes up to a millisecond.
+const EVICTING_LOADS_PER_TICK: u32 = 10;
+
+/// The maps that the kernel unwinds from. A write gives None if it failed.
+pub trait KernelTables: Send {
+    fn set_rule(&mut self, number: u16, rule: Rule) -> Option<()>;
+    fn set_block(&mut self, number: u32, block: &Block) -> Option<()>;
+    fn insert_run(&mut self, key: RangeKey, run: Run) -> Option<()>;
+    fn remove_run(&mut self, key: RangeKey);
+    fn set_mappings(&mut self, pid: Pid, mappings: &unwind_table::Mappings);
+    /// Also ends the process's generation.
+    fn remove_process(&mut self, pid: Pid);
+    /// While copies lead to loads, the sooner they are read the better. Those of JIT code never do.
+    fn set_copies_urgent(&mut self, are_urgent: bool);
+}
+
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub blocks: usize,
+    pub ranges: usize,
+    pub rules: usize,
+}
+
+impl Capacity {
+    pub const OF_KERNEL: Self = Self { blocks: MAX_BLOCKS, ranges: MAX_RANGES, rules: MAX_RULES };
+}
+
+pub struct Loader {
+    kernel: Box<dyn KernelTables>,
+    capacity: Capacity,
+    loads: bool,
+    /// The ranges that are loaded, or due.
+    wanted: FxHashSet<RangeKey>,
+    due: VecDeque<(RangeKey, Arc<UnwindInfo>)>,
+    /// The oldest first, each with the `position` of its first entry.
+    loaded: VecDeque<(RangeKey, usize)>,
+    /// Where the next entry goes. The entries are a ring, and this counts on past its end.
+    position: usize,
+    last_block: Box<Block>,
+    rule_numbers: FxHashMap<Rule, u16>,
+    evicting_loads: u32,
+    has_loaded_since_tick: bool,
+    are_copies_urgent: bool,
+}
+
+impl Loader {
+    /// Without `loads`, the kernel does not unwind by tables, and is only told which processes to forget.
+    pub fn new(kernel: Box<dyn KernelTables>, capacity: Capacity, loads: bool) -> Self {
+        Self {
+            loads,
+            kernel,
+            capacity,
+            wanted: FxHashSet::default(),
+            due: VecDeque::new(),
+            loaded: VecDeque::new(),
+            position: 0,
+            last_block: bytemuck::zeroed_box(),
+            rule_numbers: FxHashMap::default(),
+            evicting_loads: 0,
+            has_loaded_since_tick: false,
+            are_copies_urgent: true,
+        }
+    }
+
+    /// Sees to it that the kernel gets through these frames by itself.
+    pub(super) fn cover(&mut self, pid: Pid, generation: u64, space: &mut AddressSpace, frames: &[VirtualAddress]) {
+        if !self.loads || !space.loaded.enter(generation) {
+            return;
+        }
+        let known = space.loaded.all().len();
+        for &pc in frames {
+            if let Some(mapping @ Mapping { backing: Backing::Elf(info), .. }) = space.mappings.at(pc)
+                && space.loaded.cover(pc, mapping)
+                && let key = (RangeKey { binary: info.binary().id().0, range: mapping.position_of(pc) >> RANGE_BITS })
+                && self.wanted.insert(key)
+            {
+                self.due.push_back((key, info.clone()));
+            }
+        }
+        if space.loaded.all().len() > known {
+            self.kernel.set_mappings(pid, &for_kernel(generation, space.loaded.all()));
+            self.note_load();
+        }
+    }
+
+    pub(super) fn forget(&mut self, pid: Pid) {
+        self.kernel.remove_process(pid);
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.evicting_loads = 0;
+        let has_loaded = std::mem::take(&mut self.has_loaded_since_tick);
+        self.set_urgent(has_loaded);
+    }
+
+    /// Its range stays first until `answer`.
+    pub(super) fn next_job(&self) -> Option<Job> {
+        let (key, info) = self.due.front().filter(|_| self.evicting_loads < EVICTING_LOADS_PER_TICK)?;
+        Some(Job::Rules(info.clone(), key.range))
+    }
+
+    pub(super) fn answer(&mut self, answer: Answer) {
+        let Some((key, _)) = self.due.pop_front() else { return };
+        // A range that does not fit stays wanted, or each copy would have it read again.
+        match answer {
+            Answer::Rules(rules) => _ = self.load(key, &rules),
+            _ => _ = self.wanted.remove(&key),
+        }
+    }
+
+    /// The run is written last, so the kernel never sees a part of it.
+    fn load(&mut self, key: RangeKey, rules: &[(u64, Rule)]) -> Option<()> {
+        let size = self.capacity.blocks * BLOCK_ENTRIES;
+        (1..=size).contains(&rules.len()).then_some(())?;
+        if self.position % size + rules.len() > size {
+            self.position = self.position.next_multiple_of(size);
+        }
+        self.make_room(rules);
+
+        let first = self.position;
+        for (index, (address, rule)) in rules.iter().enumerate() {
+            let (block, within) = (self.position % size / BLOCK_ENTRIES, self.position % BLOCK_ENTRIES);
+            self.last_block[within] = Entry { offset: *address as u16, rule: self.number_of(rule)? };
+            self.position += 1;
+            if within + 1 == BLOCK_ENTRIES || index + 1 == rules.len() {
+                self.kernel.set_block(block as u32, &self.last_block)?;
+            }
+        }
+        self.kernel.insert_run(key, Run { first: (first % size) as u32, count: rules.len() as u32 })?;
+        self.loaded.push_back((key, first));
+        self.note_load();
+        Some(())
+    }
+
+    fn make_room(&mut self, rules: &[(u64, Rule)]) {
+        let (size, before) = (self.capacity.blocks * BLOCK_ENTRIES, self.loaded.len());
+        let free_numbers = self.capacity.rules - self.rule_numbers.len();
+        let new_rules =
+            || FxHashSet::from_iter(rules.iter().map(|it| it.1).filter(|it| !self.rule_numbers.contains_key(it)));
+        // Any run may use any rule, so their numbers can only be taken back all at once.
+        let starts_afresh = rules.len() > free_numbers && new_rules().len() > free_numbers;
+        // Blocks are written whole, so all of the last one is overwritten.
+        let end = (self.position + rules.len()).next_multiple_of(BLOCK_ENTRIES);
+        while let Some(&(key, first)) = self.loaded.front()
+            && (starts_afresh || first + size < end || self.loaded.len() >= self.capacity.ranges)
+        {
+            self.kernel.remove_run(key);
+            self.wanted.remove(&key);
+            self.loaded.pop_front();
+        }
+        if starts_afresh {
+            self.rule_numbers.clear();
+        }
+        self.evicting_loads += u32::from(self.loaded.len() < before);
+    }
+
+    fn number_of(&mut self, rule: &Rule) -> Option<u16> {
+        if let Some(number) = self.rule_numbers.get(rule) {
+            return Some(*number);
+        }
+        let number = Some(self.rule_numbers.len()).filter(|number| *number < self.capacity.rules)? as u16;
+        self.kernel.set_rule(number, *rule)?;
+        self.rule_numbers.insert(*rule, number);
+        Some(number)
+    }
+
+    fn note_load(&mut self) {
+        self.has_loaded_since_tick = true;
+        self.set_urgent(true);
+    }
+
+    fn set_urgent(&mut self, is_urgent: bool) {
+        if std::mem::replace(&mut self.are_copies_urgent, is_urgent) != is_urgent {
+            self.kernel.set_copies_urgent(is_urgent);
+        }
+    }
+}
+
+fn for_kernel(generation: u64, mappings: &[Mapping]) -> unwind_table::Mappings {
+    let mut table = unwind_table::Mappings { generation, count: mappings.len() as u64, ..bytemuck::Zeroable::zeroed() };
+    for (entry, Mapping { start, end, position, backing }) in table.entries.iter_mut().zip(mappings) {
+        if let Backing::Elf(info) = backing {
+            *entry =
+                unwind_table::Mapping { start: start.0, end: end.0, address: *position, binary: info.binary().id().0 };
+        }
+    }
+    table
+}

@@ -1,0 +1,199 @@
+//! All that was recorded between two edges. Its frames are raw and its weights not yet scaled, so windows add up.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use profiler_common::sampling::Ledger;
+use rustc_hash::FxHashMap;
+
+use super::explained::Explanations;
+use super::tables::{Activity, Tables, Transfer};
+use super::tally::{Row, Tally};
+use super::{balance, calls};
+use crate::events::{Call, CallSummary, Comm, Thread, ThreadSerial};
+use crate::profile::{
+    IdentityId, Location, Profile, Reason, Slowest, State, Syscall, ThreadIdentity, ThreadTimes, Unwinding,
+};
+use crate::symbols::RawFrame;
+use crate::units::Nanos;
+
+#[derive(Clone, Default)]
+pub struct Window {
+    pub span: Range<Nanos>,
+    /// Whole sentences, on what has been missed since the recording began.
+    pub notes: Vec<String>,
+    pub(super) tables: Tables,
+    pub(super) tally: Tally,
+    pub(super) explanations: Explanations,
+    pub(super) threads: FxHashMap<ThreadSerial, ThreadAccount>,
+    pub(super) calls: BTreeMap<Call, CallSummary>,
+    /// The longest of each call whose stack arrived, with its length.
+    pub(super) slowest: FxHashMap<Call, (u64, Slowest)>,
+    pub(super) unwinding: Unwinding,
+}
+
+/// A thread's exact totals within one window. Each array is by `Account::Thread`'s index.
+#[derive(Clone, Copy)]
+pub(super) struct ThreadAccount {
+    /// The thread under its last name.
+    pub identity: IdentityId,
+    pub elapsed: [Nanos; 3],
+    pub ledgers: [Ledger; 3],
+}
+
+/// The rows that one ledger accounts for.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Account {
+    /// With an index into `THREAD_STATES`.
+    Thread(ThreadSerial, usize),
+    Call(Call),
+}
+
+const THREAD_STATES: [State; 3] =
+    [State::Running, State::Runnable, State::Blocked { reason: Reason::Other, uninterruptible: false }];
+
+/// All threads whose record was lost are this one.
+pub(super) fn unknown_thread() -> Thread {
+    let name = Comm::new(b"[unknown]");
+    Thread { process_name: name, thread_name: name, profiled_since: Some(Nanos(0)), ..Thread::default() }
+}
+
+impl Account {
+    pub fn of(activity: &Activity, tables: &Tables) -> Self {
+        let serial = tables.thread(activity.identity).serial;
+        match activity.state {
+            State::Running => Self::Thread(serial, 0),
+            State::Runnable => Self::Thread(serial, 1),
+            State::Blocked { .. } => Self::Thread(serial, 2),
+            State::InCall(call) => Self::Call(tables.calls()[call.0 as usize]),
+        }
+    }
+}
+
+impl Window {
+    pub fn frames(&self) -> &[RawFrame] {
+        self.tables.frames()
+    }
+
+    /// Gives a frame its final name, and so lets go of its file.
+    pub fn settle_frame(&mut self, index: usize, location: Location) {
+        self.tables.settle_frame(index, location);
+    }
+
+    pub(super) fn ledger(&mut self, account: Account) -> Option<&mut Ledger> {
+        match account {
+            Account::Thread(serial, state) => Some(&mut self.threads.get_mut(&serial)?.ledgers[state]),
+            Account::Call(call) => Some(&mut self.calls.get_mut(&call)?.totals.ledger),
+        }
+    }
+
+    /// Adds the window that follows this one. `rename` says what each of its threads becomes.
+    pub(super) fn merge(&mut self, later: &Self, rename: &dyn Fn(Thread) -> Thread) {
+        let transfer = &mut Transfer::new(&later.tables, &mut self.tables, rename);
+        self.tally.merge(&later.tally, transfer);
+        self.explanations.merge(&later.explanations, transfer);
+        for account in later.threads.values() {
+            let serial = transfer.thread(account.identity).serial;
+            add_account(
+                &mut self.threads,
+                serial,
+                ThreadAccount { identity: transfer.identity(account.identity), ..*account },
+            );
+        }
+        for (call, &(length, Slowest { identity, trace })) in &later.slowest {
+            let slowest = Slowest { identity: transfer.identity(identity), trace: transfer.trace(trace) };
+            offer_slowest(&mut self.slowest, *call, length, slowest);
+        }
+        later.calls.values().for_each(|summary| self.add_calls(summary));
+        self.unwinding.in_kernel += later.unwinding.in_kernel;
+        self.unwinding.in_user_space += later.unwinding.in_user_space;
+        (self.span.end, self.notes) = (later.span.end, later.notes.clone());
+    }
+
+    pub(super) fn add_calls(&mut self, summary: &CallSummary) {
+        self.calls.entry(summary.call).and_modify(|sum| calls::add(sum, summary)).or_insert_with(|| summary.clone());
+    }
+
+    /// `outline` says what the recording is, and has a location for each of `frames`. The rest is filled in.
+    /// `has_samples` says whether running time was sampled, and so is a part of the profile.
+    pub fn into_profile(mut self, outline: Profile, has_samples: bool) -> Profile {
+        let mut profile =
+            Profile { duration_ns: (self.span.end - self.span.start).0, unwinding: self.unwinding, ..outline };
+        let mut accounts: BTreeMap<Account, Vec<Row>> = BTreeMap::new();
+        for row in std::mem::take(&mut self.tally).into_rows() {
+            accounts.entry(Account::of(&row.activity, &self.tables)).or_default().push(row);
+        }
+        for (serial, ThreadAccount { identity, elapsed, mut ledgers }) in self.threads.drain() {
+            let [running_ns, runnable_ns, blocked_ns] = elapsed.map(|time| time.0);
+            profile.threads.push(ThreadTimes { identity, running_ns, runnable_ns, blocked_ns });
+            // All running time is represented by samples.
+            ledgers[0] = Ledger { total_ns: running_ns, short_ns: running_ns, ..ledgers[0] };
+            for state in usize::from(!has_samples)..3 {
+                let rows = accounts.entry(Account::Thread(serial, state)).or_default();
+                balance::balance(rows, &ledgers[state], THREAD_STATES[state], || identity);
+            }
+        }
+        profile.threads.sort_by_key(|times| times.identity);
+        for (call, summary) in &self.calls {
+            let (rows, state) =
+                (accounts.entry(Account::Call(*call)).or_default(), State::InCall(self.tables.call_id(*call)));
+            balance::balance(rows, &summary.totals.ledger, state, || self.tables.identity(unknown_thread()));
+        }
+
+        // In the order in which the threads came, which packs better than that of their serials.
+        let mut accounts: Vec<Vec<Row>> = accounts.into_values().collect();
+        accounts.sort_by_key(|rows| rows.first().map(|row| row.activity.identity));
+        accounts
+            .into_iter()
+            .flatten()
+            .for_each(|row| balance::split_by_cause(&row, &self.explanations, &mut profile.samples));
+        profile.syscalls = self.tables.calls().iter().map(|call| self.syscall(call)).collect();
+        profile.identities = identities(self.tables.threads());
+        profile.stacks = self.tables.stacks;
+        profile.notes.extend(self.notes);
+        profile
+    }
+
+    fn syscall(&self, call: &Call) -> Syscall {
+        match self.calls.get(call) {
+            Some(summary) => calls::row(summary, self.slowest.get(call)),
+            None => Syscall { name: call.to_string(), ..Syscall::default() },
+        }
+    }
+}
+
+pub(super) fn add_account(
+    accounts: &mut FxHashMap<ThreadSerial, ThreadAccount>,
+    serial: ThreadSerial,
+    part: ThreadAccount,
+) {
+    let add = |sum: &mut ThreadAccount| {
+        sum.identity = part.identity;
+        for state in 0..3 {
+            sum.elapsed[state] = sum.elapsed[state] + part.elapsed[state];
+            sum.ledgers[state].add(&part.ledgers[state]);
+        }
+    };
+    accounts.entry(serial).and_modify(add).or_insert(part);
+}
+
+pub(super) fn offer_slowest(slowest: &mut FxHashMap<Call, (u64, Slowest)>, call: Call, length: u64, offered: Slowest) {
+    if slowest.get(&call).is_none_or(|(longest, _)| length > *longest) {
+        slowest.insert(call, (length, offered));
+    }
+}
+
+fn identities(threads: &[Thread]) -> Vec<ThreadIdentity> {
+    let mut numbers = FxHashMap::default();
+    let identity = |thread: &Thread| {
+        let next = numbers.len() as u32;
+        ThreadIdentity {
+            thread: *numbers.entry(thread.serial).or_insert(next),
+            pid: thread.pid.0,
+            tid: thread.tid.0,
+            process_name: thread.process_name.to_string(),
+            thread_name: thread.thread_name.to_string(),
+        }
+    };
+    threads.iter().map(identity).collect()
+}

@@ -1,0 +1,153 @@
+//! The kernel programs' records, as events.
+
+use anyhow::{Result, bail};
+use bytemuck::Pod;
+use profiler_common::calls;
+use profiler_common::records::{self, CopySlot, CountKey, StackIds, ending, id, purpose, role, state, tag};
+use rustc_hash::FxHashMap;
+use rustix::fs::FileType;
+
+use crate::events::{
+    Call, Comm, Doing, Event, Hash, Interval, Observation, Position, Rest, Role, Sleep, StackName, StackRef, Thread,
+    ThreadSerial, ThreadTotals, UserStack,
+};
+use crate::profile::Truncation;
+use crate::units::{Nanos, Pid, Tid, VirtualAddress};
+use crate::unwind::StackCopy;
+
+/// Pieces whose stack has not come by this much later, by the ring's own time, were given up by the kernel.
+const PIECES_KEPT: Nanos = Nanos::from_millis(5000);
+
+#[derive(Default)]
+pub struct Decoder {
+    /// Copies whose pieces are still coming in, with the time that they were taken.
+    arriving: FxHashMap<CopySlot, (Nanos, StackCopy)>,
+    latest: Nanos,
+}
+
+impl Decoder {
+    /// None for a piece of a copy.
+    pub fn decode(&mut self, record: &[u8]) -> Result<Option<Event>> {
+        Ok(Some(match *split::<u32>(record).0 {
+            tag::IDENTITY => thread(split(record).0),
+            tag::KERNEL_STACK => {
+                let (header, frames) = split::<records::KernelStack>(record);
+                Event::KernelStack(Hash(header.id), addresses(frames))
+            }
+            tag::USER_STACK => {
+                let (header, frames) = split(record);
+                Event::UserStack(self.user_stack(header, addresses(frames)))
+            }
+            tag::PIECE => {
+                let (header, bytes) = split(record);
+                self.add_piece(header, bytes);
+                return Ok(None);
+            }
+            tag::INTERVAL => Event::Interval(Box::new(interval(split(record).0))),
+            tag::THREAD => {
+                let totals: &records::ThreadTotals = split(record).0;
+                let (thread, is_exiting) = (Hash(totals.identity), totals.is_exiting != 0);
+                let (elapsed, ledgers) = (totals.elapsed_ns.map(Nanos), totals.ledgers);
+                Event::ThreadTotals(Box::new(ThreadTotals { thread, is_exiting, elapsed, ledgers }))
+            }
+            other => bail!("the kernel programs sent a record of an unknown kind, {other}"),
+        }))
+    }
+
+    pub fn drop_stale_pieces(&mut self) {
+        self.arriving.retain(|_, (taken, _)| *taken + PIECES_KEPT > self.latest);
+    }
+
+    fn add_piece(&mut self, piece: &records::Piece, bytes: &[u8]) {
+        self.latest = Nanos(piece.time_ns);
+        let (taken, copy) = self.arriving.entry(piece.slot).or_default();
+        if std::mem::replace(taken, self.latest) != self.latest {
+            *copy = StackCopy::default();
+        }
+        copy.add(VirtualAddress(piece.address), bytes);
+    }
+
+    fn user_stack(&mut self, record: &records::UserStack, frames: Vec<VirtualAddress>) -> UserStack {
+        let time = Nanos(record.time_ns);
+        let copy = self.arriving.remove(&record.slot).filter(|(taken, _)| *taken == time).unwrap_or_default().1;
+        let rest = match record.ending {
+            ending::ENTRY => Rest::Nothing,
+            ending::COPIED => Rest::Copy(Box::new(record.registers), copy),
+            ending::TOO_DEEP => Rest::Truncated(Truncation::TooDeep),
+            ending::COMPAT => Rest::Truncated(Truncation::Compat),
+            ending::BUFFER_FULL => Rest::Truncated(Truncation::BufferFull),
+            _ => Rest::Truncated(Truncation::NoFramePointer),
+        };
+        let latest = |role| StackName::Latest(ThreadSerial(record.slot.thread), role);
+        let name = match (record.id, record.slot.role) {
+            (id::COPIED, role::SAMPLE) => latest(Role::Sample),
+            (id::COPIED, role::WAIT) => latest(Role::Wait),
+            (id::COPIED, _) => latest(Role::Waker),
+            (hash, _) => StackName::Hashed(Hash(hash)),
+        };
+        UserStack { name, pid: Pid(record.pid), time, generation: record.generation, frames, rest }
+    }
+}
+
+fn thread(record: &records::ThreadIdentity) -> Event {
+    let thread = Thread {
+        serial: ThreadSerial(record.thread),
+        pid: Pid(record.pid),
+        tid: Tid(record.tid),
+        process_name: Comm(record.process_name),
+        thread_name: Comm(record.thread_name),
+        profiled_since: (record.profiled != 0).then_some(Nanos(record.since_ns)),
+    };
+    Event::Thread(Hash(record.id), thread)
+}
+
+fn interval(record: &records::Interval) -> Interval {
+    let serves = |purpose| record.purposes & purpose != 0;
+    Interval {
+        observation: observation(&record.key),
+        count: record.count,
+        span: Nanos(record.start_ns)..Nanos(record.end_ns),
+        began: Nanos(record.began_ns),
+        is_unfinished: serves(purpose::UNFINISHED),
+        is_counted: serves(purpose::COUNT),
+        is_on_timeline: serves(purpose::TIMELINE),
+        is_slowest: serves(purpose::SLOWEST),
+    }
+}
+
+pub fn observation(key: &CountKey) -> Observation {
+    let doing = match key.state {
+        state::RUNNING => Doing::Running,
+        state::RUNNABLE => Doing::Runnable,
+        state::BLOCKED => Doing::Blocked(Sleep {
+            state: key.sleep_state.into(),
+            call: (key.call != calls::NONE).then_some(Call(key.call)),
+            file_type: Some(FileType::from_raw_mode(u32::from(key.file_type) << 12)),
+            in_iowait: key.in_iowait != 0,
+            is_exiting: key.is_exiting != 0,
+            waker: (key.waker.identity != id::NONE).then(|| position(key.waker)),
+        }),
+        _ => Doing::InCall(Call(key.call)),
+    };
+    Observation { position: position(key.who), doing, is_sampled: key.sampled != 0 }
+}
+
+fn position(StackIds { identity, user, kernel }: StackIds) -> Position {
+    let stack = |id| match id {
+        id::NONE => StackRef::None,
+        id::LOST => StackRef::Lost,
+        id::COPIED => StackRef::Latest,
+        hash => StackRef::Hashed(Hash(hash)),
+    };
+    Position { thread: Hash(identity), user: stack(user), kernel: stack(kernel) }
+}
+
+fn addresses(bytes: &[u8]) -> Vec<VirtualAddress> {
+    bytemuck::cast_slice(bytes).iter().copied().map(VirtualAddress).collect()
+}
+
+/// The ring aligns each record to 8 bytes, and the programs were built with these very types.
+fn split<T: Pod>(record: &[u8]) -> (&T, &[u8]) {
+    let (head, rest) = record.split_at(size_of::<T>());
+    (bytemuck::from_bytes(head), rest)
+}

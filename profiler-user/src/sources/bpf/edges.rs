@@ -1,0 +1,100 @@
+//! Runs the iterators that visit every task at the start of a recording and at the end of each window.
+//!
+//! They read the targets' memory and can get stuck there, so they run on a worker and not on the draining thread.
+
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use aya::programs::Iter;
+use bytemuck::Zeroable;
+use profiler_common::records::Visited;
+use profiler_common::settings::Visit;
+
+use super::load::{self, Programs};
+use super::maps::{Array, AsPod};
+use crate::sources::{Plan, Target};
+use crate::units::Pid;
+use crate::workers::{self, Resource, Worker};
+
+/// Returns when the ring has been read to its end.
+pub type MakeRoom = Arc<dyn Fn() + Send + Sync>;
+
+pub struct Edges {
+    programs: Programs,
+    visit: Array<Visit>,
+    worker: Worker<()>,
+    passes_at_start: usize,
+    has_end: bool,
+}
+
+impl Edges {
+    pub fn new(plan: &Plan, programs: Programs, visit: Array<Visit>) -> Self {
+        let passes_at_start = match plan.target {
+            Target::Command => 0,
+            // The second finds the descendants that the first came to before their ancestor.
+            Target::Name(_) => 2,
+            _ => 1,
+        };
+        let has_end = plan.traces_waits() || plan.traces_calls();
+        Self { programs, visit, worker: Worker::new("bprof-edges"), passes_at_start, has_end }
+    }
+
+    /// Makes targets of the tasks that run already, and gives their processes.
+    pub fn begin(&mut self, make_room: &MakeRoom) -> Result<BTreeSet<Pid>> {
+        let mut pids = BTreeSet::new();
+        for _ in 0..self.passes_at_start {
+            pids.extend(self.run("at_start", make_room)?);
+        }
+        Ok(pids)
+    }
+
+    /// Has each thread report its totals, and the wait or the call that it is in.
+    pub fn end_window(&mut self, make_room: &MakeRoom) -> Result<()> {
+        if self.has_end {
+            self.run("at_end", make_room)?;
+        }
+        Ok(())
+    }
+
+    /// A stuck iterator keeps its scratch space, and there is one to spare.
+    fn run(&mut self, name: &'static str, make_room: &MakeRoom) -> Result<BTreeSet<Pid>> {
+        while let Some(iterator) = (0..2).find(|iterator| !Resource::Iterator(*iterator).is_stalled()) {
+            let visit = Visit { is_stuck: iterator, ..self.visit.get(&0, 0)?.0 };
+            self.visit.set(0, AsPod(visit), 0)?;
+            let (programs, make_room) = (self.programs.clone(), make_room.clone());
+            let outcome = self.worker.call(move |()| {
+                workers::touch(Resource::Iterator(iterator));
+                visit_tasks(&programs, name, &*make_room)
+            });
+            match outcome {
+                Err(error) if error.kind() == ErrorKind::TimedOut => {}
+                outcome => return outcome?,
+            }
+        }
+        bail!("the memory of two processes does not answer, as happens when a file system stalls")
+    }
+}
+
+/// A few threads at a time, because it may copy their stacks.
+fn visit_tasks(programs: &Programs, name: &str, make_room: &dyn Fn()) -> Result<BTreeSet<Pid>> {
+    let link = load::prepare(&mut programs.lock(), name, |iterator: &mut Iter| {
+        let link = iterator.attach()?;
+        iterator.take_link(link)
+    })?;
+    let (mut output, mut pids, mut few) = (link.into_file()?, BTreeSet::new(), [Visited::zeroed(); 4]);
+    loop {
+        let visited = match output.read(bytemuck::cast_slice_mut(&mut few)) {
+            Ok(0) => return Ok(pids),
+            Ok(bytes) => &few[..bytes / size_of::<Visited>()],
+            // It pauses after a million tasks without output.
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => continue,
+            Err(error) => return Err(error.into()),
+        };
+        pids.extend(visited.iter().map(|thread| Pid(thread.pid)));
+        if visited.iter().any(|thread| thread.is_ring_filling != 0) {
+            workers::unwatched(make_room);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The maps that the kernel unwinds from, for the recorder's loader to write.
+
+use anyhow::Result;
+use aya::Ebpf;
+use profiler_common::arch::Rule;
+use profiler_common::unwind_table::{Block, Generation, Mappings, RangeKey, Run};
+
+use super::maps::{self, Array, AsPod, HashMap};
+use crate::recorder::KernelTables;
+use crate::units::{Nanos, Pid};
+
+/// The least time between two wake-ups for copies from one CPU, when they are urgent and when they wait for a tick.
+const URGENT_WAKE_SPACING: Nanos = Nanos(500_000);
+const LAZY_WAKE_SPACING: Nanos = Nanos::from_millis(100);
+
+pub struct UnwindMaps {
+    generations: HashMap<u32, Generation>,
+    mappings: HashMap<u32, Mappings>,
+    runs: HashMap<RangeKey, Run>,
+    blocks: Array<Block>,
+    rules: Array<Rule>,
+    wake_spacing: Array<u64>,
+}
+
+impl UnwindMaps {
+    pub fn new(object: &mut Ebpf) -> Result<Self> {
+        let mut maps = Self {
+            generations: maps::take(object, "GENERATIONS")?,
+            mappings: maps::take(object, "MAPPINGS")?,
+            runs: maps::take(object, "RUNS")?,
+            blocks: maps::take(object, "BLOCKS")?,
+            rules: maps::take(object, "RULES")?,
+            wake_spacing: maps::take(object, "WAKE_SPACING_NS")?,
+        };
+        maps.set_copies_urgent(true);
+        Ok(maps)
+    }
+}
+
+impl KernelTables for UnwindMaps {
+    fn set_rule(&mut self, number: u16, rule: Rule) -> Option<()> {
+        self.rules.set(number.into(), AsPod(rule), 0).ok()
+    }
+
+    fn set_block(&mut self, number: u32, block: &Block) -> Option<()> {
+        self.blocks.set(number, AsPod(*block), 0).ok()
+    }
+
+    fn insert_run(&mut self, key: RangeKey, run: Run) -> Option<()> {
+        self.runs.insert(AsPod(key), AsPod(run), 0).ok()
+    }
+
+    fn remove_run(&mut self, key: RangeKey) {
+        let _ = self.runs.remove(&AsPod(key));
+    }
+
+    fn set_mappings(&mut self, pid: Pid, mappings: &Mappings) {
+        let _ = self.mappings.insert(AsPod(pid.0), AsPod(*mappings), 0);
+    }
+
+    fn remove_process(&mut self, pid: Pid) {
+        let _ = self.generations.remove(&AsPod(pid.0));
+        let _ = self.mappings.remove(&AsPod(pid.0));
+    }
+
+    fn set_copies_urgent(&mut self, are_urgent: bool) {
+        let _ = self.wake_spacing.set(0, AsPod(if are_urgent { URGENT_WAKE_SPACING } else { LAZY_WAKE_SPACING }.0), 0);
+    }
+}
