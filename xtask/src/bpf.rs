@@ -14,8 +14,13 @@ const TARGET: &str = "bpfel-unknown-none";
 const LINKER_VERSION: &str = "0.10.4";
 
 pub fn build(sh: &Shell) -> Result<()> {
-    let root = sh.current_dir();
-    let sources = digest::of_sources(&root).context("cannot read the BPF sources")?;
+    let sources = digest::of_sources(&sh.current_dir()).context("cannot read the BPF sources")?;
+    update(sh, OBJECT, &compile(sh)?)?;
+    update(sh, digest::RECORD, sources.as_bytes())
+}
+
+/// Gives the object, and leaves the committed one alone.
+pub fn compile(sh: &Shell) -> Result<Vec<u8>> {
     cargo(sh, "build")?.run()?;
 
     let built = format!("target/bpf/{TARGET}/release/profiler-ebpf");
@@ -26,8 +31,7 @@ pub fn build(sh: &Shell) -> Result<()> {
         let path = format!("{}/", path.display());
         ensure!(!object.windows(path.len()).any(|bytes| bytes == path.as_bytes()), "the object names {path}");
     }
-    update(sh, OBJECT, &object)?;
-    update(sh, digest::RECORD, sources.as_bytes())
+    Ok(object)
 }
 
 /// Leaves an equal file untouched, or cargo would build bprof again.

@@ -78,7 +78,7 @@ fn control(sh: &Shell, usr: &Path) -> Result<String> {
     ))
 }
 
-/// As root this goes through the embedded BPF object; otherwise through plain perf events.
+/// As root this goes through the embedded BPF object; otherwise through perf events.
 fn profiles(sh: &Shell, bprof: PathBuf) -> Result<()> {
     let work = "i=0; while [ $i -lt 200000 ]; do i=$((i + 1)); done";
     let stacks = cmd!(sh, "{bprof} oncpu -o - --format folded -- sh -c {work}").ignore_stderr().read()?;

@@ -7,7 +7,8 @@ export PATH=/bin:/busybox
 mount -t proc none /proc
 mount -t sysfs none /sys
 mount -t devtmpfs none /dev
-mount -t tmpfs none /tmp
+# No file system goes over it, as the checkout, and so bprof, may lie below.
+chmod 1777 /tmp
 mount -t securityfs none /sys/kernel/security
 mount -t cgroup2 none /sys/fs/cgroup
 

@@ -8,17 +8,20 @@ use crate::{bpf, packages};
 /// They build and run the tests' programs.
 const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go lld-19 mold musl-tools";
 /// The tests check bprof with them, or against them.
-const TOOLS: &str = "chromium debuginfod dwz elfutils libc6-dbg libcap2-bin linux-perf tmux xz-utils";
+const TOOLS: &str = "chromium debuginfod dwz elfutils libc6-dbg libcap2-bin linux-perf python3 tmux xz-utils";
 
 pub fn all(sh: &Shell) -> Result<()> {
     packages::install(sh, &format!("{COMPILERS} {TOOLS}"))?;
-    // A stale committed object has to fail here, before a fresh one replaces it.
     lint(sh)?;
-    bpf::build(sh)?;
+    // The tests run the committed object. Another Rust version gives other bytes, so a fresh one is only built.
+    bpf::compile(sh)?;
     cmd!(sh, "cargo test --locked --workspace --lib --bins").run()?;
+    let runner = rootless_runner(sh)?;
+    cmd!(sh, "cargo test --locked --workspace --test rootless {runner...}").run()?;
+    // Some tests need more than a bare Debian has, and CI skips none.
+    let (runner, all) = (root_runner(sh)?, sh.var_os("CI").map(|_| "--include-ignored"));
     // These tests measure time, and would disturb each other.
-    let runner = root_runner(sh)?;
-    cmd!(sh, "cargo test --locked --workspace --test suite {runner...} -- --test-threads=1").run()?;
+    cmd!(sh, "cargo test --locked --workspace --test suite {runner...} -- --test-threads=1 {all...}").run()?;
     Ok(())
 }
 
@@ -44,5 +47,18 @@ fn root_runner(sh: &Shell) -> Result<Vec<String>> {
     // The tests need the user's compilers, and bprof must not see sudo's variables: it would give root back.
     let kept = [format!("PATH={}", sh.var("PATH")?), format!("HOME={}", sh.var("HOME")?)];
     let runner = ["sudo", "-E", "env", "-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER", &kept[0], &kept[1]];
-    Ok(vec!["--config".into(), format!("target.'cfg(unix)'.runner = {runner:?}")])
+    Ok(run_behind(&runner))
+}
+
+/// Root gives up its capabilities, or nothing would show that these tests need none.
+fn rootless_runner(sh: &Shell) -> Result<Vec<String>> {
+    Ok(if crate::is_root(sh)? {
+        run_behind(&["setpriv", "--bounding-set=-all", "--inh-caps=-all"])
+    } else {
+        Vec::new()
+    })
+}
+
+fn run_behind(prefix: &[&str]) -> Vec<String> {
+    vec!["--config".into(), format!("target.'cfg(unix)'.runner = {prefix:?}")]
 }

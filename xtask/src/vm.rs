@@ -12,7 +12,9 @@ use crate::cache;
 
 /// Each series, and Debian 12's package that depends on its latest build.
 const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
-const PROGRAMS: [&str; 4] = ["calls", "cpu", "machine", "waits"];
+const PROGRAMS: [&str; 5] = ["calls", "cpu", "machine", "stalling", "waits"];
+/// The RAM disk's driver is an example of a module. FUSE is one in some kernels.
+const MODULES: [&str; 2] = ["brd.ko", "fuse.ko"];
 /// What `init.sh` prints after the tests have passed.
 const PASSED: &str = "guest verdict: 0";
 const TIME_LIMIT: &str = "20m";
@@ -81,15 +83,15 @@ fn lay_out(sh: &Shell, root: &Path) -> Result<()> {
     Ok(cmd!(sh, "cp --dereference --parents {libraries...} {root}").quiet().run()?)
 }
 
-/// A folder with the kernel as `vmlinuz`, and the RAM disk's driver as an example of a module.
+/// A folder with the kernel as `vmlinuz`, and those of `MODULES` that it has in `modules`.
 fn kernel(sh: &Shell, series: &str, package: &str) -> Result<PathBuf> {
     let folder = cache()?.join(format!("linux-{series}"));
-    if folder.join("vmlinuz").exists() {
+    if folder.join("vmlinuz").exists() && folder.join("modules").exists() {
         return Ok(folder);
     }
     let depends = cmd!(sh, "apt-cache depends {package}").read().unwrap_or_default();
     let image = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: ")).with_context(|| {
-        format!("apt does not know {package}. Use Debian 12, or put vmlinuz and brd.ko in {}", folder.display())
+        format!("apt does not know {package}. Use Debian 12, or put vmlinuz and modules/*.ko in {}", folder.display())
     })?;
     let download = tempfile::tempdir()?;
     let _within = sh.push_dir(download.path());
@@ -97,19 +99,24 @@ fn kernel(sh: &Shell, series: &str, package: &str) -> Result<PathBuf> {
     let archives = sh.read_dir(".")?;
     cmd!(sh, "dpkg-deb --extract {archives...} .").run()?;
     let find = |name: &str| cmd!(sh, "find . -type f -name {name}").read();
-    let module = find("brd.ko*")?;
-    if module.ends_with(".xz") {
-        cmd!(sh, "unxz {module}").run()?;
+    sh.remove_path(&folder)?;
+    let modules = sh.create_dir(folder.join("modules"))?;
+    for name in MODULES {
+        for module in find(&format!("{name}*"))?.lines() {
+            if module.ends_with(".xz") {
+                cmd!(sh, "unxz {module}").run()?;
+            }
+            sh.copy_file(module.trim_end_matches(".xz"), modules.join(name))?;
+        }
     }
-    sh.create_dir(&folder)?;
-    sh.copy_file(module.trim_end_matches(".xz"), folder.join("brd.ko"))?;
     sh.copy_file(find("vmlinuz-*")?, folder.join("vmlinuz"))?;
     Ok(folder)
 }
 
 /// A guest that hangs, panics or says nothing has not passed.
 fn passes(sh: &Shell, root: &Path, kernel: &Path, filters: &[String]) -> Result<bool> {
-    sh.copy_file(kernel.join("brd.ko"), root.join("brd.ko"))?;
+    sh.remove_path(root.join("modules"))?;
+    cmd!(sh, "cp -r {kernel}/modules {root}").quiet().run()?;
     let initramfs = tempfile::NamedTempFile::new()?;
     let (initramfs, _within) = (initramfs.path(), sh.push_dir(root));
     let files = cmd!(sh, "find .").read()?;
@@ -121,7 +128,7 @@ fn passes(sh: &Shell, root: &Path, kernel: &Path, filters: &[String]) -> Result<
     );
     let qemu = cmd!(
         sh,
-        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2 -m 2G -nodefaults -display none
+        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,maxcpus=64 -m 2G -nodefaults -display none
          -serial stdio -no-reboot -kernel {kernel}/vmlinuz -initrd {initramfs} -append {boot}"
     );
     let mut guest = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;

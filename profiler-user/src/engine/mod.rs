@@ -15,6 +15,7 @@ mod session;
 
 pub use import::read_perf_data;
 pub use live::{Live, Snapshot};
+pub use report::{Outline, RunningReport};
 pub use session::{Request, Session};
 
 pub use crate::workers::POLL;

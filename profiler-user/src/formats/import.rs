@@ -95,7 +95,7 @@ impl Importer {
     }
 
     /// A stack of which nothing is known but its weight.
-    pub fn plain_sample(&mut self, identity: IdentityId, trace: Trace, weight: u64) -> Result<()> {
+    pub fn running_sample(&mut self, identity: IdentityId, trace: Trace, weight: u64) -> Result<()> {
         self.sample(Sample { identity, trace, state: State::Running, waker: None, cause: None, weight, count: 1 })
     }
 }

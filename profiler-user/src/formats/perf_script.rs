@@ -170,7 +170,7 @@ impl<'t> Reader<'t> {
         let others = others.collect::<Vec<_>>().join(", ");
         ensure!(!self.sums.is_empty(), "it has no sample of {}, but {others}", printable(event));
         for (identity, stack, weight, count) in self.sums {
-            self.importer.plain_sample(identity, Trace { stack, truncation: None }, weight)?;
+            self.importer.running_sample(identity, Trace { stack, truncation: None }, weight)?;
             self.importer.profile.samples.last_mut().into_iter().for_each(|sample| sample.count = count);
         }
         let mut profile = self.importer.profile;

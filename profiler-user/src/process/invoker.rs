@@ -19,7 +19,7 @@ pub enum Invoker {
         groups: Vec<Gid>,
     },
     /// An ordinary user, perhaps with capabilities.
-    Plain,
+    User,
 }
 
 pub struct Login {
@@ -30,7 +30,7 @@ pub struct Login {
 impl Invoker {
     pub fn detect() -> Self {
         if !geteuid().is_root() {
-            return Self::Plain;
+            return Self::User;
         }
         let id = |name| env::var(name).ok()?.parse::<u32>().ok().filter(|id| *id != u32::MAX);
         match (id("SUDO_UID"), id("SUDO_GID")) {
@@ -56,7 +56,7 @@ impl Invoker {
     pub fn assume(&self) -> io::Result<()> {
         match self {
             Self::Root => return Ok(()),
-            Self::Plain => {}
+            Self::User => {}
             Self::Sudo { uid, gid, groups } => {
                 rustix::thread::set_thread_groups(groups)?;
                 rustix::thread::set_thread_res_gid(*gid, *gid, *gid)?;

@@ -38,7 +38,7 @@ pub struct KernelTrace {
 /// What a function means for the stack that it is in.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    Plain,
+    Other,
     Tracing,
     Scheduler,
     InterruptEntry,
@@ -153,6 +153,6 @@ fn role_of(name: &str) -> Role {
         _ if starts(&["bpf_trace_run", "__bpf_trace_", "__traceiter_", "perf_trace_", "perf_syscall_e"]) => {
             Role::Tracing
         }
-        name => reason::of_function(name).map_or(Role::Plain, Role::Wait),
+        name => reason::of_function(name).map_or(Role::Other, Role::Wait),
     }
 }

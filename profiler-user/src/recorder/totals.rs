@@ -14,15 +14,22 @@ use crate::units::Nanos;
 #[derive(Default)]
 pub struct Totals {
     /// Also by the time that it became a target: a thread can leave a cgroup and come back.
-    threads: Recent<(ThreadSerial, Option<Nanos>), ([Nanos; 3], [Ledger; 3])>,
+    threads: Recent<(ThreadSerial, Option<Nanos>), Reported>,
     calls: BTreeMap<Call, CallSummary>,
     /// The weight that the last window got before any total had it.
     early: FxHashMap<Account, u64>,
 }
 
+/// A thread's totals as the windows so far have them.
+#[derive(Default)]
+struct Reported {
+    elapsed: [Nanos; 3],
+    ledgers: [Ledger; 3],
+}
+
 impl Totals {
     pub fn add_thread(&mut self, thread: Thread, totals: &ThreadTotals, window: &mut Window) {
-        let (elapsed, ledgers) =
+        let Reported { elapsed, ledgers } =
             self.threads.get_or_insert_with((thread.serial, thread.profiled_since), Default::default);
         let added = ThreadAccount {
             identity: window.tables.identity(thread),

@@ -28,7 +28,7 @@ impl Frame {
     }
 
     pub fn unnamed(stand_in: impl Into<String>) -> Self {
-        Self { named: false, ..Self::named(Name::plain(stand_in)) }
+        Self { named: false, ..Self::named(Name::verbatim(stand_in)) }
     }
 
     /// `file+0xADDRESS`.

@@ -13,7 +13,7 @@ pub(super) struct Name {
 }
 
 impl Name {
-    pub fn plain(name: impl Into<String>) -> Self {
+    pub fn verbatim(name: impl Into<String>) -> Self {
         let full = name.into();
         Self { short: full.clone(), full }
     }

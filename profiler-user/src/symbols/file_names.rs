@@ -134,7 +134,7 @@ impl FileNames {
     fn go_frame(&self, address: u64) -> Option<Frame> {
         let function = self.binary.go_function(address).filter(|function| !function.name().is_empty())?;
         let (file, line) = function.line(address).unwrap_or_default();
-        let name = Name::plain(String::from_utf8_lossy(function.name()));
+        let name = Name::verbatim(String::from_utf8_lossy(function.name()));
         Some(Frame { file: String::from_utf8_lossy(file).into_owned(), line, ..Frame::named(name) })
     }
 

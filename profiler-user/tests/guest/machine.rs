@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::{BPROF, INCOMPLETE, most, near, number};
+use crate::support::{BPROF, INCOMPLETE, most, near, number, text};
 use crate::{SLACK, STEADY_RATE, lab, sampled, set};
 
 const CPU_1: &str = "/sys/devices/system/cpu/cpu1/online";
@@ -13,7 +13,7 @@ const CPU_1: &str = "/sys/devices/system/cpu/cpu1/online";
 #[test]
 fn the_whole_system_has_modules_and_kernel_threads_but_not_bprof() {
     let lab = lab();
-    lab.run(&["insmod", "/brd.ko", "rd_nr=1", "rd_size=65536"]);
+    lab.run(&["insmod", "/modules/brd.ko", "rd_nr=1", "rd_size=65536"]);
     // With no dirty pages allowed, the kernel's own threads write them back at once.
     let _dirty = set("/proc/sys/vm/dirty_background_ratio", 0);
     let work = "exec 3</dev/ram0; echo ready; while :; do dd if=/dev/zero of=/dev/ram0 bs=1M count=8; sleep 0.3; done";
@@ -64,6 +64,18 @@ fn a_cpu_may_leave_and_return() {
     let folded = lab.record(&["oncpu", "-F", "199", "--", "machine", "unplug"]).folded;
     for phase in ["before_unplug", "while_unplugged", "after_return"] {
         sampled(&folded, &["_start", "main", phase], 500_000);
+    }
+}
+
+#[test]
+fn memory_follows_the_cpus_that_are_online() {
+    let lab = lab();
+    assert_eq!(fs::read_to_string("/sys/devices/system/cpu/possible").unwrap(), "0-63\n");
+    for mode in ["oncpu", "wall", "syscalls"] {
+        let maps = "cat /proc/$PPID/fdinfo/* | awk '/^map_type/ { m = 1 } m && /^memlock/ { print $2; m = 0 }'";
+        let sizes = text(&lab.record(&[mode, "--", "sh", "-c", maps]).output.stdout);
+        let bytes: u64 = sizes.lines().map(|size| size.parse::<u64>().unwrap()).sum();
+        assert!((1 << 20..64 << 20).contains(&bytes), "{mode}: {bytes} bytes of maps");
     }
 }
 

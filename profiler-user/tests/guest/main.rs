@@ -4,13 +4,14 @@
 mod machine;
 mod modes;
 mod privilege;
+mod stalls;
 #[path = "../suite/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
 mod support;
 
 use std::fs;
 
-use support::{Folded, Lab, most};
+use support::{Folded, Lab, most, near};
 
 /// Emulation stretches every interrupt, and the host takes the CPUs away at will.
 const SLACK: f64 = 0.35;
@@ -27,14 +28,11 @@ fn lab() -> Lab {
     Lab::new()
 }
 
-/// For a test of names and not of totals. While the host holds a CPU up, the guest's clock runs on without samples.
+/// The path has its true time, in whole stacks.
 #[track_caller]
 fn sampled(folded: &Folded, path: &[&str], true_time: u64) {
     let time = folded.under(path);
-    assert!(
-        true_time / 20 < time && time as f64 <= (1.0 + SLACK) * true_time as f64,
-        "{path:?}: {time} of {true_time}"
-    );
+    near(&format!("{path:?}"), time, true_time, SLACK);
     most("whole stacks", time, folded.under(&path[path.len() - 1..]), 0.99);
 }
 

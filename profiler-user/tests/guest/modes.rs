@@ -4,7 +4,7 @@ use crate::support::{INCOMPLETE, LOST, most, near, number};
 use crate::{SLACK, STEADY_RATE, lab, sampled};
 
 #[test]
-fn oncpu_has_whole_stacks_that_the_kernel_learns_to_unwind() {
+fn oncpu_has_whole_stacks_and_most_are_unwound_in_the_kernel() {
     let recording = lab().record(&["oncpu", "-F", STEADY_RATE, "--", "cpu", "split"]);
     let total = recording.folded.under(&["stage"]);
     near("CPU time", total, 1_000_000, SLACK);
@@ -62,10 +62,17 @@ fn offcpu_has_reasons_and_wakers() {
 }
 
 #[test]
+fn io_uring_on_a_pipe_is_no_wait_for_a_disk() {
+    let lab = lab();
+    let folded = lab.record(&["offcpu", "--", "machine", "ring"]).folded;
+    near("polling", folded.under(&["read_through_ring", r"\[poll\]"]), lab.truth()["read_through_ring"][0], 0.2);
+}
+
+#[test]
 fn offcpu_tells_preemptions_at_one_place_apart() {
     let lab = lab();
     let folded = lab.record(&["offcpu", "--", "waits", "lookalikes"]).folded;
-    for (caller, taken) in lab.truth() {
+    for (caller, taken) in lab.truth_of_functions() {
         near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.2);
     }
 }

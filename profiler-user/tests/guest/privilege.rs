@@ -1,6 +1,6 @@
 //! What each setting of `perf_event_paranoid` and `kptr_restrict` leaves possible, and that `doctor` agrees.
 
-use crate::support::{BPROF, PLAIN_USER, WITH_BPF, most, text};
+use crate::support::{BPROF, ORDINARY_USER, WITH_BPF, most, text};
 use crate::{lab, set};
 
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
@@ -11,7 +11,7 @@ fn an_ordinary_user_gets_what_perf_event_paranoid_allows() {
     let lab = lab();
     for level in -1..=4 {
         let _paranoid = set(PARANOID, level);
-        let run = |words: &[&str]| lab.command(&[&PLAIN_USER[..], &[BPROF], words].concat()).output().unwrap();
+        let run = |words: &[&str]| lab.command(&[&ORDINARY_USER[..], &[BPROF], words].concat()).output().unwrap();
         let doctor = run(&["doctor"]);
         assert_eq!(doctor.status.success(), level <= 2, "{level}: {}", text(&doctor.stdout));
         assert_eq!(run(&["stat", "-a", "true"]).status.success(), level <= 0, "{level}");
@@ -22,7 +22,7 @@ fn an_ordinary_user_gets_what_perf_event_paranoid_allows() {
             continue;
         }
         let scenario = if level <= 1 { "kernel" } else { "signal" };
-        let recording = lab.record_under(&PLAIN_USER, &["oncpu", "-F", "99", "--", "cpu", scenario]);
+        let recording = lab.record_under(&ORDINARY_USER, &["oncpu", "-F", "99", "--", "cpu", scenario]);
         let path = if level <= 1 { &IN_READ[..] } else { &["_start", "main", "handler", "spin"] };
         most(&format!("at {level}"), recording.folded.under(path), recording.folded.under(&["main"]), 0.4);
         assert_eq!(recording.screen().contains("time in the kernel"), level == 2, "{}", recording.screen());
@@ -64,7 +64,7 @@ fn hidden_kernel_addresses_stay_hidden() {
     let with_bpf = lab().record(&arguments).folded;
     most("named through BPF", with_bpf.under(&IN_READ), with_bpf.under(&["read_zeros"]), 0.4);
 
-    let plain = lab().record_under(&PLAIN_USER, &arguments).folded;
+    let plain = lab().record_under(&ORDINARY_USER, &arguments).folded;
     let unnamed = plain.under(&["_start", "main", "read_zeros", r"\[kernel\]_\[k\]"]);
     most("unnamed", unnamed, plain.under(&["read_zeros"]), 0.4);
     assert_eq!(plain.under(&[".*ffff.*"]), 0);

@@ -1,5 +1,6 @@
 /* Many threads, many stacks, and much of one kind of work. */
 #include "known.h"
+#include "account.h"
 
 static pthread_barrier_t all_there;
 static int there[2], back[2];
@@ -7,7 +8,7 @@ static int there[2], back[2];
 /* Thousands of timers expire one after another, so a sleep takes longer than was asked. */
 static _Atomic long dozed;
 FRAME void doze(void) { long start = now_us(); usleep(200000); dozed += now_us() - start; }
-FRAME void *member(void *unused) { pthread_barrier_wait(&all_there); doze(); return unused; }
+FRAME void *member(void *unused) { pthread_barrier_wait(&all_there); doze(); account_end(); return unused; }
 FRAME void *parked(void *unused) { pthread_barrier_wait(&all_there); pause(); return unused; }
 
 static pthread_t *gather(int count, void *(*body)(void *)) {
@@ -17,7 +18,7 @@ static pthread_t *gather(int count, void *(*body)(void *)) {
     pthread_attr_setstacksize(&small, 1 << 16);
     pthread_barrier_init(&all_there, NULL, count + 1);
     for (int i = 0; i < count; i++)
-        if (pthread_create(&threads[i], &small, body, NULL)) abort();
+        if (account_birth(), pthread_create(&threads[i], &small, body, NULL)) abort();
     pthread_barrier_wait(&all_there);
     return threads;
 }

@@ -1,6 +1,7 @@
 /* Work that only shows in a recording of a whole machine, or that a slow machine can bear. */
 #include "known.h"
-#include <sys/prctl.h>
+#include <linux/io_uring.h>
+#include <sys/mman.h>
 
 static int there[2], back[2];
 
@@ -40,19 +41,38 @@ FRAME void first_owner(void) { BURN_MS(400); }
 FRAME void second_owner(void) { BURN_MS(400); }
 /* Runs `work` in a new process with this PID and name. */
 FRAME void run_as(pid_t pid, const char *name, void (*work)(void)) {
-    FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
-    fprintf(last, "%d", pid - 1);
-    fclose(last);
-    pid_t child = fork();
-    if (!child) {
-        prctl(PR_SET_NAME, name);
-        work();
-        _exit(0);
+    /* Another process may take the PID first. */
+    for (pid_t child = 0; child != pid;) {
+        FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
+        fprintf(last, "%d", pid - 1);
+        fclose(last);
+        if (!(child = fork())) {
+            if (getpid() != pid) _exit(0);
+            prctl(PR_SET_NAME, name);
+            work();
+            _exit(0);
+        }
+        if (waitpid(child, NULL, 0) < 0) abort();
     }
-    if (child != pid || waitpid(child, NULL, 0) < 0) abort();
 }
 static void await_line(void) { ready(); getchar(); }
 static void other_program(void) { execlp("cpu", "cpu", "signal", NULL); }
+
+FRAME void *write_late(void *unused) {
+    usleep(500000);
+    if (write(there[1], "x", 1) < 0) abort();
+    return unused;
+}
+FRAME void read_through_ring(void) {
+    struct io_uring_params layout = {0};
+    int ring = syscall(SYS_io_uring_setup, 1, &layout), access = PROT_READ | PROT_WRITE;
+    if (ring < 0) abort();
+    unsigned *queue = mmap(NULL, 4096, access, MAP_SHARED, ring, IORING_OFF_SQ_RING), into;
+    struct io_uring_sqe *request = mmap(NULL, 4096, access, MAP_SHARED, ring, IORING_OFF_SQES);
+    *request = (struct io_uring_sqe){.opcode = IORING_OP_READ, .fd = there[0], .addr = (long)&into, .len = 1};
+    queue[layout.sq_off.tail / sizeof *queue] = 1;
+    TIMED("read_through_ring", syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0));
+}
 
 int main(int argc, char **argv) {
     if (SCENARIO("storm")) {
@@ -63,6 +83,10 @@ int main(int argc, char **argv) {
             for (long end = now_us() + 500000; now_us() < end;) pass(there[1], back[0]);
             TIMED("rare_wait", rare_wait());
         }
+    } else if (SCENARIO("ring")) {
+        if (pipe(there)) abort();
+        spawn(write_late);
+        read_through_ring();
     } else if (SCENARIO("litter")) {
         ready();
         for (;;) litter();

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use bprof::process::Binary;
 use bprof::symbols::Options;
-use bprof::unwind::{AddressSpace, Code, StackCopy, Tables, Unwinder};
+use bprof::units::{ElfAddress, Nanos, VirtualAddress};
+use bprof::unwind::{AddressSpace, Code, StackCopy, UnwindInfo, Unwinder};
 use object::{Object, ObjectSection};
-use profiler_common::unwind::{MAX_FRAMES, Registers};
+use profiler_common::arch::Registers;
+use profiler_common::unwind::MAX_FRAMES;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -18,19 +20,23 @@ use crate::support::Lab;
 const STACK: u64 = 0x7000_0000;
 
 /// The file at its own addresses, and the same bytes again as JIT code.
-struct Space(Tables);
+struct Space(UnwindInfo);
 
 impl AddressSpace for Space {
     fn id(&self) -> u64 {
         0
     }
 
-    fn code_at(&self, pc: u64) -> Code<'_> {
-        if pc >> 32 == 1 { Code::Jit } else { Code::File { tables: &self.0, address: pc } }
+    fn time(&self) -> Nanos {
+        Nanos(0)
     }
 
-    fn read_code(&self, address: u64, into: &mut [u8]) -> usize {
-        std::io::Read::read(&mut self.0.bytes_at(address & 0xffff_ffff), into).unwrap()
+    fn code_at(&self, VirtualAddress(pc): VirtualAddress) -> Code<'_> {
+        if pc >> 32 == 1 { Code::Jit } else { Code::File { info: &self.0, address: ElfAddress(pc) } }
+    }
+
+    fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize {
+        std::io::Read::read(&mut self.0.binary().bytes_at(address.0 & 0xffff_ffff), into).unwrap()
     }
 }
 
@@ -49,14 +55,14 @@ fn check_damaged(original: &[u8], cases: u32) {
     let input = (damage, prop::collection::vec(any::<Index>(), 64));
     let outcome = TestRunner::new(config).run(&input, |(damage, picks)| {
         let mut bytes = original.to_vec();
-        for (part, place, in_header, byte, length) in damage {
+        for (part, position, in_header, byte, length) in damage {
             let (offset, size) = *part.get(&parts);
-            let start = offset + place.index(if in_header { size.min(80) } else { size });
+            let start = offset + position.index(if in_header { size.min(80) } else { size });
             bytes[start..(start + length).min(original.len())].fill(byte);
         }
         let binary = || Binary::from_bytes("damaged", &bytes).unwrap();
         let addresses: Vec<u64> = picks.iter().map(|pick| code + pick.index(code_size) as u64).collect();
-        let space = Space(Tables::new(Arc::new(binary())));
+        let space = Space(UnwindInfo::new(Arc::new(binary())));
 
         let start = addresses[0] & !0xffff;
         let rules = space.0.rules_in(start..start + 0x1_0000);
@@ -65,12 +71,12 @@ fn check_damaged(original: &[u8], cases: u32) {
 
         let words = addresses.iter().flat_map(|address| [*address, STACK + address % 128 * 8, address | 1 << 32]);
         let mut stack = StackCopy::default();
-        stack.add(STACK, &words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
+        stack.add(VirtualAddress(STACK), &words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
         for &ip in &addresses[..8] {
             let registers = Registers { values: [STACK; _], ip, known: u16::MAX, in_memory: 0, after_call: 0 };
             let mut frames = Vec::new();
-            Unwinder::default().finish(registers, &mut stack, &space, &mut frames);
-            prop_assert!(frames[0] == ip && frames.len() <= MAX_FRAMES);
+            Unwinder::default().finish(registers, &stack, &space, &mut frames);
+            prop_assert!(frames[0].0 == ip && frames.len() <= MAX_FRAMES);
         }
 
         let profile = profile_of(binary(), &addresses, Options::default());

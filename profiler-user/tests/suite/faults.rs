@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{BPROF, CPU_SLACK, Folded, LOST, Lab, most, near, number, text};
+use crate::support::{BPROF, CPU_SLACK, Folded, LOST, Lab, has, most, near, number, text};
 
 /// Returns once the recording is under way, which its timing command shows.
 fn begin(lab: &Lab, prefix: &[&str], arguments: &[&str]) -> Child {
@@ -201,5 +201,33 @@ fn copying_stacks_does_not_preempt_the_target_for_each() {
     let program = lab.build("cpu.c", &[]);
     let recording = lab.record(&["wall", "--unwind", "user", "--", "taskset", "-c", "0", &program, "split"]);
     let copies = number(&recording.json["unwinding"]["in_user_space"]);
-    assert!(copies < 1500, "1,000 samples and few waits were due, and {copies} stacks were taken");
+    near("CPU time", recording.folded.under(&["_start", "main", "stage"]), 1_000_000, 2.0 * CPU_SLACK);
+    assert!((700..1500).contains(&copies), "1,000 samples and few waits were due, and {copies} stacks were taken");
+}
+
+#[test]
+fn a_final_flush_that_fails_leaves_what_was_recorded() {
+    let lab = Lab::new();
+    // The last iterator needs a descriptor, and is left none.
+    let first_free = "n=0; while [ -e /proc/$PPID/fd/$n ]; do n=$((n + 1)); done";
+    let script = format!("{} three; {first_free}; prlimit --pid $PPID --nofile=$((n - 5))", lab.build("waits.c", &[]));
+    let recording = lab.record(&["offcpu", "--", "sh", "-c", &script]);
+    near("the nap", recording.folded.under(&["_start", "main", "nap"]), lab.truth()["nap"][0], 0.04);
+    has(&recording.screen(), &["are missing", "Too many open files"]);
+}
+
+#[test]
+fn however_far_behind_bprof_is_real_time_only_in_one_thread_that_mostly_rests() {
+    let lab = Lab::new();
+    let work = format!("for i in 1 2 3 4; do {} deep 1200 & done; wait", lab.build("cpu.c", &[]));
+    // Each thread's policy, and its time on a CPU.
+    let look =
+        r"for task in /proc/$PPID/task/*; do echo $(cut -d' ' -f41 $task/stat) $(cut -d' ' -f1 $task/schedstat); done";
+    let script = format!("(sleep 0.5; {look}) & {work}");
+    let recording = lab.record(&["oncpu", "-F", "10000", "--unwind", "user", "--", "sh", "-c", &script]);
+    assert!(recording.folded.under(&["recurse", "spin"]) > 0);
+    let threads = text(&recording.output.stdout);
+    let real_time: Vec<_> = threads.lines().filter(|line| !line.starts_with("0 ")).collect();
+    let [drain] = real_time[..] else { panic!("{threads}") };
+    assert!(drain.split_once(' ').unwrap().1.parse::<u64>().unwrap() < 300_000_000, "{threads}");
 }

@@ -78,6 +78,13 @@ fn java_mixes_interpreted_compiled_and_native_frames() {
 }
 
 #[test]
+fn debians_python_has_complete_native_stacks() {
+    let folded = record(&Lab::new(), &["/usr/bin/python3", &format!("{PROGRAMS}/spin.py")]).folded;
+    most("the interpreter", folded.under(&["Py_BytesMain", "_PyEval_EvalFrameDefault"]), folded.total(), 0.8);
+}
+
+#[test]
+#[ignore = "needs python3.12, which Debian 12 lacks"]
 fn python_shows_its_functions_through_trampolines() {
     let lab = Lab::new();
     // The variable is for pyenv, whose shim is not to be profiled.

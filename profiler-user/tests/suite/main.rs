@@ -12,9 +12,11 @@ mod permissions;
 mod processes;
 mod stat;
 mod stepping;
+#[allow(dead_code, unused_imports, reason = "the other test programs use the rest")]
 mod support;
 mod syscalls;
 mod targets;
+mod top;
 mod tracee;
 mod views;
 mod waits;

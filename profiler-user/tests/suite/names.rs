@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use bprof::process::{Binary, Root};
 use bprof::profile::Profile;
-use bprof::symbols::{self, JitProcess, Options, Place, Symbols};
-use bprof::unwind::Tables;
+use bprof::runtimes;
+use bprof::symbols::{self, NativeFrame, Options, RawFrame, RuntimeProcess, Symbolizer};
+use bprof::units::{ElfAddress, Pid, VirtualAddress};
 use object::{Object, ObjectSymbol};
 
 use crate::support::Lab;
@@ -71,10 +72,16 @@ pub fn address_of(path: &Path, name: &str) -> u64 {
 }
 
 pub fn profile_of(binary: Binary, addresses: &[u64], options: Options) -> Profile {
-    let tables = Arc::new(Tables::new(Arc::new(binary)));
-    let places: Vec<_> = addresses.iter().map(|&address| Place::File { tables: tables.clone(), address }).collect();
-    let mut profile = Profile::default();
-    Symbols::new(options).name(&places, &mut profile);
+    let binary = Arc::new(binary);
+    let frame =
+        |&address| RawFrame::Native(NativeFrame::InBinary { binary: binary.clone(), address: ElfAddress(address) });
+    named_by(&mut Symbolizer::new(options), &addresses.iter().map(frame).collect::<Vec<_>>())
+}
+
+fn named_by(symbolizer: &mut Symbolizer, frames: &[RawFrame]) -> Profile {
+    let locations = symbolizer.name(frames).into_iter().map(|naming| naming.location).collect();
+    let mut profile = Profile { locations, ..Profile::default() };
+    symbolizer.describe(&mut profile);
     profile
 }
 
@@ -160,8 +167,8 @@ fn plt_stubs_are_named_after_their_callees() {
     ];
     for flags in layouts {
         let named = Named::build(flags);
-        let (tables, main) = (Tables::new(Arc::new(Binary::at(&named.path).unwrap())), address_of(&named.path, "main"));
-        let code = iced_x86::Decoder::with_ip(64, tables.bytes_at(main), main, 0);
+        let (binary, main) = (Binary::at(&named.path).unwrap(), address_of(&named.path, "main"));
+        let code = iced_x86::Decoder::with_ip(64, binary.bytes_at(main), main, 0);
         let stub = code.into_iter().filter(|it| it.is_call_near()).nth(1).unwrap().near_branch64();
         assert_eq!(function_at(&named.path, stub + 1), "strlen@plt", "{flags:?}");
     }
@@ -282,16 +289,26 @@ fn go_is_named_from_its_own_table() {
 fn a_perf_map_is_read_in_the_targets_root_once_it_is_there() {
     let lab = Lab::new();
     let root = Some(Arc::new(Root::at(lab.path("")).unwrap()));
-    let process = Arc::new(JitProcess { root, pid: 4242, own_pid: 1, uid: 1000, files: vec!["/jdk/libjvm.so".into()] });
-    let places = [Place::Jit { process, address: 0x1008 }];
-    let (mut symbols, mut profile) = (Symbols::new(Options::default()), Profile::default());
-    symbols.name(&places, &mut profile);
-    assert!(hint(&profile).contains("jcmd 4242 Compiler.perfmap"));
+    let runtime = runtimes::detect(&[Path::new("/jdk/libjvm.so")]);
+    let process =
+        Arc::new(RuntimeProcess { runtime, root, pid: Pid(4242), own_pid: 1, uid: 1000, ..Default::default() });
+    let frames = [RawFrame::Runtime { process, address: VirtualAddress(0x1008) }];
+    let mut symbolizer = Symbolizer::live(Options::default());
+    let mut profile = || named_by(&mut symbolizer, &frames);
+    assert!(hint(&profile()).contains("jcmd 4242 Compiler.perfmap"));
 
     lab.sh("mkdir tmp; echo '0x1000 0x10 void App.run()' >tmp/perf-1.map; chown 1001 tmp/perf-1.map");
-    symbols.name(&places, &mut profile);
-    assert_eq!(describe(&profile, 0), "[jit]", "another user's file is not believed");
+    assert_eq!(describe(&profile(), 0), "[jit]", "another user's file is not believed");
     lab.sh("chown 1000 tmp/perf-1.map");
-    symbols.name(&places, &mut profile);
-    assert_eq!(describe(&profile, 0), "App.run");
+    assert_eq!(describe(&profile(), 0), "App.run");
+}
+
+#[test]
+fn debug_files_that_come_later_give_the_names() {
+    let lab = Lab::new();
+    let cpu = lab.build("cpu.c", &["-g", "-Wl,--build-id=0xabcdef01"]);
+    lab.script("objcopy --only-keep-debug cpu names; strip cpu");
+    assert_eq!(lab.record(&["oncpu", "-o", "p.pb.gz", "--", &cpu, "split"]).folded.under(&["sixty"]), 0);
+    lab.script("mkdir -p debug/.build-id/ab; mv names debug/.build-id/ab/cdef01.debug");
+    lab.record(&["report", "p.pb.gz", "--debug-dir", "debug"]).folded.check_split();
 }

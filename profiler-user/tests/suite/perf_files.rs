@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use bprof::engine::read_perf_data;
 use bprof::formats::perf_script;
-use bprof::sources::perf_data;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
@@ -118,7 +118,7 @@ fn script_names_keep_their_spaces_and_parentheses() {
 }
 
 fn refusal(file: &[u8]) -> String {
-    format!("{:#}", perf_data::read(file, None, Default::default()).unwrap_err())
+    format!("{:#}", read_perf_data(file, None, Default::default()).unwrap_err())
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn damaged_files_are_read_or_refused_without_a_panic() {
             }
             let read = match name {
                 "script" => perf_script::read(&bytes, None, None),
-                _ => perf_data::read(&bytes, None, Default::default()),
+                _ => read_perf_data(&bytes, None, Default::default()),
             };
             let weights = read.iter().flat_map(|profile| &profile.samples).map(|sample| u128::from(sample.weight));
             prop_assert!(weights.sum::<u128>() <= bprof::formats::limits::WEIGHT.into());

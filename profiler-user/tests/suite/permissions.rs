@@ -1,6 +1,8 @@
 //! What bprof does with no privilege, and with exactly the documented capabilities.
 
-use crate::support::{CPU_SLACK, Folded, INCOMPLETE, LOST, Lab, PLAIN_USER, Recording, WITH_BPF, most, near, text};
+use crate::support::{
+    CPU_SLACK, Folded, INCOMPLETE, LOST, Lab, ORDINARY_USER, OWN_PIDS, Recording, WITH_BPF, most, near, text,
+};
 
 fn words<'a>(user: &[&'a str], bprof: &'a str, arguments: &[&'a str]) -> Vec<&'a str> {
     [user, &[bprof, arguments[0], "-o", "out.folded", "-o", "out.json"], &arguments[1..]].concat()
@@ -22,30 +24,31 @@ fn refusal(lab: &Lab, user: &[&str], arguments: &[&str]) -> String {
 fn an_ordinary_user_gets_whole_stacks_and_is_told_what_is_missing() {
     let lab = Lab::new();
     let cpu = lab.build("cpu.c", &[]);
-    let recording = record(&lab, &PLAIN_USER, &["oncpu", "--", "sh", "-c", "./cpu split; true"]);
+    let recording = record(&lab, &ORDINARY_USER, &["oncpu", "--", "sh", "-c", "./cpu split; true"]);
     recording.folded.check_split();
     assert!(recording.screen().contains("CAP_BPF"), "{}", recording.screen());
-    record(&lab, &PLAIN_USER, &["oncpu", "--", &cpu, "deep", "300"]).folded.check_spin(&["recurse"; 301]);
-    let too_deep = record(&lab, &PLAIN_USER, &["oncpu", "--", &cpu, "deep", "20000"]).folded;
+    record(&lab, &ORDINARY_USER, &["oncpu", "--", &cpu, "deep", "300"]).folded.check_spin(&["recurse"; 301]);
+    let too_deep = record(&lab, &ORDINARY_USER, &["oncpu", "--", &cpu, "deep", "20000"]).folded;
     most("marked", too_deep.under(&[INCOMPLETE, "recurse", "spin"]), too_deep.under(&["spin"]), 1.0);
-    let faults = record(&lab, &PLAIN_USER, &["record", "-e", "faults", "-c", "100", "--", &cpu, "faults"]).folded;
+    let faults = record(&lab, &ORDINARY_USER, &["record", "-e", "faults", "-c", "100", "--", &cpu, "faults"]).folded;
     near("faults", faults.under(&["_start", "main", "touch_pages"]) + faults.under(&[LOST]), 20_000, 0.02);
-    let alone = record(&lab, &PLAIN_USER, &["oncpu", "-i", "--", "sh", "-c", "./cpu signal; true"]).folded;
-    assert_eq!(alone.under(&["cpu"]), 0);
+    let alone = record(&lab, &ORDINARY_USER, &["oncpu", "-i", "--", &lab.build("changes.c", &[]), "fork"]).folded;
+    near("the parent", alone.under(&["in_parent"]), 200_000, CPU_SLACK);
+    assert_eq!(alone.under(&["in_child"]), 0);
 }
 
 #[test]
 fn an_ordinary_user_attaches_to_their_own_programs_only() {
     let lab = Lab::new();
     let cpu = lab.build("cpu.c", &[]);
-    let own = lab.start(&[&PLAIN_USER[..], &["sh", "-c", "./cpu serve & wait"]].concat());
-    let folded = record(&lab, &PLAIN_USER, &["oncpu", "-p", &own.pid, "-d", "0.5"]).folded;
+    let own = lab.start(&[&ORDINARY_USER[..], &["sh", "-c", "./cpu serve & wait"]].concat());
+    let folded = record(&lab, &ORDINARY_USER, &["oncpu", "-p", &own.pid, "-d", "0.5"]).folded;
     folded.check_spin(&[]);
     assert_eq!(folded.under(&["cpu"]), folded.total());
     let roots = lab.start(&[&cpu, "serve"]);
-    assert!(refusal(&lab, &PLAIN_USER, &["oncpu", "-p", &roots.pid, "-d", "1"]).contains("sudo"));
+    assert!(refusal(&lab, &ORDINARY_USER, &["oncpu", "-p", &roots.pid, "-d", "1"]).contains("sudo"));
     for arguments in [&["wall", "--", "touch", "ran"][..], &["oncpu", "--comm", "cpu", "--", "touch", "ran"]] {
-        assert!(refusal(&lab, &PLAIN_USER, arguments).contains("setcap cap_bpf,cap_perfmon"));
+        assert!(refusal(&lab, &ORDINARY_USER, arguments).contains("setcap cap_bpf,cap_perfmon"));
     }
     assert!(!lab.path("ran").exists());
 }
@@ -55,7 +58,7 @@ fn samples_that_an_ordinary_user_s_buffer_cannot_hold_show_as_lost() {
     let lab = Lab::new();
     lab.build("cpu.c", &[]);
     let (bprof, script) = (lab.own_copy(), "kill -STOP $PPID; ./cpu split; kill -CONT $PPID");
-    let mut recorder = lab.command(&words(&PLAIN_USER, &bprof, &["oncpu", "--", "sh", "-c", script]));
+    let mut recorder = lab.command(&words(&ORDINARY_USER, &bprof, &["oncpu", "--", "sh", "-c", script]));
     let folded = lab.recording(recorder.output().unwrap()).folded;
     near("kept and lost", folded.total(), 1_000_000, CPU_SLACK);
     most("lost", folded.under(&[LOST]), folded.total(), 0.5);
@@ -73,7 +76,7 @@ fn cap_bpf_and_cap_perfmon_are_enough_for_every_mode() {
         near(mode, folded.under(&["_start", "main", "take_lock"]), lab.truth()["take_lock"][0], 0.05);
     }
     assert_eq!(record(&lab, &WITH_BPF, &["syscalls", "--", &calls]).row("syscalls", "getppid")["calls"], 200_000);
-    let hung = lab.start(&[&PLAIN_USER[..], &[&waits, "hang"]].concat());
+    let hung = lab.start(&[&ORDINARY_USER[..], &[&waits, "hang"]].concat());
     let folded = record(&lab, &WITH_BPF, &["offcpu", "-p", &hung.pid, "-d", "0.3"]).folded;
     most("a sleeping thread", folded.under(&["_start", "main", "hang", "read_pipe"]), folded.total(), 0.45);
 }
@@ -92,7 +95,7 @@ fn doctor_s_remedy_works() {
     let lab = Lab::new();
     let bprof = lab.own_copy();
     let verdict = || {
-        let said = lab.run(&[&PLAIN_USER[..], &[&bprof, "doctor"]].concat());
+        let said = lab.run(&[&ORDINARY_USER[..], &[&bprof, "doctor"]].concat());
         let line = said.lines().find(|line| line.contains("offcpu, wall, syscalls")).unwrap();
         (line.ends_with("yes"), said.clone())
     };
@@ -103,7 +106,7 @@ fn doctor_s_remedy_works() {
     assert!(verdict().0, "{}", verdict().1);
 
     let script = format!("grep CapPrm /proc/self/status; {} signal", lab.build("cpu.c", &[]));
-    let granted = lab.run(&words(&PLAIN_USER, &bprof, &["wall", "--", "sh", "-c", &script]));
+    let granted = lab.run(&words(&ORDINARY_USER, &bprof, &["wall", "--", "sh", "-c", &script]));
     assert!(granted.contains("0000000000000000"), "the command has capabilities: {granted}");
     assert!(Folded::read(&lab.path("out.folded")).under(&["_start", "main", "handler", "spin"]) > 0);
 }
@@ -117,4 +120,24 @@ fn a_foreign_proc_or_user_namespace_is_named() {
     ] {
         assert!(refusal(&lab, &prefix, &["offcpu", "--", "true"]).contains(cause));
     }
+}
+
+#[test]
+fn on_a_kernel_that_bpf_could_deadlock_no_program_is_loaded() {
+    let lab = Lab::new();
+    let cpu = lab.build("cpu.c", &[]);
+    lab.put("release", "6.2.16-generic\n");
+    let disguise = r#"mount --bind release /proc/sys/kernel/osrelease && exec "$@""#;
+    let there = [&OWN_PIDS[..], &["sh", "-c", disguise, "sh"]].concat();
+    let script = format!("cat /proc/$PPID/fdinfo/* >descriptors; {cpu} split");
+    for target in [&[][..], &["-a"]] {
+        let recording = record(&lab, &there, &[&["oncpu"], target, &["--", "sh", "-c", &script]].concat());
+        recording.folded.check_split();
+        assert!(recording.screen().contains("without BPF"), "{}", recording.screen());
+        assert!(lab.get("descriptors").contains("tfd:") && !lab.get("descriptors").contains("prog_id"));
+    }
+    for mode in ["offcpu", "wall", "syscalls"] {
+        assert!(refusal(&lab, &there, &[mode, "--", "touch", "ran"]).contains("boot a newer kernel"));
+    }
+    assert!(!lab.path("ran").exists());
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{BOTH_PATHS, BPROF, CPU_SLACK, Folded, INCOMPLETE, Lab, OWN_PIDS, most, near};
+use crate::support::{BPROF, CPU_SLACK, Folded, INCOMPLETE, Lab, OWN_PIDS, hook_sets, most, near};
 
 fn build_twins(lab: &Lab) {
     for (entry, bytes) in [("first", 200), ("other", 900)] {
@@ -53,7 +53,7 @@ fn libraries_that_take_turns_at_one_address() {
     let lab = Lab::new();
     build_twins(&lab);
     let program = lab.build("changes.c", &[]);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let folded = lab.record_under(path, &["oncpu", "--", &program, "plugins"]).folded;
         for (caller, entry, wrong) in [("run_first", "first", "other"), ("run_other", "other", "first")] {
             near(entry, folded.under(&["_start", "main", caller, entry]), 250_000, CPU_SLACK);
@@ -67,7 +67,7 @@ fn libraries_that_take_turns_at_one_address() {
 fn code_mapped_straight_over_other_code() {
     let lab = Lab::new();
     build_twins(&lab);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let folded = lab.record_under(path, &["oncpu", "--", &lab.build("changes.c", &[]), "map-over"]).folded;
         for entry in ["first", "other"] {
             near(entry, folded.under(&["_start", "main", "map_over", entry]), 300_000, CPU_SLACK);

@@ -3,7 +3,7 @@
 use regex::Regex;
 use serde_json::Value;
 
-use crate::support::{BPROF, CPU_SLACK, Lab, PLAIN_USER, near, number, text};
+use crate::support::{BPROF, CPU_SLACK, Lab, ORDINARY_USER, near, number, text};
 
 fn stat(lab: &Lab, arguments: &[&str]) -> Value {
     serde_json::from_str(&lab.run(&[&[BPROF, "stat", "-j", "-o", "-"], arguments].concat())).unwrap()
@@ -111,7 +111,7 @@ fn detailed_is_told_from_a_duration() {
 fn without_privilege_what_cannot_be_counted_is_not_zero() {
     let lab = Lab::new();
     let (bprof, cpu) = (lab.own_copy(), lab.build("cpu.c", &[]));
-    let counts = lab.run(&[&PLAIN_USER[..], &[&bprof, "stat", "-j", "-o", "-", &cpu, "faults"]].concat());
+    let counts = lab.run(&[&ORDINARY_USER[..], &[&bprof, "stat", "-j", "-o", "-", &cpu, "faults"]].concat());
     let counts: Value = serde_json::from_str(&counts).unwrap();
     let sees_kernel = counts["notes"] == serde_json::json!([]);
     near(

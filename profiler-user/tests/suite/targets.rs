@@ -22,7 +22,30 @@ fn the_frequency_sets_the_number_of_samples_and_not_the_time() {
     let lab = Lab::new();
     let recording = lab.record(&["oncpu", "-F", "200", "--", &lab.build("cpu.c", &[]), "split"]);
     near("CPU time", recording.folded.total(), 1_000_000, CPU_SLACK);
-    assert!(recording.folded.0.iter().all(|(_, weight)| weight % 5000 == 0));
+    let screen = recording.screen();
+    let samples = screen.split_once(" samples").unwrap().0.rsplit_once(' ').unwrap().1;
+    near("samples", samples.parse().unwrap(), recording.folded.total() / 5000, 0.1);
+}
+
+#[test]
+fn work_with_the_sampling_period_has_its_true_time() {
+    let lab = Lab::new();
+    let program = lab.build("cpu.c", &[]);
+    for (rate, period) in [(&[][..], "1003009"), (&["-F", "1000"], "1000000"), (&["-c", "500000"], "1000000")] {
+        let folded = lab.record(&[&["oncpu"], rate, &["--", &program, "beat", period]].concat()).folded;
+        near(&format!("{rate:?}"), folded.under(&["main", "on_the_beat"]), lab.truth()["on_the_beat"][0], 0.25);
+    }
+}
+
+#[test]
+fn a_precise_event_is_sampled_with_whole_stacks() {
+    let lab = Lab::new();
+    let program = lab.build("cpu.c", &[]);
+    for event in ["cpu-clock:p", "cpu-clock:P"] {
+        lab.record(&["oncpu", "-e", event, "--", &program, "signal"]).folded.check_spin(&["handler"]);
+    }
+    let folded = lab.record(&["oncpu", "-e", "cpu-clock:p", "--", &program, "kernel"]).folded;
+    most("both halves", folded.under(&["_start", "read_zeros", r"vfs_read_\[k\]"]), folded.total(), 0.8);
 }
 
 #[test]
@@ -47,7 +70,7 @@ fn children_of_a_command_can_be_left_out() {
 fn a_tid_means_that_thread_alone() {
     let lab = Lab::new();
     let hung = lab.start(&[&lab.build("waits.c", &[]), "hang"]);
-    let tid = bprof::process::proc::threads(hung.pid.parse().unwrap()).max().unwrap().to_string();
+    let tid = bprof::process::proc::threads(bprof::units::Pid(hung.pid.parse().unwrap())).max().unwrap().to_string();
     let folded = lab.record(&["offcpu", "--threads", "-t", &tid, "-d", "0.3"]).folded;
     assert_eq!(folded.under(&["waits", &format!("waits/{tid}"), "stuck", "take_lock"]), folded.total());
     near("its wait", folded.total(), 300_000, 0.1);
@@ -83,6 +106,25 @@ fn a_name_takes_present_and_later_processes_however_long_it_is() {
         assert!(folded.under(&["main", "compare", "spin"]) > 200_000, "the later process");
         assert!(folded.under(&["main", "spin"]) > folded.under(&["compare"]) + 200_000, "the present one");
         assert_eq!(folded.under(&["handler"]), 0, "{other} is another name");
+    }
+}
+
+#[test]
+fn the_long_name_of_a_script_or_a_link_is_compared_in_full() {
+    let lab = Lab::new();
+    lab.build("cpu.c", &[]);
+    lab.put("a-script-of-many-letters", "#!/bin/sh\nwhile :; do :; done\n");
+    lab.sh("chmod +x a-script*; ln -s cpu a-link-of-many-letters");
+    for name in ["a-script-of-many-letters", "a-link-of-many-letters"] {
+        let (early, late) = (format!("./{name} serve & sleep 0.1;"), format!("timeout 0.4 ./{name} serve"));
+        for (before, during) in [(&*early, "sleep 0.4"), ("", &late)] {
+            let time = |wanted: &str| {
+                let script = format!("{before} {BPROF} oncpu --comm {wanted} -o out.folded -- {during}; true");
+                in_own_namespace(&lab, &script).total()
+            };
+            near(name, time(name), 400_000, 0.5);
+            assert_eq!(time(&name.replace("letters", "letter2")), 0, "{name}");
+        }
     }
 }
 

@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use bprof::process::Binary;
 use bprof::profile::Truncation;
-use bprof::unwind::{AddressSpace, Code, StackCopy, Tables, Unwinder};
+use bprof::units::{ElfAddress, FileOffset, Nanos, VirtualAddress};
+use bprof::unwind::{AddressSpace, Code, StackCopy, UnwindInfo, Unwinder};
 use procfs::process::{MMPermissions, MMapPath, Process};
-use profiler_common::unwind::Registers;
+use profiler_common::arch::Registers;
 
-/// Executable memory. That of a file has its tables, and the ELF address of its start.
-type Mapping = (Range<u64>, Option<(Tables, u64)>);
+/// Executable memory. That of a file has its unwind information, and the ELF address of its start.
+type Mapping = (Range<u64>, Option<(UnwindInfo, ElfAddress)>);
 
 pub struct Tracee {
     child: Child,
@@ -63,8 +64,8 @@ impl Tracee {
                 _ => None,
             };
             let file = binary.and_then(|binary| {
-                let address = binary.address_of_mapping(map.offset, range.end - range.start)?;
-                Some((Tables::new(Arc::new(binary)), address))
+                let address = binary.segments().address_of_mapping(FileOffset(map.offset), range.end - range.start)?;
+                Some((UnwindInfo::new(Arc::new(binary)), address))
             });
             self.code.insert(0, (range, file));
         }
@@ -72,7 +73,7 @@ impl Tracee {
 
     pub fn read(&self, range: Range<u64>) -> Vec<u8> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        let length = self.read_code(range.start, &mut bytes);
+        let length = self.read_code(VirtualAddress(range.start), &mut bytes);
         bytes.truncate(length);
         bytes
     }
@@ -98,19 +99,19 @@ impl Tracee {
         let bottom = registers.sp() - RED_ZONE;
         // Page by page, as the bottom of a large frame may not be mapped yet.
         for page in (bottom & !0xfff..self.stack_top).step_by(0x1000) {
-            stack.add(page.max(bottom), &self.read(page.max(bottom)..page + 0x1000));
+            stack.add(VirtualAddress(page.max(bottom)), &self.read(page.max(bottom)..page + 0x1000));
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
-        let truncation = unwinder.finish(registers, &mut stack, self, &mut frames);
+        let truncation = unwinder.finish(registers, &stack, self, &mut frames);
         self.unwinder = unwinder;
-        (frames, truncation)
+        (frames.iter().map(|frame| frame.0).collect(), truncation)
     }
 
     /// For messages: the frames as `file+0xADDRESS`.
     pub fn describe(&self, frames: &[u64]) -> String {
-        let describe = |frame: &u64| match self.code_at(*frame) {
-            Code::File { tables, address } => {
-                format!("{}+{address:#x} ", tables.binary().path().file_name().unwrap().display())
+        let describe = |frame: &u64| match self.code_at(VirtualAddress(*frame)) {
+            Code::File { info, address: ElfAddress(address) } => {
+                format!("{}+{address:#x} ", info.binary().path().file_name().unwrap().display())
             }
             _ => format!("{frame:#x} "),
         };
@@ -123,16 +124,20 @@ impl AddressSpace for Tracee {
         self.pid().into()
     }
 
-    fn code_at(&self, pc: u64) -> Code<'_> {
+    fn time(&self) -> Nanos {
+        Nanos(0)
+    }
+
+    fn code_at(&self, VirtualAddress(pc): VirtualAddress) -> Code<'_> {
         match self.code.iter().find(|(range, _)| range.contains(&pc)) {
-            Some((range, Some((tables, start)))) => Code::File { tables, address: pc - range.start + start },
+            Some((range, Some((info, start)))) => Code::File { info, address: ElfAddress(pc - range.start + start.0) },
             Some((_, None)) => Code::Jit,
             None => Code::Unknown,
         }
     }
 
-    fn read_code(&self, address: u64, into: &mut [u8]) -> usize {
-        self.memory.read_at(into, address).unwrap_or(0)
+    fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize {
+        self.memory.read_at(into, address.0).unwrap_or(0)
     }
 }
 

@@ -4,18 +4,39 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{BOTH_PATHS, Folded, INCOMPLETE, LOST, Lab, Recording, most, near, number};
+use crate::support::{CPU_SLACK, Folded, INCOMPLETE, LOST, Lab, Recording, hook_sets, most, near, number, text};
 
 fn elapsed(thread: &serde_json::Value) -> u64 {
     ["running_us", "runnable_us", "blocked_us"].iter().map(|part| number(&thread[part])).sum()
 }
 
-/// Kept + lost = measured.
+/// Holds all the weight against the program's own clock, and each state against the scheduler's statistics.
 #[track_caller]
-fn check_totals(recording: &Recording, parts: &[&str]) {
-    let measured: u64 =
-        recording.rows("threads").flat_map(|thread| parts.iter().map(|part| number(&thread[part]))).sum();
-    near("the stacks' weight against the threads' totals", recording.folded.total(), measured, 0.001);
+fn check_totals(lab: &Lab, recording: &Recording) {
+    let (folded, truth) = (&recording.folded, lab.truth());
+    let [lived, ran, queued] = ["all_lived", "all_ran", "all_queued"].map(|name| truth[name][0]);
+    let waited = folded.under(&[r"\[(runnable|lock|sleep|pipe|disk|page fault|other)\]"]);
+    let running = recording.rows("threads").map(|thread| number(&thread["running_us"])).sum();
+    near("all time", waited + running, lived, 0.02);
+    if recording.json["mode"] == "wall" {
+        near("the stacks of all time", folded.total(), lived, 0.02);
+    }
+    let slack = lived / 50 + (CPU_SLACK * ran as f64) as u64;
+    for (state, got, want) in [("running", running, ran), ("runnable", folded.under(&[r"\[runnable\]"]), queued)] {
+        assert!(got.abs_diff(want) <= slack, "{state}: {got}, and the scheduler says {want}");
+    }
+}
+
+#[test]
+#[ignore = "needs a kernel with sched_exit_tp, 6.16 or later"]
+fn the_two_sets_of_hooks_differ() {
+    let lab = Lab::new();
+    let attached = |prefix| {
+        let script = r"sed -n 's/^\(tp_name\|target_btf_id\):\t//p' /proc/$PPID/fdinfo/* | sort";
+        text(&lab.record_under(prefix, &["offcpu", "--", "sh", "-c", script]).output.stdout)
+    };
+    let [newest, oldest] = hook_sets()[..] else { panic!("this kernel has only the old hooks") };
+    assert_ne!(attached(newest), attached(oldest));
 }
 
 fn blocked(folded: &Folded, patterns: &[&str]) -> u64 {
@@ -26,7 +47,7 @@ fn blocked(folded: &Folded, patterns: &[&str]) -> u64 {
 fn waits_have_their_length_and_their_waker() {
     let lab = Lab::new();
     let program = lab.build("waits.c", &[]);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let recording = lab.record_under(path, &["offcpu", "--wakers", "--", &program, "three"]);
         let (folded, truth) = (&recording.folded, lab.truth());
         for (name, rest) in [
@@ -37,7 +58,7 @@ fn waits_have_their_length_and_their_waker() {
             near(name, folded.under(&[&["_start", "main", "three_waits", name], rest].concat()), truth[name][0], 0.04);
         }
         assert_eq!(folded.under(&[".*(bpf_prog_|bpf_trace_run|__bpf_trace|__traceiter).*"]), 0);
-        check_totals(&recording, &["runnable_us", "blocked_us"]);
+        check_totals(&lab, &recording);
     }
 }
 
@@ -46,7 +67,7 @@ fn each_kind_of_wait_gets_its_reason() {
     let lab = Lab::new();
     let program = lab.build("reasons.c", &[]);
     let on_disk = concat!(env!("CARGO_TARGET_TMPDIR"), "/reasons.data");
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let folded = lab.record_under(path, &["offcpu", "--", &program, on_disk]).folded;
         for (site, reason) in [
             ("on_mutex", "lock"),
@@ -88,7 +109,7 @@ fn a_hung_process_shows_where_each_thread_is_stuck() {
     let switches = || lab.run(&["sh", "-c", &format!("grep -h ctxt_switches /proc/{}/task/*/status", hung.pid)]);
     std::thread::sleep(Duration::from_millis(100));
     let before = switches();
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let recording = lab.record_under(path, &["offcpu", "-p", &hung.pid, "-d", "0.5"]);
         let duration = number(&recording.json["duration_us"]);
         near(
@@ -107,14 +128,14 @@ fn a_hung_process_shows_where_each_thread_is_stuck() {
 fn a_stop_from_before_the_recording_has_its_stack_and_time_adds_up_across_it() {
     let lab = Lab::new();
     let server = lab.start(&[&lab.build("cpu.c", &[]), "serve"]);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         std::thread::sleep(Duration::from_millis(50));
         server.signal(Signal::STOP);
         let resume = format!("sleep 0.4; kill -CONT {}; sleep 0.4", server.pid);
         let recording = lab.record_under(path, &["wall", "-p", &server.pid, "--", "sh", "-c", &resume]);
         near("the stop", recording.folded.under(&["_start", "main", "spin", r"\[stopped\]"]), 400_000, 0.2);
         near("elapsed", elapsed(recording.row("threads", "cpu")), number(&recording.json["duration_us"]), 0.01);
-        check_totals(&recording, &["running_us", "runnable_us", "blocked_us"]);
+        near("both sleeps", recording.folded.total(), 800_000, 0.1);
     }
 }
 
@@ -130,14 +151,14 @@ fn a_stopped_thread_is_not_idle() {
 fn running_runnable_and_blocked_agree_with_the_scheduler() {
     let lab = Lab::new();
     let program = lab.build("waits.c", &[]);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let recording = lab.record_under(path, &["wall", "--", &program, "mixed"]);
         let (thread, truth) = (recording.row("threads", "mixed"), lab.truth());
         near("elapsed", elapsed(thread), truth["elapsed"][0], 0.03);
         near("blocked", number(&thread["blocked_us"]), truth["nap"][0], 0.03);
         near("runnable", number(&thread["runnable_us"]), truth["runnable"][0], 0.05);
         near("preempted", recording.folded.under(&["mixed", "crunch", r"\[runnable\]"]), truth["runnable"][0], 0.1);
-        check_totals(&recording, &["running_us", "runnable_us", "blocked_us"]);
+        check_totals(&lab, &recording);
     }
 }
 
@@ -146,7 +167,7 @@ fn a_wait_is_charged_to_the_head_of_its_chain() {
     let lab = Lab::new();
     let program = lab.build("waits.c", &[]);
     let blamed = |folded: &Folded, rest| folded.under(&["main", "take_lock", r"\[caused by root\]", rest]);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let folded = lab.record_under(path, &["wall", "--causes", "--", &program, "chain"]).folded;
         for name in ["compute", "slow_flush"] {
             near(name, blamed(&folded, name), lab.truth()[name][0], 0.08);
@@ -175,7 +196,7 @@ fn filters_keep_what_they_name() {
 fn long_waits_in_a_storm_are_exact() {
     let lab = Lab::new();
     let program = lab.build("waits.c", &[]);
-    for path in BOTH_PATHS {
+    for path in hook_sets() {
         let recording = lab.record_under(path, &["offcpu", "--", &program, "needle"]);
         near(
             "three long waits",
@@ -184,7 +205,7 @@ fn long_waits_in_a_storm_are_exact() {
             0.02,
         );
         assert_eq!(recording.folded.under(&[LOST]), 0);
-        check_totals(&recording, &["runnable_us", "blocked_us"]);
+        check_totals(&lab, &recording);
     }
 }
 
@@ -193,9 +214,9 @@ fn preemptions_at_one_place_are_told_apart_by_their_callers() {
     let lab = Lab::new();
     for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
         let program = lab.build("waits.c", &[flag]);
-        for path in BOTH_PATHS {
+        for path in hook_sets() {
             let folded = lab.record_under(path, &["offcpu", "--", &program, "lookalikes"]).folded;
-            for (caller, taken) in lab.truth() {
+            for (caller, taken) in lab.truth_of_functions() {
                 near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.05);
             }
         }
@@ -206,7 +227,7 @@ fn preemptions_at_one_place_are_told_apart_by_their_callers() {
 fn a_storm_with_a_rhythm_is_sampled_without_bias() {
     let lab = Lab::new();
     let folded = lab.record(&["wall", "--", &lab.build("crowds.c", &[]), "rhythm", "40000"]).folded;
-    for (site, taken) in lab.truth() {
+    for (site, taken) in lab.truth_of_functions() {
         near(&site, folded.under(&["main", &site]), taken[0], 0.15);
     }
 }
@@ -220,7 +241,7 @@ fn five_thousand_threads_lose_nothing() {
     near("dozing", recording.folded.under(&["member", "doze"]), lab.truth()["doze"][0], 0.03);
     most("asleep", recording.folded.under(&["member", "doze", r"\[sleep\]"]), 5000 * 200_000, 0.97);
     assert_eq!(recording.folded.under(&[LOST]), 0);
-    check_totals(&recording, &["running_us", "runnable_us", "blocked_us"]);
+    check_totals(&lab, &recording);
 
     let parked = lab.start(&[&program, "parked", "5000"]);
     let recording = lab.record(&["offcpu", "-p", &parked.pid, "-d", "0.5"]);
@@ -234,11 +255,10 @@ fn a_hundred_thousand_stacks_lose_nothing() {
     let program = lab.build("crowds.c", &[]);
     let waits = lab.record(&["offcpu", "--", &program, "waiting-paths", "100000"]);
     assert_eq!(waits.folded.under(&[LOST]) + waits.folded.under(&[INCOMPLETE]), 0);
-    check_totals(&waits, &["runnable_us", "blocked_us"]);
+    check_totals(&lab, &waits);
 
     let faults =
         lab.record(&["oncpu", "-e", "page-faults", "-c", "1", "--", &program, "faulting-paths", "100000"]).folded;
     let kept = faults.0.iter().filter(|(frames, _)| frames[1] == "_start" && frames.last().unwrap() == "fault").count();
-    assert!(kept as u64 + faults.under(&[LOST]) + faults.under(&[INCOMPLETE]) >= 100_000);
-    most("stacks kept", kept as u64, 100_000, 0.9);
+    assert_eq!((kept, faults.under(&[LOST]), faults.under(&[INCOMPLETE])), (100_000, 0, 0));
 }

@@ -63,7 +63,7 @@ fn storm(
     let rounds = take_turns(ROUNDS_FACTOR * bench.rounds, tools, |tool| {
         let mut storm = bench.start(&format!("exec ./storm {} {SLICES}", work(tool)))?;
         let pid = other.unwrap_or(storm.pid());
-        // The first slice, in which bprof is taught its rules and spends its burst, is never among the quickest.
+        // The first slice, in which bprof loads its rules and spends its burst, is never among the quickest.
         Ok(bench.under(tool, pid, || (0..SLICES).map(|_| Ok(storm.go_on()?.parse()?)).collect())?.0)
     })?;
     let bare = Spread::resampled(&rounds, |rounds| undisturbed(rounds, 0)).estimate();

@@ -146,7 +146,7 @@ impl<'t> Reader<'t> {
             sum = sum.saturating_add(value * scale);
             let weight = (sum / (ONE / 2)).div_ceil(2) - given;
             given += weight;
-            self.importer.plain_sample(identity, trace, weight.try_into().unwrap_or(u64::MAX))?;
+            self.importer.running_sample(identity, trace, weight.try_into().unwrap_or(u64::MAX))?;
         }
         Ok(self.importer.profile)
     }

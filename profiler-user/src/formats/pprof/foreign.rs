@@ -38,7 +38,7 @@ pub fn read(file: &File, column: Option<&str>, mut importer: Importer) -> Result
         let identity =
             importer.identity(process, text("thread")?, label("tid").map_or(0, |label| label.number as u32))?;
         let trace = Trace { stack: importer.stack(&stack)?, truncation: None };
-        importer.plain_sample(identity, trace, value.saturating_mul(scale))?;
+        importer.running_sample(identity, trace, value.saturating_mul(scale))?;
     }
     Ok(importer.profile)
 }

@@ -12,7 +12,7 @@ use crate::views::flame::palette::Tint;
 use crate::views::units;
 
 #[derive(Default)]
-pub struct Place {
+pub struct Focus {
     /// The frames on the way to the selected one.
     selected: Vec<Frame>,
     /// How many of them lead to the frame that fills the width.
@@ -34,9 +34,9 @@ impl<'a> Icicle<'a> {
     }
 
     /// The nodes from the root to the selected one, as far as this tree has them.
-    fn path(&self, place: &Place) -> Vec<NodeId> {
+    fn path(&self, focus: &Focus) -> Vec<NodeId> {
         let mut path = vec![CallTree::ROOT];
-        for frame in &place.selected {
+        for frame in &focus.selected {
             let children = self.tree.children(path[path.len() - 1]);
             let Ok(found) = children.binary_search_by(|child| self.frame(*child).cmp(frame)) else { break };
             path.push(children[found]);
@@ -44,12 +44,12 @@ impl<'a> Icicle<'a> {
         path
     }
 
-    pub fn selected(&self, place: &Place) -> Option<FrameId> {
-        self.path(place)[1..].last().map(|node| self.tree[*node].frame)
+    pub fn selected(&self, focus: &Focus) -> Option<FrameId> {
+        self.path(focus)[1..].last().map(|node| self.tree[*node].frame)
     }
 
-    pub fn press(&self, place: &mut Place, code: KeyCode) {
-        let mut path = self.path(place);
+    pub fn press(&self, focus: &mut Focus, code: KeyCode) {
+        let mut path = self.path(focus);
         let (depth, node) = (path.len() - 1, path[path.len() - 1]);
         let siblings = self.tree.children(self.tree[node].parent);
         match code {
@@ -60,19 +60,19 @@ impl<'a> Icicle<'a> {
                 let step = if code == KeyCode::Left { siblings.len() - 1 } else { 1 };
                 path[depth] = siblings[(at + step) % siblings.len()];
             }
-            KeyCode::Enter => place.zoom = depth,
-            KeyCode::Esc | KeyCode::Backspace => place.zoom = 0,
+            KeyCode::Enter => focus.zoom = depth,
+            KeyCode::Esc | KeyCode::Backspace => focus.zoom = 0,
             KeyCode::Home => path.truncate(1),
             _ => {}
         }
-        place.zoom = place.zoom.min(path.len() - 1);
-        place.selected = path[1..].iter().map(|node| self.frame(*node).clone()).collect();
+        focus.zoom = focus.zoom.min(path.len() - 1);
+        focus.selected = path[1..].iter().map(|node| self.frame(*node).clone()).collect();
     }
 
-    pub fn draw(&self, place: &Place, search: &str, area: Rect, buffer: &mut Buffer) {
+    pub fn draw(&self, focus: &Focus, search: &str, area: Rect, buffer: &mut Buffer) {
         let [graph, footer] = Layout::vertical([Constraint::Fill(1), Constraint::Length(1)]).areas(area);
-        let path = self.path(place);
-        let (selected, zoom) = (path[path.len() - 1], place.zoom.min(path.len() - 1));
+        let path = self.path(focus);
+        let (selected, zoom) = (path[path.len() - 1], focus.zoom.min(path.len() - 1));
         let name = |node| if node == CallTree::ROOT { "all" } else { &self.frame(node).name };
         let column = |weight: u64| {
             (weight as f64 / self.tree[path[zoom]].total.max(1) as f64 * f64::from(graph.width)).round() as u16

@@ -66,7 +66,7 @@ pub struct Browser {
     overlay: Option<(Vec<String>, list::Cursor)>,
     cursors: [list::Cursor; 6],
     outline: outline::Position,
-    flame: flame::Place,
+    flame: flame::Focus,
 }
 
 const HELP: &str = "Keys

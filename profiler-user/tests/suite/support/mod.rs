@@ -2,6 +2,7 @@
 
 mod folded;
 mod running;
+mod script;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 pub use folded::Folded;
+pub use running::Running;
+pub use script::*;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -20,13 +23,13 @@ pub const LOST: &str = r"\[lost\]";
 /// A prefix under which "the whole system" is only the test's own processes.
 pub const OWN_PIDS: [&str; 5] = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
 /// Prefixes that run a command as `nobody`: without privilege, and with exactly CAP_BPF and CAP_PERFMON.
-pub const PLAIN_USER: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+pub const ORDINARY_USER: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
 pub const WITH_BPF: [&str; 6] = {
-    let [setpriv, user, group, groups] = PLAIN_USER;
+    let [setpriv, user, group, groups] = ORDINARY_USER;
     [setpriv, user, group, groups, "--inh-caps=-all,+bpf,+perfmon", "--ambient-caps=-all,+bpf,+perfmon"]
 };
-/// Prefixes for the newest hooks, and for those of Linux 6.1.
-pub const BOTH_PATHS: [&[&str]; 2] = [&[], &["env", "BPROF_OLDEST_HOOKS=1"]];
+/// A prefix for the hooks of Linux 6.1.
+pub const OLDEST_HOOKS: &[&str] = &["env", "BPROF_OLDEST_HOOKS=1"];
 /// In a virtual machine the sampling clock runs through stolen time, and a program's own clock does not.
 pub const CPU_SLACK: f64 = 0.2;
 
@@ -132,6 +135,13 @@ impl Lab {
         }
         values
     }
+
+    /// Without the totals of `account.h`.
+    pub fn truth_of_functions(&self) -> BTreeMap<String, Vec<u64>> {
+        let functions = BTreeMap::from_iter(self.truth().into_iter().filter(|(name, _)| !name.starts_with("all_")));
+        assert!(!functions.is_empty());
+        functions
+    }
 }
 
 impl Recording {
@@ -151,6 +161,13 @@ impl Recording {
     pub fn screen(&self) -> String {
         text(&self.output.stdout) + &text(&self.output.stderr)
     }
+}
+
+/// A prefix for each set of hooks that this kernel can run.
+pub fn hook_sets() -> Vec<&'static [&'static str]> {
+    let types = fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    let has_newest = regex::bytes::Regex::new("btf_trace_sched_exit_tp").unwrap().is_match(&types);
+    if has_newest { vec![&[], OLDEST_HOOKS] } else { vec![OLDEST_HOOKS] }
 }
 
 pub fn text(bytes: &[u8]) -> String {

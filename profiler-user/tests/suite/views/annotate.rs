@@ -1,7 +1,6 @@
 //! `annotate` finds the hot line, and never reads another build.
 
-use super::{has, squeezed};
-use crate::support::{Lab, PROGRAMS};
+use crate::support::{Lab, PROGRAMS, has, squeezed};
 
 /// The sum of the instructions' shares, in percent.
 fn shares(listing: &str) -> f64 {

@@ -3,8 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use super::{has, saved};
-use crate::support::{BPROF, Lab};
+use crate::support::{BPROF, Lab, has, saved};
 
 const STACKS: &str = "app;main 3\n";
 

@@ -3,8 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use super::{has, saved, squeezed};
-use crate::support::{BPROF, Lab};
+use crate::support::{BPROF, Lab, has, saved, squeezed};
 
 struct Screen<'l>(&'l Lab);
 

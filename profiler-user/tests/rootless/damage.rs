@@ -10,9 +10,8 @@ use bprof::views::{flame, html, page, summary};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::made::*;
-use super::{MODES, has, saved};
-use crate::support::Lab;
+use crate::made::*;
+use crate::support::{Lab, has, saved};
 
 fn show_every_way(profile: &Profile) {
     let analysis = Analysis::new(profile, false);

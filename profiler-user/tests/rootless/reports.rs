@@ -1,7 +1,6 @@
 //! `report`'s choices, and `diff`.
 
-use super::{has, saved};
-use crate::support::{BPROF, Lab};
+use crate::support::{BPROF, Lab, has, saved};
 
 #[test]
 fn filters_and_orders_work_as_in_perf() {
@@ -45,16 +44,6 @@ fn with_no_file_the_newest_recording_is_taken() {
     );
     has(&lab.script(&format!("{copy}; $0 report")), &["wall clock"]);
     has(&lab.script("echo 'piped;in 1' | $0 report"), &["standard input"]);
-}
-
-#[test]
-fn debug_files_that_come_later_give_the_names() {
-    let lab = Lab::new();
-    let cpu = lab.build("cpu.c", &["-g", "-Wl,--build-id=0xabcdef01"]);
-    lab.script("objcopy --only-keep-debug cpu names; strip cpu");
-    assert_eq!(lab.record(&["oncpu", "-o", "p.pb.gz", "--", &cpu, "split"]).folded.under(&["sixty"]), 0);
-    lab.script("mkdir -p debug/.build-id/ab; mv names debug/.build-id/ab/cdef01.debug");
-    lab.record(&["report", "p.pb.gz", "--debug-dir", "debug"]).folded.check_split();
 }
 
 #[test]

@@ -4,8 +4,8 @@ use bprof::profile::analysis::Analysis;
 use bprof::profile::*;
 use bprof::views::{page, summary};
 
-use super::has;
-use super::made::*;
+use crate::made::*;
+use crate::support::has;
 
 fn screen(made: &Made, keep_idle: bool) -> String {
     let options = summary::Options { histogram: true, ..Default::default() };

@@ -7,9 +7,8 @@ use bprof::profile::analysis::ViewOptions;
 use bprof::profile::{Mode, Profile, State, Unit};
 use proptest::prelude::*;
 
-use super::made::*;
-use super::{MODES, has, saved};
-use crate::support::{BPROF, Lab, PROGRAMS, most};
+use crate::made::*;
+use crate::support::{BPROF, Lab, PROGRAMS, has, most, near, saved};
 
 fn load(bytes: Vec<u8>) -> Profile {
     pprof::read(&limits::unpack(bytes).unwrap(), None, None).unwrap()
@@ -105,7 +104,8 @@ fn gos_own_profiles_are_read() {
     most("time in spin", cpu.folded.under(&[r"main\.main", r"main\.spin"]), cpu.folded.total(), 0.8);
     let heap = lab.record(&["report", "heap.pprof", "--sample-type", "alloc_space"]);
     assert_eq!(heap.json["unit"], "bytes of alloc_space");
-    assert_eq!(heap.folded.under(&[r"main\.hoard"]), 8 << 20);
+    // Go's runtime may allocate a little for itself on the way.
+    near("hoarded", heap.folded.under(&[r"main\.hoard"]), 8 << 20, 0.001);
     has(&lab.refusal("$0 report heap.pprof --sample-type cpu", 1), &["no sample type cpu", "inuse_space"]);
 }
 

@@ -2,15 +2,14 @@
 
 use bprof::profile::{Mode, State};
 
-use super::made::{MS, Made};
-use super::{has, saved};
-use crate::support::{BPROF, Lab};
+use crate::made::{MS, Made};
+use crate::support::{BPROF, Lab, has, saved};
 
 const HOSTILE: &str = "</script><img/src=x/onerror=document.title='owned'>]]>&@@script@@";
 
 /// Runs one of the exported functions of `reader.js` in the page, and gives its notes.
 fn read(lab: &Lab, file: &str, reader: &str) -> String {
-    let script = format!("{}\nobserve({reader});", include_str!("../../pages/reader.js").replace("export ", ""));
+    let script = format!("{}\nobserve({reader});", include_str!("../pages/reader.js").replace("export ", ""));
     let page = lab.get(file);
     let (end, script) = match file.ends_with(".svg") {
         true => (page.rfind("</svg>"), format!("<script><![CDATA[{{{script}}}]]></script>")),

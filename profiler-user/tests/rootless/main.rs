@@ -1,0 +1,12 @@
+//! All that needs no privilege and no quiet machine: the recorder, replayed, and what is made from saved profiles.
+
+mod damage;
+mod formats;
+mod made;
+mod pages;
+mod replay;
+mod reports;
+mod summaries;
+#[path = "../suite/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
+mod support;
