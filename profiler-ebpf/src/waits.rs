@@ -114,7 +114,7 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
             // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
             (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         }
-        if thread.waits.has_kept() || !returns_unchanged(task) {
+        if thread.waits.has_kept() || !returns_unchanged(task) && settings::is_recording() {
             user = id::LOST;
             if let Some(scratch) = Scratch::of(Hook::Switch) {
                 user = stacks::user::at_switch(thread, &mut scratch.user);
@@ -250,7 +250,11 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
     // If it has run meanwhile, these stacks are not the wait's, and the hooks have recorded it.
     if task.switches() == switches && !task.is_on_cpu() {
         let who = StackIds { identity: identities::identify(task, Some(thread), &mut scratch.identity), user, kernel };
-        record_pending(&mut thread.waits, &who, scratch);
+        // Until the phase changes, a waker on another CPU may still be describing the wait that it has ended.
+        if arch::observe(&thread.waits.phase) == state::RUNNABLE.into() {
+            record_pending(&mut thread.waits, &who, scratch);
+        }
+        scratch.interval.key = runnable_key(&who);
         cut(task, &mut thread.waits, since, scratch);
     }
     send_totals(task, thread, scratch);
@@ -307,7 +311,7 @@ fn send_totals(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     thread.waits.totals.tag = tag::THREAD;
     thread.waits.totals.is_exiting = task.is_exiting().into();
     thread.waits.totals.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-    if !ring::send(&thread.waits.totals, Priority::High)
+    if (thread.waits.totals.identity == id::LOST || !ring::send(&thread.waits.totals, Priority::High))
         && let Some(cpu) = cpu::state()
     {
         cpu.dropped_threads += 1;
@@ -324,12 +328,16 @@ fn record_kept(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     record_pending(&mut thread.waits, &who, scratch);
 }
 
-/// It leaves the key of a wait for a CPU in `scratch.interval`.
+#[inline(always)]
+fn runnable_key(who: &StackIds) -> CountKey {
+    CountKey { who: *who, call: calls::NONE, ..bytemuck::zeroed() }
+}
+
 #[inline(always)]
 fn record_pending(waits: &mut Waits, who: &StackIds, scratch: &mut Scratch) {
     scratch.interval.key = CountKey { who: *who, ..waits.key };
     record(&mut waits.blocked, state::BLOCKED, &mut waits.totals, scratch);
-    scratch.interval.key = CountKey { who: *who, call: calls::NONE, ..bytemuck::zeroed() };
+    scratch.interval.key = runnable_key(who);
     record(&mut waits.runnable, state::RUNNABLE, &mut waits.totals, scratch);
 }
 

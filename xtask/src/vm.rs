@@ -123,12 +123,12 @@ fn passes(sh: &Shell, root: &Path, kernel: &Path, filters: &[String]) -> Result<
     cmd!(sh, "cpio --quiet --create --format=newc --owner=0:0 -O {initramfs}").stdin(files).quiet().run()?;
 
     let boot = format!(
-        "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check bprof.guest=1 -- {}",
+        "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check possible_cpus=64 bprof.guest=1 -- {}",
         filters.join(" ")
     );
     let qemu = cmd!(
         sh,
-        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,maxcpus=64 -m 2G -nodefaults -display none
+        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,sockets=64,cores=1,maxcpus=64 -m 2G -nodefaults -display none
          -serial stdio -no-reboot -kernel {kernel}/vmlinuz -initrd {initramfs} -append {boot}"
     );
     let mut guest = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;

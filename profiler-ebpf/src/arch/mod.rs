@@ -2,4 +2,4 @@
 
 mod x86_64;
 
-pub use x86_64::{UserSide, publish};
+pub use x86_64::{UserSide, observe, publish};

@@ -125,3 +125,12 @@ pub fn publish(word: &mut u64, value: u64) {
     // SAFETY: it touches `word` alone.
     unsafe { core::arch::asm!("*(u64 *)({0} + 0) = {1}", in(reg) word, in(reg) value) };
 }
+
+/// A load that the compiler keeps before all later ones, as x86-64 then does too.
+#[inline(always)]
+pub fn observe(word: &u64) -> u64 {
+    let value;
+    // SAFETY: it reads `word` alone.
+    unsafe { core::arch::asm!("{0} = *(u64 *)({1} + 0)", out(reg) value, in(reg) word) };
+    value
+}

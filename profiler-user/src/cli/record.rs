@@ -93,7 +93,7 @@ async fn record(request: Request, args: RecordArgs, inheritance: Inheritance) ->
     let words = &args.target.command;
     let (title, why_empty) = (request.title.clone(), why_empty(&request.plan));
     let shares_terminal = request.plan.target == Target::Command;
-    let mut session = Session::start(request)?;
+    let session = Session::start(request)?;
 
     let deadline = args.duration.map(|duration| (session.began() + duration).into());
     let progress = progress(&title, args.duration, shares_terminal);
@@ -108,7 +108,7 @@ async fn record(request: Request, args: RecordArgs, inheritance: Inheritance) ->
             status = or_never(child.as_mut().map(Child::wait)) => break End::Command(status?),
             signal = signals.next() => break End::Signal(signal),
             () = or_never(deadline.map(tokio::time::sleep_until)) => break End::Planned,
-            () = tokio::time::sleep(POLL) => match session.supervise() {
+            () = tokio::time::sleep(POLL) => match session.check() {
                 Ok(()) if session.has_target_ended() => break End::Planned,
                 Ok(()) => progress.set_position(session.stacks_taken()),
                 Err(error) => {

@@ -25,7 +25,7 @@ const PAUSE_FOR_ROOM: Duration = Duration::from_millis(2);
 pub enum Order {
     /// Nothing later is counted.
     Stop,
-    /// Read the buffers to their end, if the queue has room. Also just to know that earlier orders are carried out.
+    /// Read the buffers to their end, as far as the queue has room.
     CatchUp,
     Emit(Vec<Event>),
     /// With sentences on what is missing from it.
@@ -122,7 +122,7 @@ impl Drain {
             }
             let is_empty = self.turn();
             let was_only_changes = self.outlet.queue.send();
-            // A source that outruns the recorder is never empty, and they must not wait for that.
+            // While it records, a source that outruns the recorder never becomes empty.
             if is_empty || !self.outlet.has_room() && self.stop.is_none() {
                 waiting.clear();
             }
@@ -166,7 +166,7 @@ impl Drain {
 
     fn stop(&mut self) {
         let now = *self.stop.get_or_insert_with(sources::now);
-        if let Err(error) = self.source.stop(now) {
+        if let Err(error) = self.source.stop(now, &mut self.outlet) {
             let _ = self.failed.take().map(|failed| failed.send(error));
         }
     }

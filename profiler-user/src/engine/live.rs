@@ -59,7 +59,7 @@ fn serve(
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
             request => request.is_ok(),
         };
-        session.supervise()?;
+        session.check()?;
         if is_asked || window_began.elapsed() >= LONGEST_WINDOW {
             let has_target_ended = session.has_target_ended();
             report.add(session.take_window()?);

@@ -33,12 +33,13 @@ pub struct Producer {
     pub batches: mpsc::Sender<Batch>,
     pub gauges: Arc<Gauges>,
     batch: Batch,
+    has_dropped_changes: bool,
 }
 
 impl Producer {
     pub fn new() -> (Self, mpsc::Receiver<Batch>) {
         let (batches, received) = mpsc::channel();
-        (Self { batches, gauges: Arc::default(), batch: Batch::default() }, received)
+        (Self { batches, gauges: Arc::default(), batch: Batch::default(), has_dropped_changes: false }, received)
     }
 
     pub fn has_room(&self) -> bool {
@@ -46,16 +47,17 @@ impl Producer {
     }
 
     pub fn push(&mut self, event: Event) {
-        self.batch.bytes += event.size();
-        match event {
-            Event::Change(_) if self.gauges.queued_bytes.load(Ordering::Relaxed) >= MAX_BYTES_WITH_CHANGES => {
-                self.batch.bytes -= event.size();
-                self.batch.changes.clear();
-                self.batch.changes.push(Event::ChangesLost);
-            }
-            Event::Change(_) | Event::ChangesLost => self.batch.changes.push(event),
-            other => self.batch.others.push(other),
+        let is_change = matches!(event, Event::Change(_) | Event::ChangesLost);
+        if is_change && self.gauges.queued_bytes.load(Ordering::Relaxed) >= MAX_BYTES_WITH_CHANGES {
+            self.has_dropped_changes = true;
+            return;
         }
+        // Told once, and only when it matters: each time, the recorder reads every process anew.
+        if (is_change || matches!(event, Event::UserStack(_))) && std::mem::take(&mut self.has_dropped_changes) {
+            self.batch.changes.push(Event::ChangesLost);
+        }
+        self.batch.bytes += event.size();
+        if is_change { &mut self.batch.changes } else { &mut self.batch.others }.push(event);
         if self.batch.bytes >= BATCH_BYTES {
             self.send();
         }
@@ -71,5 +73,24 @@ impl Producer {
             let _ = self.batches.send(batch);
         }
         is_only_changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::{Change, ChangeKind};
+
+    #[test]
+    fn changes_that_a_full_queue_drops_are_told_as_one_loss() {
+        let (mut queue, batches) = Producer::new();
+        let change = Change { time: Default::default(), pid: Default::default(), kind: ChangeKind::Executed };
+        for queued in [MAX_BYTES_WITH_CHANGES; 100].into_iter().chain([0]) {
+            queue.gauges.queued_bytes.store(queued, Ordering::Relaxed);
+            queue.push(Event::Change(change.clone()));
+            queue.send();
+        }
+        let sent: Vec<Event> = batches.try_iter().flat_map(|batch| batch.changes).collect();
+        assert!(matches!(sent[..], [Event::ChangesLost, Event::Change(_)]));
     }
 }

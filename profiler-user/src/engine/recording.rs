@@ -7,19 +7,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::JoinHandle;
 
 use super::drain::{Handle, Order};
 use super::queue::{Batch, Gauges};
 use crate::events::Event;
 use crate::recorder::{Answer, Job, JobRunner, Next, Recorder, Window};
-use crate::workers::{self, Watch, Watchdog};
-
-pub struct Recording {
-    shelf: Shelf,
-    watchdog: Watchdog,
-    drain: Handle,
-    pub windows: mpsc::Receiver<Box<Window>>,
-}
+use crate::workers::{self, POLL, Watch, Watchdog};
 
 #[derive(Clone)]
 struct Shelf(Arc<Mutex<Option<Box<Desk>>>>);
@@ -35,41 +29,46 @@ struct Desk {
     windows: mpsc::Sender<Box<Window>>,
 }
 
-impl Recording {
-    /// It ends when the queue's other end is dropped.
-    pub fn spawn(
-        recorder: Recorder,
-        batches: mpsc::Receiver<Batch>,
-        gauges: Arc<Gauges>,
-        drain: Handle,
-    ) -> io::Result<Self> {
-        let (finished, windows) = mpsc::channel();
-        let desk =
-            Desk { recorder, batches, backlog: VecDeque::new(), bytes_in_recorder: 0, gauges, windows: finished };
-        let recording = Self { shelf: Shelf(Arc::default()), watchdog: Watchdog::default(), drain, windows };
-        recording.start_worker(Box::new(desk))?;
-        Ok(recording)
-    }
+/// Gives the windows as they end. The recorder runs until the queue's other end is dropped.
+pub fn spawn(
+    recorder: Recorder,
+    batches: mpsc::Receiver<Batch>,
+    gauges: Arc<Gauges>,
+    drain: Handle,
+) -> io::Result<mpsc::Receiver<Box<Window>>> {
+    let (finished, windows) = mpsc::channel();
+    let desk = Desk { recorder, batches, backlog: VecDeque::new(), bytes_in_recorder: 0, gauges, windows: finished };
+    let (shelf, watchdog) = (Shelf(Arc::new(Mutex::new(Some(Box::new(desk))))), Watchdog::default());
+    let worker = start_worker(&shelf, watchdog.watch(), &drain)?;
+    workers::spawn("bprof-watch", move || supervise(worker, watchdog, &shelf, &drain))?;
+    Ok(windows)
+}
 
-    /// To be called every `workers::POLL`.
-    pub fn supervise(&mut self) -> io::Result<()> {
-        if self.watchdog.give_up_if_stuck()
-            && let Some(mut desk) = self.shelf.swap(None)
+fn supervise(mut worker: JoinHandle<()>, mut watchdog: Watchdog, shelf: &Shelf, drain: &Handle) {
+    while !worker.is_finished() {
+        std::thread::sleep(POLL);
+        if watchdog.give_up_if_stuck()
+            && let Some(mut desk) = shelf.swap(None)
         {
             desk.recorder.answer(Answer::Stalled);
-            self.watchdog = Watchdog::default();
-            self.start_worker(desk)?;
+            shelf.swap(Some(desk));
+            watchdog = Watchdog::default();
+            match start_worker(shelf, watchdog.watch(), drain) {
+                Ok(next) => worker = next,
+                // Without a watchdog, the recording may still be saved.
+                Err(_) => return work(shelf, &watchdog.watch(), drain),
+            }
         }
-        Ok(())
-    }
-
-    fn start_worker(&self, desk: Box<Desk>) -> io::Result<()> {
-        let (shelf, watch, drain) = (self.shelf.clone(), self.watchdog.watch(), self.drain.clone());
-        workers::spawn("bprof-record", move || work(desk, &shelf, &watch, &drain)).map(drop)
     }
 }
 
-fn work(mut desk: Box<Desk>, shelf: &Shelf, watch: &Watch, drain: &Handle) {
+fn start_worker(shelf: &Shelf, watch: Watch, drain: &Handle) -> io::Result<JoinHandle<()>> {
+    let (shelf, drain) = (shelf.clone(), drain.clone());
+    workers::spawn("bprof-record", move || work(&shelf, &watch, &drain))
+}
+
+fn work(shelf: &Shelf, watch: &Watch, drain: &Handle) {
+    let Some(mut desk) = shelf.swap(None) else { return };
     let mut runner = JobRunner::new(true);
     while let Some(job) = desk.next_job() {
         shelf.swap(Some(desk));

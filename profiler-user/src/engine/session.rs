@@ -3,15 +3,15 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::event::epoll;
 
 use super::drain::{self, Draining, Order};
 use super::queue::{Gauges, Producer};
-use super::recording::Recording;
+use super::recording;
 use super::report::Outline;
 use crate::events::Event;
 use crate::process::{Change, ChangeKind, proc};
@@ -22,10 +22,12 @@ use crate::sources::perf_events::PerfEvents;
 use crate::sources::{self, Plan, Rate, Source, Target, Unwind, checks};
 use crate::symbols;
 use crate::units::{Nanos, Pid};
-use crate::workers::POLL;
+use crate::workers::Worker;
 
 /// How long an iterator waits for room in the ring, each time. Past that, the kernel marks the stacks that do not fit.
 const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(1);
+/// And before it begins. It outlasts a stall of the recorder.
+const PATIENCE_FOR_BACKLOG: Duration = Duration::from_secs(5);
 
 /// What to record, and what to say about it.
 #[derive(Clone)]
@@ -44,7 +46,7 @@ pub struct Session {
     began: Instant,
     draining: Option<Draining>,
     drain: drain::Handle,
-    recording: Recording,
+    windows: mpsc::Receiver<Box<Window>>,
     edges: Option<Edges>,
     gauges: Arc<Gauges>,
 }
@@ -55,7 +57,10 @@ impl Session {
         let (epoll, mut found) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Vec::new());
         let (source, start, edges, recorder): (Box<dyn Source>, _, _, _) = match checks::obstacle_to_bpf() {
             None => {
-                if plan.target.named().into_iter().any(proc::is_forbidden) {
+                // Asking waits for a process that is stuck in an exec.
+                let named = plan.target.named();
+                let any_is_forbidden = move |(): &mut ()| named.into_iter().any(proc::is_forbidden);
+                if Worker::new("bprof-access").call(any_is_forbidden).unwrap_or(false) {
                     checks::other_users().require()?;
                 }
                 let Started { source, start, edges, names, tables } = Bpf::start(&plan, epoll.as_fd())?;
@@ -74,8 +79,8 @@ impl Session {
         let gauges = queue.gauges.clone();
         let draining = drain::spawn(source, start, epoll, queue)?;
         let drain = draining.handle.clone();
-        let recording = Recording::spawn(recorder, batches, gauges.clone(), drain.clone())?;
-        let mut session = Self { outline, symbols, began, draining: Some(draining), drain, recording, edges, gauges };
+        let windows = recording::spawn(recorder, batches, gauges.clone(), drain.clone())?;
+        let mut session = Self { outline, symbols, began, draining: Some(draining), drain, windows, edges, gauges };
 
         let make_room = session.make_room();
         let pids = session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
@@ -96,9 +101,8 @@ impl Session {
         self.outline.target.as_ref().is_some_and(Target::has_ended)
     }
 
-    /// To be called every `POLL`. After an error nothing more is recorded, but what there is can still be had.
-    pub fn supervise(&mut self) -> Result<()> {
-        self.recording.supervise().context("cannot start a thread")?;
+    /// After an error nothing more is recorded, but what there is can still be had.
+    pub fn check(&self) -> Result<()> {
         self.draining.as_ref().and_then(|draining| draining.failures.try_recv().ok()).map_or(Ok(()), Err)
     }
 
@@ -120,8 +124,7 @@ impl Session {
         let make_room = self.make_room();
         if self.edges.is_some() {
             // The iterator needs the whole ring.
-            let caught_up = self.drain.order(Order::CatchUp);
-            self.wait_for(|_| caught_up.recv_timeout(POLL))?;
+            let _ = self.drain.order(Order::CatchUp).recv_timeout(PATIENCE_FOR_BACKLOG);
         }
         let failure = self.edges.as_mut().and_then(|edges| edges.end_window(&make_room).err());
         let note = |error| {
@@ -130,24 +133,7 @@ impl Session {
             )
         };
         self.drain.order(Order::EndWindow(failure.map(note).into_iter().collect()));
-        match self.wait_for(|windows| windows.recv_timeout(POLL))? {
-            Some(window) => Ok(*window),
-            None => bail!("the recorder has ended unexpectedly"),
-        }
-    }
-
-    /// None if the sender hangs up.
-    fn wait_for<T>(
-        &mut self,
-        receive: impl Fn(&mpsc::Receiver<Box<Window>>) -> Result<T, RecvTimeoutError>,
-    ) -> Result<Option<T>> {
-        loop {
-            match receive(&self.recording.windows) {
-                Ok(value) => return Ok(Some(value)),
-                Err(RecvTimeoutError::Disconnected) => return Ok(None),
-                Err(RecvTimeoutError::Timeout) => self.recording.supervise().context("cannot start a thread")?,
-            }
-        }
+        Ok(*self.windows.recv().context("the recorder has ended unexpectedly")?)
     }
 
     fn make_room(&self) -> MakeRoom {

@@ -54,6 +54,7 @@ fn executable_region(line: &[u8], tid: Tid) -> Option<Region> {
 pub struct Status {
     pub name: String,
     pub pid: Pid,
+    pub parent: Pid,
     /// The PID as the process's own namespace sees it.
     pub own_pid: u32,
     pub uid: u32,
@@ -68,6 +69,7 @@ pub fn status(tid: Tid) -> Option<Status> {
     Some(Status {
         name: line("Name")?.to_owned(),
         pid: Pid(last_number("Tgid")?),
+        parent: Pid(last_number("PPid")?),
         own_pid: last_number("NStgid")?,
         uid: last_number("Uid")?,
         is_zombie: line("State")?.starts_with(['Z', 'X']),

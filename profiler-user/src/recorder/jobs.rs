@@ -23,7 +23,7 @@ pub enum Job {
     Frames(Arc<Unfinished>, Snapshot),
     /// Whether threads begin at this address.
     IsEntry(VirtualAddress, Snapshot),
-    /// Of one range, for the kernel.
+    /// The unwind rules of the 64 KiB of a binary that has this number.
     Rules(Arc<UnwindInfo>, u64),
     /// Which of these processes have no thread left. With `true`, unused files are let go too.
     Ended(Vec<Pid>, bool),

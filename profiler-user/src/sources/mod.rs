@@ -35,7 +35,7 @@ pub trait Source: Send {
     }
 
     /// Ends the recording: nothing after `now` is counted.
-    fn stop(&mut self, now: Nanos) -> Result<()>;
+    fn stop(&mut self, now: Nanos, sink: &mut dyn Sink) -> Result<()>;
 
     /// A window ends: passes on everything up to now, or up to the stop, room or no room.
     fn flush(&mut self, sink: &mut dyn Sink) -> Result<()>;

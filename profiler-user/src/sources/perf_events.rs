@@ -188,8 +188,8 @@ impl Source for PerfEvents {
         Ok(())
     }
 
-    fn stop(&mut self, _: Nanos) -> Result<()> {
-        Ok(self.events.iter_mut().try_for_each(Counter::disable)?)
+    fn stop(&mut self, _: Nanos, sink: &mut dyn Sink) -> Result<()> {
+        Ok(self.events.iter_mut().try_for_each(|event| event.disable().map(|()| sink.pace()))?)
     }
 
     fn flush(&mut self, sink: &mut dyn Sink) -> Result<()> {

@@ -37,8 +37,9 @@ impl Tasks {
         pids.iter().try_for_each(|pid| require_access(pid.leader()))?;
         let mut children: FxHashMap<Pid, Vec<Pid>> = FxHashMap::default();
         if follows_children {
-            for stat in procfs::process::all_processes()?.filter_map(|process| process.ok()?.stat().ok()) {
-                children.entry(Pid(stat.ppid as u32)).or_default().push(Pid(stat.pid as u32));
+            // Unlike `stat`, `status` does not wait for a process that is stuck in an exec.
+            for status in procfs::process::all_processes()?.filter_map(|it| proc::status(Tid(it.ok()?.pid as u32))) {
+                children.entry(status.parent).or_default().push(status.pid);
             }
         }
         let (mut unvisited, mut family) = (pids.to_vec(), FxHashSet::default());

@@ -1,17 +1,19 @@
 //! Debug files from the servers in `DEBUGINFOD_URLS`, kept in the cache that gdb and elfutils use too.
 
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fs, io};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustc_hash::FxBuildHasher;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::downloads::{Downloads, Ticket};
 use super::{file_name, hex};
 use crate::process::{Binary, Invoker};
-use crate::workers;
+use crate::workers::{self, Resource};
 
 const MAX_SIZE: u64 = 8 << 30;
 /// How long it is believed that no server has a file. The mark is an empty file, as with elfutils.
@@ -97,7 +99,10 @@ impl Debuginfod {
             Some(downloads) => downloads.find_or_request(id, || self.cached(id)),
             None => self.fetch_into_cache(id, binary),
         };
-        workers::unwatched(|| self.invoker.act(|| Ok(fetch()))).ok()?
+        // A home folder may be on a file server.
+        let cache = Resource::Folder(FxBuildHasher.hash_one(&self.cache));
+        (!cache.is_stalled()).then(|| workers::touch(cache))?;
+        self.invoker.act(|| Ok(fetch())).ok()?
     }
 
     fn path_in_cache(&self, id: &[u8]) -> PathBuf {
@@ -122,7 +127,7 @@ impl Debuginfod {
         let mut servers = self.servers.lock().ok()?;
         for server in servers.clone() {
             let url = format!("{}/buildid/{}/debuginfo", server.trim_end_matches('/'), hex(id));
-            match self.download(&url, &path, binary) {
+            match workers::unwatched(|| self.download(&url, &path, binary)) {
                 Ok(()) if let Some(file) = cached() => return Some(file),
                 Ok(()) | Err(ureq::Error::StatusCode(404)) => {}
                 Err(error) => {

@@ -33,14 +33,25 @@ impl Resource {
         if !is_any_stuck() {
             return false;
         }
-        let device = |resource: &Self| if let Self::File { device, .. } = resource { Some(*device) } else { None };
         let stuck_on = stuck_on();
-        let neighbours = stuck_on.iter().flatten().filter_map(device).filter(|other| Some(*other) == device(&self));
+        let neighbours = stuck_on.iter().flatten().filter(|other| self.is_on_device_of(other));
         stuck_on.contains(&Some(self)) || neighbours.count() >= MAX_FILES_OF_A_DEVICE || stuck_on.len() >= MAX_STUCK
+    }
+
+    /// Whether it may well be stalled too. A file is so only if another of its file system is.
+    pub(super) fn is_suspect(self) -> bool {
+        match self {
+            Self::File { .. } => stuck_on().iter().flatten().any(|other| self.is_on_device_of(other)),
+            _ => is_any_stuck(),
+        }
+    }
+
+    fn is_on_device_of(self, other: &Self) -> bool {
+        matches!((self, *other), (Self::File { device: one, .. }, Self::File { device: two, .. }) if one == two)
     }
 }
 
-pub(super) fn is_any_stuck() -> bool {
+fn is_any_stuck() -> bool {
     STUCK.load(Ordering::Relaxed) > 0
 }
 

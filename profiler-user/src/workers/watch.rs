@@ -81,6 +81,11 @@ pub fn touch(resource: Resource) {
     }
 }
 
+/// Whether the calling worker has been replaced. It should then do no more.
+pub fn is_given_up() -> bool {
+    update(|state| state.given_up_on.is_some()) == Some(true)
+}
+
 /// For a wait that has a time limit of its own, such as a download.
 pub fn unwatched<T>(wait: impl FnOnce() -> T) -> T {
     let was_watched = update(|state| std::mem::take(&mut state.is_watched));
@@ -126,7 +131,8 @@ impl Watchdog {
         self.polls_asleep = if is_same_sleep { self.polls_asleep + 1 } else { 0 };
         self.polls_asleep_in_all += u32::from(switches.is_some());
 
-        let patience = if stalls::is_any_stuck() { POLLS_ASLEEP_AFTER_A_STALL } else { POLLS_ASLEEP };
+        let patience =
+            if state.touching.is_some_and(Resource::is_suspect) { POLLS_ASLEEP_AFTER_A_STALL } else { POLLS_ASLEEP };
         let is_stuck = self.polls_asleep >= patience || self.polls_asleep_in_all >= POLLS_ASLEEP_IN_ALL;
         if is_stuck {
             state.given_up_on = Some(state.touching);

@@ -13,18 +13,22 @@ static void add_schedstat(pid_t tid) {
     long on_cpu, in_queue;
     sprintf(path, "/proc/self/task/%d/schedstat", tid);
     FILE *stats = fopen(path, "r");
-    if (!stats || fscanf(stats, "%ld %ld", &on_cpu, &in_queue) != 2) abort();
+    if (!stats) return;
+    int fields = fscanf(stats, "%ld %ld", &on_cpu, &in_queue);
     fclose(stats);
+    /* The thread may have ended meanwhile. */
+    if (fields != 2) return;
     ran += on_cpu / 1000;
     queued += in_queue / 1000;
 }
 
-/* The last thing that a thread does. */
+/* Ends the thread at once: the C library's way out can wait for a lock, and that would not be counted. */
 static void account_end(void) {
     if (!getenv("TRUTH")) return;
     add_schedstat(ended[ended_count++] = gettid());
     lived += now_us();
     alive--;
+    syscall(SYS_exit, 0);
 }
 
 __attribute__((destructor)) static void account_rest(void) {

@@ -84,9 +84,9 @@ fn visit_tasks(programs: &Programs, name: &str, make_room: &dyn Fn()) -> Result<
         iterator.take_link(link)
     })?;
     let (mut output, mut pids, mut few) = (link.into_file()?, BTreeSet::new(), [Visited::zeroed(); 4]);
-    loop {
+    while !workers::is_given_up() {
         let visited = match output.read(bytemuck::cast_slice_mut(&mut few)) {
-            Ok(0) => return Ok(pids),
+            Ok(0) => break,
             Ok(bytes) => &few[..bytes / size_of::<Visited>()],
             // It pauses after a million tasks without output.
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => continue,
@@ -97,4 +97,5 @@ fn visit_tasks(programs: &Programs, name: &str, make_room: &dyn Fn()) -> Result<
             workers::unwatched(make_room);
         }
     }
+    Ok(pids)
 }

@@ -198,7 +198,7 @@ impl Source for Bpf {
         self.cpus.alarm()
     }
 
-    fn stop(&mut self, now: Nanos) -> Result<()> {
+    fn stop(&mut self, now: Nanos, _: &mut dyn Sink) -> Result<()> {
         self.set_control(Control { stop_ns: now.0, ..self.control })
     }
 

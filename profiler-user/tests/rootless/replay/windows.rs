@@ -101,3 +101,19 @@ fn short_lived_processes_leave_their_time_and_nothing_else() {
     }
     assert!(sizes.iter().all(|(cached, threads)| *cached <= 600 && *threads <= 1200), "{sizes:?}");
 }
+
+#[test]
+fn after_a_lost_report_the_next_one_adds_only_what_is_new() {
+    let (mut replay, mut report) = (Replay::new(), running_report(Mode::OffCpu));
+    let thread = replay.thread("app");
+    for time in [100, 200, 300, 400] {
+        replay.send_threads_again();
+        replay.wait(thread, "read", time - 100..time, None);
+        if time == 100 || time == 400 {
+            replay.totals(thread, [0, 0, time]);
+        }
+        report.add(replay.end_window(time));
+    }
+    let profile = report.profile();
+    assert_eq!((lines(&profile), profile.threads[0].blocked_ns), (vec!["app read [other]: 400 ms".into()], 400 * MS));
+}
