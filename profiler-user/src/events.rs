@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use profiler_common::arch::Registers;
@@ -60,6 +61,14 @@ pub struct Thread {
     pub thread_name: Comm,
     /// When it became a target. None for a thread that only woke one.
     pub profiled_since: Option<Nanos>,
+}
+
+impl Thread {
+    /// The one that stands for all ended threads of these names.
+    pub fn merged(process_name: Comm, thread_name: Comm) -> Self {
+        let serial = ThreadSerial(rustc_hash::FxBuildHasher.hash_one((process_name, thread_name)));
+        Self { serial, process_name, thread_name, ..Self::default() }
+    }
 }
 
 /// A name as the kernel keeps it, padded with NULs.

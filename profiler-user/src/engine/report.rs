@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::process::proc;
 use crate::profile::{Mode, Profile};
 use crate::recorder::{History, Window};
 use crate::sources::Target;
@@ -60,7 +61,9 @@ impl RunningReport {
 
     pub fn add(&mut self, mut window: Window) {
         settle_frames(&mut window, &mut self.symbolizer);
-        self.history.add(&window);
+        // The title counts the children apart from the processes that were named, so those are never merged.
+        let named = self.outline.target.as_ref().map(Target::named).unwrap_or_default();
+        self.history.add(&window, |thread| !named.contains(&thread.tid) && !proc::exists(thread.tid));
         settle_frames(self.history.sum(), &mut self.symbolizer);
     }
 

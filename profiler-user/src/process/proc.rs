@@ -81,6 +81,12 @@ pub fn is_alive(pid: Pid) -> bool {
     is_running(pid.leader()) || threads(pid).any(is_running)
 }
 
+/// Also as a zombie. It is much cheaper than `is_running`.
+pub fn exists(tid: Tid) -> bool {
+    let tid = rustix::process::Pid::from_raw(tid.0 as i32);
+    tid.is_some_and(|tid| rustix::process::test_kill_process(tid) != Err(rustix::io::Errno::SRCH))
+}
+
 pub fn is_running(tid: Tid) -> bool {
     status(tid).is_some_and(|status| !status.is_zombie)
 }

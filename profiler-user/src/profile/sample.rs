@@ -9,6 +9,8 @@ table_id!(IdentityId, ThreadIdentity, identities);
 pub struct ThreadIdentity {
     /// Equal for the identities that are one thread, renamed; different for threads that only reuse a `tid`.
     pub thread: u32,
+    /// How many threads it stands for: 1, unless a live view has added up threads that ended.
+    pub count: u64,
     /// 0 outside bprof's PID namespace, and in imported profiles.
     pub pid: u32,
     pub tid: u32,

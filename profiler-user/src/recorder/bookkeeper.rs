@@ -124,7 +124,13 @@ impl Bookkeeper {
         let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };
         self.totals.end_window(&mut ended);
         if !is_last {
-            let transfer = &mut Transfer::new(&ended.tables, &mut self.window.tables, &|thread| thread);
+            // A shell's timeline would otherwise name every child that it has ever waited for.
+            let present = self.causes.threads();
+            let rename = |thread: Thread| match present.contains(&thread.serial) {
+                true => thread,
+                false => Thread::merged(thread.process_name, thread.thread_name),
+            };
+            let transfer = &mut Transfer::new(&ended.tables, &mut self.window.tables, &rename);
             self.threads.age(|_| {});
             self.user.age(|trace| *trace = transfer.trace(*trace));
             self.kernel.age(transfer);

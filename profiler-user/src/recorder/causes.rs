@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashSet;
+
 use super::explained::{Explanations, Part, Parts, add_scaled};
 use super::recent::Recent;
 use super::tables::{Activity, Tables, Transfer};
@@ -18,6 +20,8 @@ const RECENT_SPANS: usize = 128;
 const MERGED_SPANS: usize = 32;
 /// A wait can reach user space a little after one that its thread went on to end.
 const SORTING_DELAY: Nanos = Nanos::from_millis(50);
+/// How many parts of a span pass from one window to the next. The time of the others has no known cause.
+const MAX_CARRIED_PARTS: usize = 4096;
 const MAX_CHAIN: usize = 64;
 
 #[derive(Default)]
@@ -89,6 +93,10 @@ impl Causes {
         self.timelines.remove(&thread);
     }
 
+    pub fn threads(&self) -> FxHashSet<ThreadSerial> {
+        self.timelines.keys().copied().collect()
+    }
+
     pub fn len(&self) -> usize {
         self.timelines.len()
     }
@@ -107,7 +115,10 @@ impl Causes {
         self.timelines.age(|timeline| {
             for span in &mut timeline.spans {
                 span.waker.iter_mut().for_each(|waker| waker.identity = transfer.identity(waker.identity));
-                span.parts.iter_mut().for_each(|(part, _)| *part = part.transferred(transfer));
+                span.keep_heaviest();
+                let mut parts = Parts::default();
+                add_scaled(&mut parts, span.parts.iter().map(|(part, time)| (part.transferred(transfer), *time)), 1.0);
+                span.parts = parts.into_iter().collect();
             }
         });
     }
@@ -168,6 +179,15 @@ fn length(start: Nanos, end: Nanos) -> f64 {
 }
 
 impl Span {
+    fn keep_heaviest(&mut self) {
+        if self.parts.len() > MAX_CARRIED_PARTS {
+            let (whole, mut parts) = (self.time(), self.parts.to_vec());
+            parts.sort_unstable_by(|one, other| other.1.abs().total_cmp(&one.1.abs()));
+            self.parts = parts[..MAX_CARRIED_PARTS - 1].into();
+            self.parts = self.parts.iter().copied().chain([(Part::Unknown, whole - self.time())]).collect();
+        }
+    }
+
     fn time(&self) -> f64 {
         self.parts.iter().filter(|(part, _)| !matches!(part, Part::Sample(..))).map(|(_, time)| time).sum()
     }

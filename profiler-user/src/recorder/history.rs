@@ -1,13 +1,11 @@
 //! The sum of all windows so far, for a live view. It grows with the code that runs, and not with time.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::window::Window;
 use crate::events::{Comm, Thread, ThreadSerial};
 
-/// Of the threads that the latest window did not see, this many stay apart. The others are added up by name.
+/// This many ended threads stay apart. Older ones are added up by name.
 const THREADS_KEPT_APART: usize = 500;
 /// And beyond this many names, under one.
 const MAX_NAMES: usize = 500;
@@ -15,8 +13,8 @@ const MAX_NAMES: usize = 500;
 #[derive(Default)]
 pub struct History {
     sum: Option<Window>,
-    /// The number of the last window that saw it, for each thread that is still apart.
-    last_seen: FxHashMap<ThreadSerial, u64>,
+    /// Each thread in the sum, with the number of the last window that had it.
+    last_seen: FxHashMap<ThreadSerial, (u64, Thread)>,
     windows: u64,
     merged_names: FxHashSet<(Comm, Comm)>,
     merged_processes: usize,
@@ -24,45 +22,52 @@ pub struct History {
 
 impl History {
     /// Its frames should have their final names where they can: the others keep their files open.
-    pub fn add(&mut self, window: &Window) {
+    pub fn add(&mut self, window: &Window, has_ended: impl Fn(&Thread) -> bool) {
         self.windows += 1;
-        self.last_seen.extend(window.tables.threads().iter().map(|thread| (thread.serial, self.windows)));
+        self.last_seen.extend(window.tables.threads().iter().map(|thread| (thread.serial, (self.windows, *thread))));
         let empty = || Window { span: window.span.clone(), ..Window::default() };
         self.sum.get_or_insert_with(empty).merge(window, &|thread| thread);
 
-        let unseen = self.last_seen.iter().filter(|(_, window)| **window < self.windows);
-        let mut unseen: Vec<(u64, ThreadSerial)> = unseen.map(|(serial, window)| (*window, *serial)).collect();
-        // The sum is copied for this, so it waits until there is as much again to merge.
-        if unseen.len() > 2 * THREADS_KEPT_APART {
-            unseen.sort_unstable();
-            unseen.truncate(unseen.len() - THREADS_KEPT_APART);
-            unseen.iter().for_each(|(_, serial)| _ = self.last_seen.remove(serial));
-            self.merge_threads(&unseen.into_iter().map(|(_, serial)| serial).collect());
+        // Merging copies the sum, so it waits until there is as much again to merge.
+        let unseen = self.last_seen.values().filter(|(window, _)| *window < self.windows);
+        if unseen.clone().count() <= 2 * THREADS_KEPT_APART {
+            return;
+        }
+        let mut ended: Vec<_> =
+            unseen.filter(|(_, it)| has_ended(it)).map(|(window, it)| (*window, it.serial)).collect();
+        if ended.len() > 2 * THREADS_KEPT_APART {
+            ended.sort_unstable();
+            ended.truncate(ended.len() - THREADS_KEPT_APART);
+            let threads = ended.iter().filter_map(|(_, serial)| Some((*serial, self.last_seen.remove(serial)?.1)));
+            let threads = threads.collect();
+            self.merge_threads(&threads);
         }
     }
 
-    fn merge_threads(&mut self, serials: &FxHashSet<ThreadSerial>) {
+    fn merge_threads(&mut self, ended: &FxHashMap<ThreadSerial, Thread>) {
         let Some(old) = self.sum.take() else { return };
-        let mut leaders = FxHashSet::default();
-        for thread in old.tables.threads().iter().filter(|thread| serials.contains(&thread.serial)) {
+        for thread in old.tables.threads().iter().filter(|thread| ended.contains_key(&thread.serial)) {
             if self.merged_names.len() < MAX_NAMES {
                 self.merged_names.insert((thread.process_name, thread.thread_name));
             }
-            if thread.profiled_since.is_some() && thread.pid.leader() == thread.tid {
-                leaders.insert(thread.serial);
-            }
         }
-        self.merged_processes += leaders.len();
-        let rename = |thread: Thread| {
-            if !serials.contains(&thread.serial) {
-                return thread;
-            }
-            let names = Some((thread.process_name, thread.thread_name)).filter(|it| self.merged_names.contains(it));
-            let (process_name, thread_name) = names.unwrap_or((Comm::new(b"[others]"), Comm::new(b"[others]")));
-            let serial = ThreadSerial(FxBuildHasher.hash_one((process_name, thread_name)));
-            Thread { serial, process_name, thread_name, ..Thread::default() }
+        let merged = |thread: &Thread| match self.merged_names.contains(&(thread.process_name, thread.thread_name)) {
+            true => Thread::merged(thread.process_name, thread.thread_name),
+            false => Thread::merged(Comm::new(b"[others]"), Comm::new(b"[others]")),
         };
-        self.sum.insert(Window { span: old.span.clone(), ..Window::default() }).merge(&old, &rename);
+        // A thread that had several names keeps them, and is counted under the last.
+        let rename = |thread: Thread| {
+            let Some(seen) = ended.get(&thread.serial) else { return thread };
+            let last = old.threads.get(&thread.serial).map_or(seen, |account| old.tables.thread(account.identity));
+            Thread { serial: merged(last).serial, ..merged(&thread) }
+        };
+        let mut thread_counts = old.thread_counts.clone();
+        for thread in old.owners().iter().filter_map(|serial| ended.get(serial)) {
+            let count = thread_counts.remove(&thread.serial).unwrap_or(1);
+            *thread_counts.entry(rename(*thread).serial).or_default() += count;
+            self.merged_processes += usize::from(thread.pid.0 != 0 && thread.pid.leader() == thread.tid);
+        }
+        self.sum.insert(Window { span: old.span.clone(), thread_counts, ..Window::default() }).merge(&old, &rename);
     }
 
     pub fn sum(&mut self) -> &mut Window {
@@ -75,7 +80,7 @@ impl History {
     }
 
     pub fn note(&self) -> Option<String> {
-        let note = "Threads that have not been seen for a while are added up by name, under the id 0.";
+        let note = "Threads that ended a while ago are added up by name, under the id 0.";
         (!self.merged_names.is_empty()).then(|| note.to_owned())
     }
 }

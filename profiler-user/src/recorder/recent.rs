@@ -39,6 +39,10 @@ impl<K: Hash + Eq, V> Recent<K, V> {
         self.0.remove(key);
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use profiler_common::sampling::Ledger;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::explained::Explanations;
 use super::tables::{Activity, Tables, Transfer};
@@ -26,6 +26,8 @@ pub struct Window {
     pub(super) tally: Tally,
     pub(super) explanations: Explanations,
     pub(super) threads: FxHashMap<ThreadSerial, ThreadAccount>,
+    /// For each merged thread, how many it stands for.
+    pub(super) thread_counts: FxHashMap<ThreadSerial, u64>,
     pub(super) calls: BTreeMap<Call, CallSummary>,
     /// The longest of each call whose stack arrived, with its length.
     pub(super) slowest: FxHashMap<Call, (u64, Slowest)>,
@@ -85,6 +87,12 @@ impl Window {
             Account::Thread(serial, state) => Some(&mut self.threads.get_mut(&serial)?.ledgers[state]),
             Account::Call(call) => Some(&mut self.calls.get_mut(&call)?.totals.ledger),
         }
+    }
+
+    /// The threads that have time of their own, and are not only wakers or causes.
+    pub(super) fn owners(&self) -> FxHashSet<ThreadSerial> {
+        let with_weights = self.tally.exact_weights().map(|(activity, _)| self.tables.thread(activity.identity).serial);
+        with_weights.chain(self.threads.keys().copied()).collect()
     }
 
     /// Adds the window that follows this one. `rename` says what each of its threads becomes.
@@ -148,7 +156,7 @@ impl Window {
             .flatten()
             .for_each(|row| balance::split_by_cause(&row, &self.explanations, &mut profile.samples));
         profile.syscalls = self.tables.calls().iter().map(|call| self.syscall(call)).collect();
-        profile.identities = identities(self.tables.threads());
+        profile.identities = identities(self.tables.threads(), &self.thread_counts);
         profile.stacks = self.tables.stacks;
         profile.notes.extend(self.notes);
         profile
@@ -183,12 +191,13 @@ pub(super) fn offer_slowest(slowest: &mut FxHashMap<Call, (u64, Slowest)>, call:
     }
 }
 
-fn identities(threads: &[Thread]) -> Vec<ThreadIdentity> {
+fn identities(threads: &[Thread], counts: &FxHashMap<ThreadSerial, u64>) -> Vec<ThreadIdentity> {
     let mut numbers = FxHashMap::default();
     let identity = |thread: &Thread| {
         let next = numbers.len() as u32;
         ThreadIdentity {
             thread: *numbers.entry(thread.serial).or_insert(next),
+            count: counts.get(&thread.serial).copied().unwrap_or(1),
             pid: thread.pid.0,
             tid: thread.tid.0,
             process_name: thread.process_name.to_string(),

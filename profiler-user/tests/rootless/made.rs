@@ -25,6 +25,7 @@ impl Made {
         let id = self.0.identities.len() as u32;
         self.0.identities.push(ThreadIdentity {
             thread: id,
+            count: 1,
             pid: 1,
             tid: id + 1,
             process_name: "app".into(),

@@ -79,10 +79,10 @@ pub(super) use saved_ids;
 
 /// A JSON object. Each line is `key: SavedType = the model's field`.
 macro_rules! saved_object {
-    ($saved:ident for $model:path { $($key:ident: $type:ty = $field:ident,)* }) => {
+    ($saved:ident for $model:path { $($(#[$serde:meta])* $key:ident: $type:ty = $field:ident,)* }) => {
         #[derive(serde::Serialize, serde::Deserialize)]
         struct $saved {
-            $($key: $type,)*
+            $($(#[$serde])* $key: $type,)*
         }
 
         impl Saves<$model> for $saved {

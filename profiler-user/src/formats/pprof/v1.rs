@@ -46,11 +46,21 @@ saved_object!(Unwinding for model::Unwinding {
 
 saved_object!(Actor for model::ThreadIdentity {
     thread: u32 = thread,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    count: u64 = count,
     pid: u32 = pid,
     tid: u32 = tid,
     process_name: String = process_name,
     thread_name: String = thread_name,
 });
+
+fn one() -> u64 {
+    1
+}
+
+fn is_one(count: &u64) -> bool {
+    *count == 1
+}
 
 saved_object!(ThreadTimes for model::ThreadTimes {
     actor: u32 = identity,

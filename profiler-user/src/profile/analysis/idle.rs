@@ -33,7 +33,10 @@ pub fn idle_identities(profile: &Profile) -> Vec<bool> {
             )
         })
         // A recording of calls has no totals of threads.
-        .chain(dozing.keys().filter(|_| profile.has_calls()).map(|thread| (*thread, profile.duration_ns as f64)))
+        .chain(
+            (profile.identities.iter().filter(|_| profile.has_calls()))
+                .map(|identity| (identity.thread, profile.duration_ns as f64 * identity.count as f64)),
+        )
         .filter(|(thread, elapsed)| dozing.get(thread).is_some_and(|dozed| *dozed as f64 >= IDLE_SHARE * elapsed))
         .map(|(thread, _)| thread)
         .collect();

@@ -74,7 +74,9 @@ pub fn why_empty(profile: &Profile) -> &'static str {
         Mode::OnCpu => "There are no samples: the target hardly ran. `bprof wall` shows where it waits.",
         Mode::OffCpu => "There are no samples: the target never waited. `bprof oncpu` shows where it runs.",
         Mode::Wall => "There are no samples: no thread of the target existed during the recording.",
-        Mode::Syscalls => "There are no samples: the target made no system calls. `bprof wall` shows what it does.",
+        Mode::Syscalls => {
+            "There are no samples: no system call of the target has ended. `bprof wall` shows what it does."
+        }
         Mode::Imported => "There are no samples in this file.",
     }
 }

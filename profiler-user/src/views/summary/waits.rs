@@ -1,10 +1,10 @@
 //! Where threads wait, who ends each wait, and what the threads that they wait for are doing meanwhile.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::{Options, some_of};
 use crate::profile::analysis::{Activity, Analysis, Causes, WaitTotal, ranked, total};
-use crate::profile::{Reason, Sample, State, ThreadTimes};
+use crate::profile::{IdentityId, Reason, Sample, State, ThreadTimes};
 use crate::views::page::{Block, Table, shorten};
 use crate::views::units::{self, share};
 
@@ -50,12 +50,15 @@ pub fn table(analysis: &Analysis, waits: &[WaitTotal], whole: u64) -> Table {
     Table::new(&[">share", ">waits", ">mean", "where", "ended by"], rows)
 }
 
-fn thread_count(analysis: &Analysis, samples: &[&Sample]) -> usize {
-    samples.iter().map(|sample| analysis.profile[sample.identity].thread).collect::<FxHashSet<_>>().len()
+fn thread_count(analysis: &Analysis, identities: impl Iterator<Item = IdentityId>) -> usize {
+    let identities = identities.map(|identity| &analysis.profile[identity]);
+    let counts: FxHashMap<u32, u64> = identities.map(|identity| (identity.thread, identity.count)).collect();
+    counts.into_values().fold(0, u64::saturating_add) as usize
 }
 
 fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
-    let (threads, time) = (thread_count(analysis, samples), units::time(total(samples)));
+    let (threads, time) =
+        (thread_count(analysis, samples.iter().map(|sample| sample.identity)), units::time(total(samples)));
     match idle_threads(analysis) {
         Some(idle) => format!("{}, {time}. {idle}", units::plural(threads, "busy thread")),
         None if samples.iter().all(|sample| analysis.is_idle(sample.identity)) => {
@@ -70,7 +73,7 @@ pub fn idle_threads(analysis: &Analysis) -> Option<String> {
     let idle = analysis.set_aside();
     let (mut waits, _) = analysis.waits(&idle);
     // Less than half a thread's time is only the stir between two sleeps.
-    let threads = thread_count(analysis, &idle);
+    let threads = thread_count(analysis, idle.iter().map(|sample| sample.identity));
     let least = (total(&idle).checked_div(threads as u64)? / 2).min(waits[0].weight);
     waits.retain(|wait| wait.weight >= least && matches!(wait.activity, Activity::Blocked(..)));
     waits.sort_by_key(|wait| !matches!(wait.activity, Activity::Blocked(_, Reason::Lock)));
@@ -132,16 +135,17 @@ fn pool_table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
     const POOLS: usize = 3;
     let pool = |times: &ThreadTimes| analysis.profile[times.identity].thread_name.trim_end_matches(char::is_numeric);
     let pools = ranked(threads.iter().map(|times| (pool(times), times.running_ns >> 20)));
+    let count = |threads: &[&ThreadTimes]| thread_count(analysis, threads.iter().map(|times| times.identity));
     let mut rest = threads.to_vec();
     let mut table = Table::new(&THREAD_HEADERS, []);
     for (name, _) in pools.iter().take(POOLS) {
         let members: Vec<_> = rest.extract_if(.., |times| pool(times) == *name).collect();
         let name = match members[..] {
-            [only] => thread_name(analysis, only),
-            _ => format!("{name} ({} threads)", members.len()),
+            [only] if count(&members) == 1 => thread_name(analysis, only),
+            _ => format!("{name} ({} threads)", count(&members)),
         };
         table.rows.push(split(&members, name));
     }
-    table.rows.extend((!rest.is_empty()).then(|| split(&rest, units::plural(rest.len(), "other thread"))));
+    table.rows.extend((!rest.is_empty()).then(|| split(&rest, units::plural(count(&rest), "other thread"))));
     table
 }

@@ -1,10 +1,11 @@
 //! Windows add up, a wait that their edges cut stays one, and nothing grows with time.
 
 use bprof::engine::RunningReport;
+use bprof::formats::{limits, pprof};
 use proptest::prelude::*;
 
 use super::*;
-use crate::made::seeded;
+use crate::made::{seeded, written};
 
 fn running_report(mode: Mode) -> RunningReport {
     RunningReport::new(outline(mode), Options::default())
@@ -100,6 +101,34 @@ fn short_lived_processes_leave_their_time_and_nothing_else() {
         assert_eq!(lines(&profile).iter().find(|line| !line.starts_with("job job+0x10: ")), None);
     }
     assert!(sizes.iter().all(|(cached, threads)| *cached <= 600 && *threads <= 1200), "{sizes:?}");
+}
+
+#[test]
+fn a_shell_s_children_are_counted_and_explain_its_waits_without_being_remembered() {
+    let (mut replay, mut report) = (Replay::new(), running_report(Mode::OffCpu));
+    let shell = replay.thread("shell");
+    for second in 0..100 {
+        replay.threads.truncate(1);
+        replay.send_threads_again();
+        for start in (second * 1000..).step_by(10).take(100) {
+            let child = replay.thread_since("child", Some(start));
+            replay.wait(child, "nap", start..start + 10, None);
+            replay.wait(shell, "wait", start..start + 10, Some(child));
+            replay.push(Event::Tick(Nanos::from_millis(start)));
+            replay.ledgers(child, [0, 0, 10 * MS].map(|total_ns| Ledger { total_ns, ..Ledger::default() }), true);
+        }
+        replay.totals(shell, [0, 0, second * 1000 + 1000]);
+        report.add(replay.end_window(second * 1000 + 1000));
+    }
+    let profile = report.profile();
+    assert!(profile.identities.len() < 1600, "{}", profile.identities.len());
+    assert_eq!(profile.threads.iter().map(|times| profile[times.identity].count).sum::<u64>(), 10_001);
+    let caused =
+        profile.samples.iter().filter(|it| it.cause.is_some_and(|it| profile[it.identity].thread_name == "child"));
+    assert_eq!(caused.map(|sample| sample.weight).sum::<u64>(), 100_000 * MS);
+
+    let saved = pprof::read(&limits::unpack(written(|out| pprof::write(&profile, out))).unwrap(), None, None).unwrap();
+    assert_eq!(saved.identities, profile.identities);
 }
 
 #[test]
