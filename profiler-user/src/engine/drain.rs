@@ -20,6 +20,9 @@ use crate::workers;
 const TICK: Nanos = Nanos::from_millis(100);
 /// After a wake-up for another process's mapping, so that a busy stranger is not preempted for each.
 const PAUSE_FOR_STRANGERS: Duration = Duration::from_millis(5);
+/// Each new process wakes this thread several times. After a burst of 200, it wakes only once a millisecond.
+const WAKE_UP_COST: Nanos = Nanos::from_millis(1);
+const WAKE_UP_CREDIT: Nanos = Nanos::from_millis(200);
 const PAUSE_FOR_ROOM: Duration = Duration::from_millis(2);
 
 pub enum Order {
@@ -64,8 +67,15 @@ pub fn spawn(source: Box<dyn Source>, start: Nanos, epoll: OwnedFd, queue: Produ
     let ((orders, ordered), (failed, failures)) = (mpsc::channel(), mpsc::channel());
     let thread = workers::spawn("bprof-drain", move || {
         let outlet = Outlet { queue, priority: Priority::new() };
-        let mut drain =
-            Drain { source, outlet, window_start: start, stop: None, next_tick: start + TICK, failed: Some(failed) };
+        let mut drain = Drain {
+            source,
+            outlet,
+            window_start: start,
+            stop: None,
+            next_tick: start + TICK,
+            paid_until: start,
+            failed: Some(failed),
+        };
         drain.run(epoll.as_fd(), &ordered);
         // Detaching is slow, and in no hurry.
         drain.outlet.priority.set(false);
@@ -79,6 +89,8 @@ struct Drain {
     window_start: Nanos,
     stop: Option<Nanos>,
     next_tick: Nanos,
+    /// When the wake-ups so far will have been paid for.
+    paid_until: Nanos,
     /// None once the source has failed. It is then only flushed.
     failed: Option<mpsc::Sender<anyhow::Error>>,
 }
@@ -122,6 +134,7 @@ impl Drain {
             }
             let is_empty = self.turn();
             let was_only_changes = self.outlet.queue.send();
+            self.outlet.queue.lagging_recorder().into_iter().for_each(|thread| self.outlet.priority.lend(thread));
             // While it records, a source that outruns the recorder never becomes empty.
             if is_empty || !self.outlet.has_room() && self.stop.is_none() {
                 waiting.clear();
@@ -156,6 +169,10 @@ impl Drain {
     }
 
     fn sleep(&mut self, epoll: BorrowedFd) {
+        self.paid_until = self.paid_until.max(sources::now()) + WAKE_UP_COST;
+        if self.paid_until > sources::now() + WAKE_UP_CREDIT {
+            self.outlet.priority.wait(|| std::thread::sleep(WAKE_UP_COST.into()));
+        }
         let alarm = self.source.alarm().filter(|_| self.failed.is_some());
         let due = alarm.map_or(self.next_tick, |alarm| alarm.min(self.next_tick));
         // `epoll_wait` counts in milliseconds.

@@ -4,13 +4,21 @@
 //! Among thousands of runnable threads, a fair share of the CPU comes too late: the ring is full before it is read.
 //! But a real-time thread preempts whatever runs on its last CPU, also if another is idle, so it is one only in a
 //! crowd. And it then rests after each millisecond of work, because nothing else would make it.
+//!
+//! In such a crowd the recorder would load its unwind tables too late, and every stack would be copied. Its jobs cannot
+//! pause by themselves, so the draining thread lends it a millisecond at a time, and takes the priority back.
 
 use std::time::{Duration, Instant};
 
 use procfs::{Current, LoadAverage};
 
+use crate::units::Tid;
+
 /// A target with more threads than this can wake them all between two looks at the load.
 const CROWD: usize = 64;
+/// The real-time priorities. The draining thread must be able to preempt the one that it lends to.
+const OWN: i32 = 2;
+const LENT: i32 = 1;
 const BURST: Duration = Duration::from_millis(1);
 /// For each unit of work, this many of rest.
 const REST: u32 = 2;
@@ -26,6 +34,8 @@ pub struct Priority {
     /// The work that no rest has made up for, as of `settled`.
     debt: Duration,
     settled: Instant,
+    /// When the last loan ended, or was found needless.
+    lent: Instant,
 }
 
 impl Priority {
@@ -41,6 +51,7 @@ impl Priority {
             threads: [0; 2],
             debt: Duration::ZERO,
             settled: Instant::now(),
+            lent: Instant::now(),
         };
         priority.adjust();
         priority
@@ -48,7 +59,7 @@ impl Priority {
 
     pub fn look_at_load(&mut self) {
         if self.may_change {
-            self.is_machine_full = LoadAverage::current().is_ok_and(|load| load.cur as usize > self.cpus);
+            self.is_machine_full = runnable_tasks() > self.cpus;
             self.adjust();
         }
     }
@@ -69,6 +80,17 @@ impl Priority {
         }
     }
 
+    /// Lets that thread run ahead for a moment, if it is queued behind a crowd.
+    pub fn lend(&mut self, thread: Tid) {
+        if self.is_raised && self.lent.elapsed() >= REST * BURST {
+            if runnable_tasks() > CROWD + self.cpus && set_priority(thread, LENT) {
+                self.wait(|| std::thread::sleep(BURST));
+                set_priority(thread, 0);
+            }
+            self.lent = Instant::now();
+        }
+    }
+
     /// The time that `wait` takes counts as rest.
     pub fn wait<T>(&mut self, wait: impl FnOnce() -> T) -> T {
         let start = Instant::now();
@@ -79,13 +101,10 @@ impl Priority {
         outcome
     }
 
-    /// Takes the lowest real-time priority, or gives it up. No thread or command inherits it.
+    /// Takes a real-time priority, or gives it up.
     pub fn set(&mut self, is_raised: bool) {
         if self.may_change && self.is_raised != is_raised {
-            let policy = if is_raised { libc::SCHED_RR } else { libc::SCHED_OTHER } | libc::SCHED_RESET_ON_FORK;
-            let parameter = libc::sched_param { sched_priority: is_raised.into() };
-            // SAFETY: it reads the parameter, and changes only the calling thread's policy.
-            self.may_change = unsafe { libc::sched_setscheduler(0, policy, &parameter) } == 0;
+            self.may_change = set_priority(Tid(0), if is_raised { OWN } else { 0 });
             self.is_raised = is_raised && self.may_change;
         }
     }
@@ -93,4 +112,15 @@ impl Priority {
     fn adjust(&mut self) {
         self.set(self.is_machine_full || self.threads.iter().any(|threads| *threads > CROWD));
     }
+}
+
+fn runnable_tasks() -> usize {
+    LoadAverage::current().map_or(0, |load| load.cur as usize)
+}
+
+/// `Tid(0)` is the calling thread, and priority 0 the ordinary policy. No thread or command inherits it.
+fn set_priority(thread: Tid, sched_priority: i32) -> bool {
+    let policy = if sched_priority > 0 { libc::SCHED_RR } else { libc::SCHED_OTHER } | libc::SCHED_RESET_ON_FORK;
+    // SAFETY: it only reads the parameter.
+    unsafe { libc::sched_setscheduler(thread.0 as i32, policy, &libc::sched_param { sched_priority }) == 0 }
 }

@@ -1,10 +1,11 @@
 //! The way from the draining thread to the recorder. It is bounded: when it is full, the kernel's buffers fill, and
 //! the kernel counts what they lose.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use crate::events::Event;
+use crate::units::Tid;
 
 /// Enough for 5,000 threads to wake at once and be copied, while the recorder queues behind them for a CPU.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -24,6 +25,8 @@ pub struct Batch {
 #[derive(Default)]
 pub struct Gauges {
     pub queued_bytes: AtomicUsize,
+    /// The thread that runs the recorder, or 0.
+    pub recorder: AtomicU32,
     pub stacks_taken: AtomicU64,
     /// Whether the last changes were all about processes that are no target.
     pub hears_only_strangers: AtomicBool,
@@ -44,6 +47,12 @@ impl Producer {
 
     pub fn has_room(&self) -> bool {
         self.gauges.queued_bytes.load(Ordering::Relaxed) < MAX_QUEUED_BYTES
+    }
+
+    /// The recorder's thread, if it has much left to do.
+    pub fn lagging_recorder(&self) -> Option<Tid> {
+        let tid = self.gauges.recorder.load(Ordering::Relaxed);
+        (tid != 0 && self.gauges.queued_bytes.load(Ordering::Relaxed) > 2 * BATCH_BYTES).then_some(Tid(tid))
     }
 
     pub fn push(&mut self, event: Event) {

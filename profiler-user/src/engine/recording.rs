@@ -70,6 +70,7 @@ fn start_worker(shelf: &Shelf, watch: Watch, drain: &Handle) -> io::Result<JoinH
 fn work(shelf: &Shelf, watch: &Watch, drain: &Handle) {
     let Some(mut desk) = shelf.swap(None) else { return };
     let mut runner = JobRunner::new(true);
+    desk.gauges.recorder.store(rustix::thread::gettid().as_raw_pid() as u32, Ordering::Relaxed);
     while let Some(job) = desk.next_job() {
         shelf.swap(Some(desk));
         // A panic over a damaged file costs that one answer too.
@@ -87,6 +88,13 @@ fn work(shelf: &Shelf, watch: &Watch, drain: &Handle) {
 impl Shelf {
     fn swap(&self, desk: Option<Box<Desk>>) -> Option<Box<Desk>> {
         std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), desk)
+    }
+}
+
+impl Drop for Desk {
+    /// Another process may get the thread's id.
+    fn drop(&mut self) {
+        self.gauges.recorder.store(0, Ordering::Relaxed);
     }
 }
 

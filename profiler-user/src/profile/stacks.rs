@@ -20,6 +20,7 @@ impl StackId {
 pub struct Stacks {
     /// The caller and the innermost frame of the stack whose id is the index plus one.
     nodes: Vec<(StackId, LocationId)>,
+    /// Only the nodes that do not directly follow their caller's. Most do, and so cost no lookup.
     ids: FxHashMap<(StackId, LocationId), StackId>,
 }
 
@@ -27,6 +28,12 @@ impl Stacks {
     /// The stack that continues `caller` with these frames, outermost first. Equal stacks get equal ids.
     pub fn extend(&mut self, caller: StackId, frames: impl IntoIterator<Item = LocationId>) -> StackId {
         frames.into_iter().fold(caller, |caller, frame| {
+            if caller.number() == self.nodes.len() {
+                self.nodes.push((caller, frame));
+            }
+            if self.nodes[caller.number()] == (caller, frame) {
+                return StackId(caller.0 + 1);
+            }
             *self.ids.entry((caller, frame)).or_insert_with(|| {
                 self.nodes.push((caller, frame));
                 StackId(self.nodes.len() as u32)
@@ -46,5 +53,27 @@ impl Stacks {
 
     pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
         std::iter::successors(self.split(stack), |(caller, _)| self.split(*caller)).map(|(_, frame)| frame)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn equal_stacks_and_no_others_share_an_id(paths in prop::collection::vec(prop::collection::vec(0..3u32, 0..6), 0..60)) {
+            let (mut stacks, mut ids) = (Stacks::default(), FxHashMap::default());
+            for path in paths {
+                let id = stacks.extend(StackId::EMPTY, path.iter().copied().map(LocationId));
+                prop_assert!(stacks.innermost_first(id).map(|frame| frame.0).eq(path.iter().rev().copied()));
+                prop_assert_eq!(*ids.entry(path).or_insert(id), id);
+            }
+        }
     }
 }
