@@ -19,6 +19,7 @@ use crate::units::{Nanos, Pid, Tid, VirtualAddress};
 use crate::unwind::StackCopy;
 
 /// Threads and stacks come before what refers to them, and again in each window that does.
+#[derive(Clone)]
 pub enum Event {
     Change(Change),
     /// Some changes were lost, so no address space can be trusted.
@@ -87,6 +88,7 @@ impl fmt::Display for Comm {
     }
 }
 
+#[derive(Clone)]
 pub struct UserStack {
     pub name: StackName,
     pub pid: Pid,
@@ -115,6 +117,7 @@ pub enum Role {
 }
 
 /// What lies beyond the frames that a source found.
+#[derive(Clone)]
 pub enum Rest {
     Nothing,
     Truncated(Truncation),

@@ -23,6 +23,7 @@ const PAUSE_FOR_STRANGERS: Duration = Duration::from_millis(5);
 /// Each new process wakes this thread several times. After a burst of 200, it wakes only once a millisecond.
 const WAKE_UP_COST: Nanos = Nanos::from_millis(1);
 const WAKE_UP_CREDIT: Nanos = Nanos::from_millis(200);
+const HEAP_BYTES: usize = 32 << 20;
 const PAUSE_FOR_ROOM: Duration = Duration::from_millis(2);
 
 pub enum Order {
@@ -66,6 +67,7 @@ pub fn spawn(source: Box<dyn Source>, start: Nanos, epoll: OwnedFd, queue: Produ
     sources::wake_for(epoll.as_fd(), &*bell)?;
     let ((orders, ordered), (failed, failures)) = (mpsc::channel(), mpsc::channel());
     let thread = workers::spawn("bprof-drain", move || {
+        let _heap = reserve_heap();
         let outlet = Outlet { queue, priority: Priority::new() };
         let mut drain = Drain {
             source,
@@ -81,6 +83,14 @@ pub fn spawn(source: Box<dyn Source>, start: Nanos, epoll: OwnedFd, queue: Produ
         drain.outlet.priority.set(false);
     })?;
     Ok(Draining { handle: Handle { orders, bell }, failures, thread })
+}
+
+/// glibc grows a thread's heap with `mprotect`, which waits for any thread that was preempted with the lock on bprof's
+/// mappings. So the heap is grown now, in pieces that are never touched. The last is kept, or it would shrink again.
+fn reserve_heap() -> Option<Vec<u8>> {
+    const PIECE_BYTES: usize = 120 << 10;
+    let pieces = (0..HEAP_BYTES / PIECE_BYTES).map(|_| Vec::with_capacity(PIECE_BYTES));
+    std::hint::black_box(pieces.collect::<Vec<_>>()).pop()
 }
 
 struct Drain {

@@ -3,7 +3,7 @@
 //!
 //! Among thousands of runnable threads, a fair share of the CPU comes too late: the ring is full before it is read.
 //! But a real-time thread preempts whatever runs on its last CPU, also if another is idle, so it is one only in a
-//! crowd. And it then rests after each millisecond of work, because nothing else would make it.
+//! crowd. And it then rests for a millisecond after each one of work, because nothing else would make it.
 //!
 //! In such a crowd the recorder would load its unwind tables too late, and every stack would be copied. Its jobs cannot
 //! pause by themselves, so the draining thread lends it a millisecond at a time, and takes the priority back.
@@ -19,9 +19,8 @@ const CROWD: usize = 64;
 /// The real-time priorities. The draining thread must be able to preempt the one that it lends to.
 const OWN: i32 = 2;
 const LENT: i32 = 1;
+/// Of work, of the rest after it, and of a loan.
 const BURST: Duration = Duration::from_millis(1);
-/// For each unit of work, this many of rest.
-const REST: u32 = 2;
 
 pub struct Priority {
     /// False if the user chose a priority for bprof, which then stands; or if it may not take one.
@@ -76,13 +75,13 @@ impl Priority {
     /// To be called often while there is work.
     pub fn pace(&mut self) {
         if self.is_raised && self.debt + self.settled.elapsed() >= BURST {
-            self.wait(|| std::thread::sleep(REST * BURST));
+            self.wait(|| std::thread::sleep(BURST));
         }
     }
 
     /// Lets that thread run ahead for a moment, if it is queued behind a crowd.
     pub fn lend(&mut self, thread: Tid) {
-        if self.is_raised && self.lent.elapsed() >= REST * BURST {
+        if self.is_raised && self.lent.elapsed() >= 3 * BURST {
             if runnable_tasks() > CROWD + self.cpus && set_priority(thread, LENT) {
                 self.wait(|| std::thread::sleep(BURST));
                 set_priority(thread, 0);
@@ -96,7 +95,7 @@ impl Priority {
         let start = Instant::now();
         let outcome = wait();
         let now = Instant::now();
-        self.debt = (self.debt + (start - self.settled)).min(BURST).saturating_sub((now - start) / REST);
+        self.debt = (self.debt + (start - self.settled)).min(BURST).saturating_sub(now - start);
         self.settled = now;
         outcome
     }

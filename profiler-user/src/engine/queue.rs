@@ -12,6 +12,7 @@ const MAX_QUEUED_BYTES: usize = 64 << 20;
 /// Changes go on being queued beyond that, up to this.
 const MAX_BYTES_WITH_CHANGES: usize = MAX_QUEUED_BYTES + (32 << 20);
 const BATCH_BYTES: usize = 128 << 10;
+const MAX_RETURNED: usize = 1024;
 
 #[derive(Default)]
 pub struct Batch {
@@ -33,16 +34,36 @@ pub struct Gauges {
 }
 
 pub struct Producer {
-    pub batches: mpsc::Sender<Batch>,
+    batches: mpsc::Sender<Batch>,
+    returned: mpsc::Receiver<Vec<Event>>,
     pub gauges: Arc<Gauges>,
     batch: Batch,
     has_dropped_changes: bool,
 }
 
+pub struct Consumer {
+    pub batches: mpsc::Receiver<Batch>,
+    pub gauges: Arc<Gauges>,
+    returns: mpsc::SyncSender<Vec<Event>>,
+}
+
+impl Consumer {
+    /// Hands out copies, and sends the originals back to be freed. Freeing them here would take the lock of the
+    /// draining thread's heap, and on a full machine this thread can be preempted with it for longer than the ring lasts.
+    pub fn unpack(&self, events: Vec<Event>, take: impl FnMut(Event)) {
+        if !events.is_empty() {
+            events.iter().cloned().for_each(take);
+            let _ = self.returns.try_send(events);
+        }
+    }
+}
+
 impl Producer {
-    pub fn new() -> (Self, mpsc::Receiver<Batch>) {
-        let (batches, received) = mpsc::channel();
-        (Self { batches, gauges: Arc::default(), batch: Batch::default(), has_dropped_changes: false }, received)
+    pub fn new() -> (Self, Consumer) {
+        let ((batches, received), (returns, returned)) = (mpsc::channel(), mpsc::sync_channel(MAX_RETURNED));
+        let gauges = Arc::<Gauges>::default();
+        let consumer = Consumer { batches: received, gauges: gauges.clone(), returns };
+        (Self { batches, returned, gauges, batch: Batch::default(), has_dropped_changes: false }, consumer)
     }
 
     pub fn has_room(&self) -> bool {
@@ -74,6 +95,8 @@ impl Producer {
 
     /// Sends what has been pushed. True if that was changes and nothing else.
     pub fn send(&mut self) -> bool {
+        // A few at a time, but more than are sent.
+        self.returned.try_iter().take(8).for_each(drop);
         let batch = std::mem::take(&mut self.batch);
         let is_only_changes = batch.others.is_empty() && !batch.changes.is_empty();
         if is_only_changes || !batch.others.is_empty() {
@@ -92,14 +115,14 @@ mod tests {
 
     #[test]
     fn changes_that_a_full_queue_drops_are_told_as_one_loss() {
-        let (mut queue, batches) = Producer::new();
+        let (mut queue, consumer) = Producer::new();
         let change = Change { time: Default::default(), pid: Default::default(), kind: ChangeKind::Executed };
         for queued in [MAX_BYTES_WITH_CHANGES; 100].into_iter().chain([0]) {
             queue.gauges.queued_bytes.store(queued, Ordering::Relaxed);
             queue.push(Event::Change(change.clone()));
             queue.send();
         }
-        let sent: Vec<Event> = batches.try_iter().flat_map(|batch| batch.changes).collect();
+        let sent: Vec<Event> = consumer.batches.try_iter().flat_map(|batch| batch.changes).collect();
         assert!(matches!(sent[..], [Event::ChangesLost, Event::Change(_)]));
     }
 }

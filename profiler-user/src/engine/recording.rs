@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
 use super::drain::{Handle, Order};
-use super::queue::{Batch, Gauges};
+use super::queue::{Batch, Consumer};
 use crate::events::Event;
 use crate::recorder::{Answer, Job, JobRunner, Next, Recorder, Window};
 use crate::workers::{self, POLL, Watch, Watchdog};
@@ -21,23 +21,17 @@ struct Shelf(Arc<Mutex<Option<Box<Desk>>>>);
 /// All that passes from one worker to the next.
 struct Desk {
     recorder: Recorder,
-    batches: mpsc::Receiver<Batch>,
+    queue: Consumer,
     /// Events that have been received, with their size, and the size of those that the recorder is at.
     backlog: VecDeque<(Vec<Event>, usize)>,
     bytes_in_recorder: usize,
-    gauges: Arc<Gauges>,
     windows: mpsc::Sender<Box<Window>>,
 }
 
 /// Gives the windows as they end. The recorder runs until the queue's other end is dropped.
-pub fn spawn(
-    recorder: Recorder,
-    batches: mpsc::Receiver<Batch>,
-    gauges: Arc<Gauges>,
-    drain: Handle,
-) -> io::Result<mpsc::Receiver<Box<Window>>> {
+pub fn spawn(recorder: Recorder, queue: Consumer, drain: Handle) -> io::Result<mpsc::Receiver<Box<Window>>> {
     let (finished, windows) = mpsc::channel();
-    let desk = Desk { recorder, batches, backlog: VecDeque::new(), bytes_in_recorder: 0, gauges, windows: finished };
+    let desk = Desk { recorder, queue, backlog: VecDeque::new(), bytes_in_recorder: 0, windows: finished };
     let (shelf, watchdog) = (Shelf(Arc::new(Mutex::new(Some(Box::new(desk))))), Watchdog::default());
     let worker = start_worker(&shelf, watchdog.watch(), &drain)?;
     workers::spawn("bprof-watch", move || supervise(worker, watchdog, &shelf, &drain))?;
@@ -70,7 +64,7 @@ fn start_worker(shelf: &Shelf, watch: Watch, drain: &Handle) -> io::Result<JoinH
 fn work(shelf: &Shelf, watch: &Watch, drain: &Handle) {
     let Some(mut desk) = shelf.swap(None) else { return };
     let mut runner = JobRunner::new(true);
-    desk.gauges.recorder.store(rustix::thread::gettid().as_raw_pid() as u32, Ordering::Relaxed);
+    desk.queue.gauges.recorder.store(rustix::thread::gettid().as_raw_pid() as u32, Ordering::Relaxed);
     while let Some(job) = desk.next_job() {
         shelf.swap(Some(desk));
         // A panic over a damaged file costs that one answer too.
@@ -94,7 +88,7 @@ impl Shelf {
 impl Drop for Desk {
     /// Another process may get the thread's id.
     fn drop(&mut self) {
-        self.gauges.recorder.store(0, Ordering::Relaxed);
+        self.queue.gauges.recorder.store(0, Ordering::Relaxed);
     }
 }
 
@@ -102,20 +96,23 @@ impl Desk {
     /// None once the queue has ended.
     fn next_job(&mut self) -> Option<Job> {
         loop {
-            while let Ok(batch) = self.batches.try_recv() {
+            while let Ok(batch) = self.queue.batches.try_recv() {
                 self.receive(batch);
             }
             match self.recorder.advance() {
                 Next::Job(job) => return Some(job),
                 Next::Window(window) => self.windows.send(window).ok()?,
                 Next::Idle => {
-                    self.gauges.queued_bytes.fetch_sub(std::mem::take(&mut self.bytes_in_recorder), Ordering::Relaxed);
-                    self.gauges.stacks_taken.store(self.recorder.stacks_taken(), Ordering::Relaxed);
+                    self.queue
+                        .gauges
+                        .queued_bytes
+                        .fetch_sub(std::mem::take(&mut self.bytes_in_recorder), Ordering::Relaxed);
+                    self.queue.gauges.stacks_taken.store(self.recorder.stacks_taken(), Ordering::Relaxed);
                     if let Some((events, bytes)) = self.backlog.pop_front() {
-                        events.into_iter().for_each(|event| self.recorder.push(event));
+                        self.queue.unpack(events, |event| self.recorder.push(event));
                         self.bytes_in_recorder = bytes;
                     } else {
-                        let batch = self.batches.recv().ok()?;
+                        let batch = self.queue.batches.recv().ok()?;
                         self.receive(batch);
                     }
                 }
@@ -127,9 +124,9 @@ impl Desk {
         if !changes.is_empty() {
             let are_strangers =
                 !changes.iter().any(|it| matches!(it, Event::Change(change) if self.recorder.follows(change)));
-            self.gauges.hears_only_strangers.store(are_strangers, Ordering::Relaxed);
+            self.queue.gauges.hears_only_strangers.store(are_strangers, Ordering::Relaxed);
         }
-        changes.into_iter().for_each(|change| self.recorder.push(change));
+        self.queue.unpack(changes, |change| self.recorder.push(change));
         self.backlog.push_back((others, bytes));
     }
 }

@@ -74,12 +74,12 @@ impl Session {
             }
         };
         let (began, outline) = (Instant::now() - Duration::from(sources::now() - start), outline(&plan, title, notes));
-        let (mut queue, batches) = Producer::new();
+        let (mut queue, consumer) = Producer::new();
         found.into_iter().for_each(|event| queue.push(event));
         let gauges = queue.gauges.clone();
         let draining = drain::spawn(source, start, epoll, queue)?;
         let drain = draining.handle.clone();
-        let windows = recording::spawn(recorder, batches, gauges.clone(), drain.clone())?;
+        let windows = recording::spawn(recorder, consumer, drain.clone())?;
         let mut session = Self { outline, symbols, began, draining: Some(draining), drain, windows, edges, gauges };
 
         let make_room = session.make_room();

@@ -12,6 +12,7 @@ use super::explained::{Explanations, Part, Parts, add_scaled};
 use super::recent::Recent;
 use super::tables::{Activity, Tables, Transfer};
 use crate::events::{Interval, ThreadSerial};
+use crate::profile::analysis::ranked;
 use crate::profile::{Cause, IdentityId, State, WakerKind};
 use crate::units::Nanos;
 
@@ -22,12 +23,18 @@ const MERGED_SPANS: usize = 32;
 const SORTING_DELAY: Nanos = Nanos::from_millis(50);
 /// How many parts of a span pass from one window to the next. The time of the others has no known cause.
 const MAX_CARRIED_PARTS: usize = 4096;
+/// In a convoy each wait is explained by all the threads before it, which grows with the square of their number. So once
+/// the spare ones are used up, an explanation names only so many threads.
+const THREADS_IN_AN_EXPLANATION: usize = 16;
+const SPARE_THREADS: usize = 50_000;
 const MAX_CHAIN: usize = 64;
 
 #[derive(Default)]
 pub struct Causes {
     arrivals: Vec<Arrival>,
     timelines: Recent<ThreadSerial, Timeline>,
+    /// How many threads the explanations so far have named beyond their allowance.
+    excess_threads: usize,
 }
 
 struct Arrival {
@@ -130,6 +137,7 @@ impl Causes {
         let mut parts = Parts::default();
         if let Some(waker) = waker {
             self.explain(waker, start, end, 1.0, MAX_CHAIN, &mut parts);
+            self.limit_threads(&mut parts);
             explanations.add(activity, weight, parts.iter().map(|(part, time)| (*part, *time)), factor);
         } else if state == State::Running {
             parts.insert(Part::Sample(identity, trace), weight as f64);
@@ -142,6 +150,21 @@ impl Causes {
             timeline.spans.push_back(Span { start, end, factor, waker, parts: parts.into_iter().collect() });
             timeline.compact();
         }
+    }
+
+    /// The time of the threads that do not fit has no known cause.
+    fn limit_threads(&mut self, parts: &mut Parts) {
+        let threads = parts.keys().filter(|part| matches!(part, Part::Running(_))).count();
+        let excess = (self.excess_threads + threads).saturating_sub(THREADS_IN_AN_EXPLANATION);
+        if excess <= SPARE_THREADS {
+            self.excess_threads = excess;
+            return;
+        }
+        let times = parts.iter().filter_map(|(part, time)| Some((part.thread()?, *time as u64)));
+        let kept: Vec<IdentityId> = ranked(times).iter().take(THREADS_IN_AN_EXPLANATION).map(|it| it.0).collect();
+        let cut = parts.extract_if(|part, _| part.thread().is_some_and(|thread| !kept.contains(&thread)));
+        let time: f64 = cut.filter(|(part, _)| !matches!(part, Part::Sample(..))).map(|(_, time)| time).sum();
+        *parts.entry(Part::Unknown).or_default() += time;
     }
 
     /// Adds `scale` times what the thread did from `start` to `end`.

@@ -27,6 +27,15 @@ struct Explained {
 }
 
 impl Part {
+    pub fn thread(&self) -> Option<IdentityId> {
+        match *self {
+            Self::Waiting(Cause { identity, .. }) | Self::Running(identity) | Self::Sample(identity, _) => {
+                Some(identity)
+            }
+            Self::Unknown => None,
+        }
+    }
+
     pub fn transferred(self, transfer: &mut Transfer) -> Self {
         match self {
             Self::Waiting(cause) => Self::Waiting(transfer.cause(cause)),

@@ -7,7 +7,7 @@ use profiler_common::unwind::Memory;
 use crate::elf::u64_at;
 use crate::units::VirtualAddress;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct StackCopy {
     bytes: Vec<u8>,
     /// Each piece's address, and its range in `bytes`.

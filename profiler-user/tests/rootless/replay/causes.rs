@@ -57,6 +57,22 @@ fn no_cause_is_guessed_for_a_waker_that_was_not_profiled() {
     );
 }
 
+#[test]
+fn a_convoy_keeps_its_time_and_does_not_grow_with_the_square() {
+    const THREADS: u64 = 3000;
+    let mut replay = Replay::new();
+    let mut ahead = replay.thread("member");
+    for position in 1..=THREADS {
+        let member = replay.thread("member");
+        replay.wait(member, "lock", 0..position, Some(std::mem::replace(&mut ahead, member)));
+    }
+    let profile = outline(Mode::OffCpu).of_one_window(replay.end_window(THREADS), Options::default());
+    assert!(profile.samples.len() < 40 * THREADS as usize, "{}", profile.samples.len());
+    assert_eq!(profile.samples.iter().map(|sample| sample.weight).sum::<u64>(), THREADS * (THREADS + 1) / 2 * MS);
+    let hundredth = profile.samples.iter().filter(|sample| profile[sample.identity].pid == pid_of(Hash(299)).0);
+    assert_eq!(hundredth.filter(|sample| sample.cause.is_some() && sample.weight == MS).count(), 100);
+}
+
 proptest! {
     #![proptest_config(seeded(20))]
 
