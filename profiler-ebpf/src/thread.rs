@@ -171,6 +171,6 @@ pub fn serial_of(task: Task) -> u64 {
 
 #[inline(never)]
 fn report_no_storage() {
-    // Keep it short: the verifier follows each byte, once for each size of buffer.
-    aya_log_ebpf::warn!(&(), target: "", "A thread is missing: the kernel had no memory for it.");
+    // User space makes a sentence of it: the verifier follows each byte, once for each size of buffer.
+    aya_log_ebpf::warn!(&(), target: "", "thread");
 }

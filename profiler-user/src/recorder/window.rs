@@ -148,8 +148,9 @@ impl Window {
             balance::balance(rows, &summary.totals.ledger, state, || self.tables.identity(unknown_thread()));
         }
 
-        // In the order in which the threads came, which packs better than that of their serials.
+        // In the order in which the threads and their stacks came, which packs best.
         let mut accounts: Vec<Vec<Row>> = accounts.into_values().collect();
+        accounts.iter_mut().for_each(|rows| rows.sort_by_key(|row| (row.activity.identity, row.activity.trace.stack)));
         accounts.sort_by_key(|rows| rows.first().map(|row| row.activity.identity));
         accounts
             .into_iter()

@@ -217,7 +217,7 @@ fn a_final_flush_that_fails_leaves_what_was_recorded() {
 }
 
 #[test]
-fn however_far_behind_bprof_is_real_time_only_in_one_thread_that_mostly_rests() {
+fn behind_a_few_busy_threads_only_the_draining_one_is_real_time_and_it_rests() {
     let lab = Lab::new();
     let work = format!("for i in 1 2 3 4; do {} deep 1200 & done; wait", lab.build("cpu.c", &[]));
     // Each thread's policy, and its time on a CPU.

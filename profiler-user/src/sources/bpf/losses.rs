@@ -18,7 +18,7 @@ pub struct Losses {
     cpu_slots: u32,
 }
 
-/// What the kernel programs have logged, once each.
+/// The kernel programs log what they could not allocate. Each gives one sentence.
 #[derive(Clone, Default)]
 struct Messages(Arc<Mutex<BTreeSet<String>>>);
 
@@ -29,7 +29,7 @@ impl log::Log for Messages {
 
     fn log(&self, record: &log::Record) {
         if let Ok(mut messages) = self.0.lock() {
-            messages.insert(record.args().to_string());
+            messages.insert(format!("A {} is missing: the kernel had no memory for it.", record.args()));
         }
     }
 
