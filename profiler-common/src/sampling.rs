@@ -75,7 +75,7 @@ impl Hits {
             let spacing = now - core::mem::replace(&mut self.last_sample_ns, now);
             // It grows slowly, so that little is left uncounted when a burst ends.
             let longest = self.period + self.period / 16 + 1;
-            self.period = (self.period * self.spacing_ns / spacing.max(1)).min(longest).max(1);
+            self.period = (self.count * self.spacing_ns / spacing.max(1)).min(longest).max(1);
         }
         Some(core::mem::take(&mut self.count))
     }
