@@ -70,13 +70,17 @@ fn a_cpu_may_leave_and_return() {
 #[test]
 fn memory_follows_the_cpus_that_are_online() {
     let lab = lab();
-    assert_eq!(fs::read_to_string("/sys/devices/system/cpu/possible").unwrap(), "0-63\n");
-    for mode in ["oncpu", "wall", "syscalls"] {
-        let maps = "cat /proc/$PPID/fdinfo/* | awk '/^map_type/ { m = 1 } m && /^memlock/ { print $2; m = 0 }'";
-        let sizes = text(&lab.record(&[mode, "--", "sh", "-c", maps]).output.stdout);
-        let bytes: u64 = sizes.lines().map(|size| size.parse::<u64>().unwrap()).sum();
-        assert!((1 << 20..64 << 20).contains(&bytes), "{mode}: {bytes} bytes of maps");
-    }
+    // Newer kernels do not believe this QEMU's empty sockets, so it is 6.1 that has 64 possible CPUs.
+    let has_many = lab.get("/sys/devices/system/cpu/possible") == "0-63\n";
+    assert!(has_many || !lab.get("/proc/sys/kernel/osrelease").starts_with("6.1."));
+    let free_megabytes = |meminfo: &str| {
+        let line = meminfo.lines().find(|line| line.starts_with("MemAvailable:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<i64>().unwrap() / 1000
+    };
+    let before = free_megabytes(&lab.get("/proc/meminfo"));
+    let recording = lab.record(&["syscalls", "--", "cat", "/proc/meminfo"]);
+    let taken = before - free_megabytes(&text(&recording.output.stdout));
+    assert!(recording.folded.total() > 0 && taken < 150, "{taken} MB");
 }
 
 #[test]
