@@ -200,7 +200,7 @@ mod tests {
         let mut hits = Hits::new(1, 1_000_000);
         let weights = (1..=1_000_000).filter_map(|microsecond| hits.count(|| microsecond * 1000));
         let (samples, sum) = weights.fold((0, 0), |(samples, sum), weight| (samples + 1, sum + weight));
-        assert!((998_700..=1_000_000).contains(&sum) && (1000..1100).contains(&samples), "{sum} in {samples}");
+        assert!((999_000..=1_000_000).contains(&sum) && (1000..1100).contains(&samples), "{sum} in {samples}");
     }
 
     #[test]
