@@ -18,6 +18,8 @@ const MODULES: [&str; 2] = ["brd.ko", "fuse.ko"];
 /// What `init.sh` prints after the tests have passed.
 const PASSED: &str = "guest verdict: 0";
 const TIME_LIMIT: &str = "20m";
+/// A guest is booted again only if QEMU itself has crashed it.
+const MAX_BOOTS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -131,12 +133,47 @@ fn passes(sh: &Shell, root: &Path, kernel: &Path, filters: &[String]) -> Result<
         "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,sockets=64,cores=1,maxcpus=64 -m 2G -nodefaults -display none
          -serial stdio -no-reboot -kernel {kernel}/vmlinuz -initrd {initramfs} -append {boot}"
     );
-    let mut guest = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut passed = false;
+    let mut qemu = Command::from(qemu);
+    for _ in 0..MAX_BOOTS {
+        let (has_exited_well, console) = run_guest(&mut qemu)?;
+        if !ran_stale_breakpoint(&console) {
+            return Ok(has_exited_well && console.iter().any(|line| line == PASSED));
+        }
+        println!("QEMU ran a breakpoint that the kernel had already removed, so this boot does not count.");
+    }
+    Ok(false)
+}
+
+/// Whether QEMU ended well, and the lines of the guest's console.
+fn run_guest(qemu: &mut Command) -> Result<(bool, Vec<String>)> {
+    let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let mut console = Vec::new();
     for line in BufReader::new(guest.stdout.take().context("QEMU has no output")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         println!("{line}");
-        passed |= line == PASSED;
+        console.push(line);
     }
-    Ok(guest.wait()?.success() && passed)
+    Ok((guest.wait()?.success(), console))
+}
+
+/// The kernel patches its code behind a breakpoint. QEMU can translate that code for one CPU while another removes the
+/// breakpoint, and keep the old translation. The oops then shows an `int3` at a byte that is no `int3`.
+fn ran_stale_breakpoint(console: &[String]) -> bool {
+    let mut oops = console.iter().skip_while(|line| !line.contains("int3: 0000 [#1]"));
+    // `<..>` marks the byte after the one that trapped.
+    let before = oops.find_map(|line| line.split_once("Code: ")?.1.split_once(" <"));
+    before.is_some_and(|(bytes, _)| !bytes.ends_with("cc"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_breakpoint_that_is_not_in_the_code_is_laid_to_qemu() {
+        let is_stale = |oops: &str, code: &str| ran_stale_breakpoint(&[oops.into(), format!("[ 26.1] Code: {code}")]);
+        assert!(is_stale("test a ... [ 26.0] Oops: int3: 0000 [#1] PREEMPT SMP", "44 00 00 e9 <d4> 01 00"));
+        assert!(!is_stale("[ 26.0] int3: 0000 [#1] SMP", "44 00 00 cc <d4> 01 00"));
+        assert!(!is_stale("[ 26.0] Oops: 0002 [#1] SMP", "44 00 00 e9 <d4> 01 00"));
+    }
 }
