@@ -103,6 +103,8 @@ pub struct CpuState {
     pub dropped_weight: u64,
     /// Threads whose totals did not fit the ring.
     pub dropped_threads: u64,
+    /// Of those that ran before the recording.
+    pub threads_without_storage: u64,
     /// Errors for which the table had no row.
     pub dropped_errors: u64,
 }

@@ -7,7 +7,7 @@ use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
 use crate::task::{Current, Task};
 use crate::thread::Thread;
-use crate::{selection, waits};
+use crate::{cpu, selection, waits};
 
 /// The running task, if it is a target. A task can take a name or change its cgroup at any time, and no one
 /// tracepoint reports all of that, so those two are checked here, whenever it is seen.
@@ -29,7 +29,11 @@ pub fn current(task: Task, hook: Hook) -> Option<&'static mut Thread> {
             None
         }
         (None, true) if settings::is_recording() && selection::may_profile(task) => {
-            let storage = if setting!(reserves_storage) == 0 { Thread::reserve(task) } else { Thread::reserved(task) };
+            let storage = if setting!(reserves_storage) == 0 {
+                Thread::reserve(task, log_no_storage)
+            } else {
+                Thread::reserved(task)
+            };
             let thread = storage?;
             thread.enrol(task, settings::now(), Some(state::RUNNING));
             Some(thread)
@@ -44,7 +48,22 @@ pub fn admit(task: Task, is_target: bool, state: Option<u8>) -> Option<&'static 
     if !is_target && setting!(reserves_storage) == 0 {
         return None;
     }
-    let thread = Thread::reserve(task).filter(|_| is_target)?;
+    // The verifier takes some 10 ms over a log statement, so the iterator at the start only counts.
+    let on_failure = || if state.is_some() { log_no_storage() } else { count_no_storage() };
+    let thread = Thread::reserve(task, on_failure).filter(|_| is_target)?;
     thread.enrol(task, settings::now(), state);
     Some(thread)
+}
+
+#[inline(never)]
+fn log_no_storage() {
+    // User space makes a sentence of it: the verifier follows each byte, once for each size of buffer.
+    aya_log_ebpf::warn!(&(), target: "", "thread");
+}
+
+#[inline(always)]
+fn count_no_storage() {
+    if let Some(cpu) = cpu::state() {
+        cpu.threads_without_storage += 1;
+    }
 }

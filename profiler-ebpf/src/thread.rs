@@ -123,10 +123,10 @@ impl Thread {
 
     /// It allocates: see `Settings::reserves_storage` for where that is safe.
     #[inline(always)]
-    pub fn reserve(task: Task) -> Option<&'static mut Self> {
+    pub fn reserve(task: Task, on_failure: impl FnOnce()) -> Option<&'static mut Self> {
         let storage = Self::storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE);
         if storage.is_none() {
-            report_no_storage();
+            on_failure();
         }
         storage
     }
@@ -167,10 +167,4 @@ impl Thread {
 #[inline(always)]
 pub fn serial_of(task: Task) -> u64 {
     mix(mix(0, task.pointer().read(Field::StartTime)), task.global_tid().into())
-}
-
-#[inline(never)]
-fn report_no_storage() {
-    // User space makes a sentence of it: the verifier follows each byte, once for each size of buffer.
-    aya_log_ebpf::warn!(&(), target: "", "thread");
 }

@@ -32,7 +32,7 @@ pub enum Event {
     UserStack(UserStack),
     /// Weight without a time.
     Count(Observation, Count),
-    Interval(Box<Interval>),
+    Interval(Interval),
     ThreadTotals(Box<ThreadTotals>),
     /// One call's, since the recording began.
     CallTotals(CallSummary),
@@ -254,7 +254,6 @@ impl Event {
                     size_of_val(&frames[..]) + size_of::<Registers>() + copy.size()
                 }
                 Self::UserStack(stack) => size_of_val(&stack.frames[..]),
-                Self::Interval(_) => size_of::<Interval>(),
                 Self::ThreadTotals(_) => size_of::<ThreadTotals>(),
                 _ => 0,
             }

@@ -55,6 +55,18 @@ fn approach(pid: u32) -> Option<(&'static mut Scratch, Remote)> {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter.s/task")]
 pub extern "C" fn at_start(context: &Context) -> i32 {
+    find_target::<false>(context)
+}
+
+/// A program of its own, because the verifier takes its time also over code that a setting turns off.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+pub extern "C" fn at_start_of_waits(context: &Context) -> i32 {
+    find_target::<true>(context)
+}
+
+#[inline(always)]
+fn find_target<const TRACES_WAITS: bool>(context: &Context) -> i32 {
     if let Some(task) = context.task()
         && selection::may_profile(task)
         && let Some((scratch, reader)) = approach(task::visible_pid(task.pointer()))
@@ -64,7 +76,7 @@ pub extern "C" fn at_start(context: &Context) -> i32 {
         && let Some(thread) = targets::admit(task, is_target, None)
     {
         identities::identify(task, Some(thread), &mut scratch.identity);
-        if setting!(trace_waits) != 0 {
+        if TRACES_WAITS {
             waits::open(task, thread, scratch, reader);
         }
         context.report(thread);

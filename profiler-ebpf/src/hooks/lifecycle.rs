@@ -75,6 +75,8 @@ fn on_task_exit(_context: BtfTracePointContext) {
 fn on_remap(_context: BtfTracePointContext) {
     let task = Task::current();
     if let Some(thread) = Thread::of(task)
+        // An exiting thread takes the lock to leave its process's memory, and then seems to have no code.
+        && task.has_user_side()
         && generation::is_tracked(thread.pid)
     {
         if task.is_mapping_code_over() {

@@ -5,7 +5,7 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use profiler_common::arch::{Registers, Rule, register};
+use profiler_common::arch::{Registers, Rule, kind, register};
 use profiler_common::records::{UserStack, id};
 use profiler_common::settings::{CACHED_STACKS, unwind};
 use profiler_common::unwind::Memory;
@@ -88,7 +88,8 @@ impl CachedStack {
         if is_in_use() {
             // A saved register is noted as a word. The bit of `Rule::CFA` lies beyond those of the registers.
             let bit = |register: u8| 1u64 << (register % 64);
-            self.used |= (bit(rule.base) | bit(rule.return_in)) & !u64::from(registers.in_memory);
+            let result = if rule.kind == kind::CLONE { bit(register::RESULT) } else { 0 };
+            self.used |= (bit(rule.base) | bit(rule.return_in) | result) & !u64::from(registers.in_memory);
         }
         Noting { cache: self, window }
     }

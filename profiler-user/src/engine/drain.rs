@@ -18,11 +18,15 @@ use crate::units::Nanos;
 use crate::workers;
 
 const TICK: Nanos = Nanos::from_millis(100);
+/// Most of a tick's cost is that of waking with cold caches, so a recording that lasts has fewer.
+const SLOW_TICK: Nanos = Nanos::from_millis(250);
+const SLOW_FROM: Nanos = Nanos::from_millis(4000);
 /// After a wake-up for another process's mapping, so that a busy stranger is not preempted for each.
 const PAUSE_FOR_STRANGERS: Duration = Duration::from_millis(5);
-/// Each new process wakes this thread several times. After a burst of 200, it wakes only once a millisecond.
-const WAKE_UP_COST: Nanos = Nanos::from_millis(1);
-const WAKE_UP_CREDIT: Nanos = Nanos::from_millis(200);
+/// Each new process wakes this thread several times, and each time may preempt it. So after a burst of 200, this
+/// thread wakes only once in 5 ms.
+const WAKE_UP_COST: Nanos = Nanos::from_millis(5);
+const WAKE_UP_CREDIT: Nanos = Nanos::from_millis(1000);
 const HEAP_BYTES: usize = 32 << 20;
 const PAUSE_FOR_ROOM: Duration = Duration::from_millis(2);
 
@@ -72,6 +76,7 @@ pub fn spawn(source: Box<dyn Source>, start: Nanos, epoll: OwnedFd, queue: Produ
         let mut drain = Drain {
             source,
             outlet,
+            start,
             window_start: start,
             stop: None,
             next_tick: start + TICK,
@@ -96,6 +101,7 @@ fn reserve_heap() -> Option<Vec<u8>> {
 struct Drain {
     source: Box<dyn Source>,
     outlet: Outlet,
+    start: Nanos,
     window_start: Nanos,
     stop: Option<Nanos>,
     next_tick: Nanos,
@@ -112,8 +118,10 @@ struct Outlet {
 
 impl Sink for Outlet {
     fn emit(&mut self, event: Event) {
-        if matches!(&event, Event::Thread(_, thread) if thread.profiled_since.is_some()) {
-            self.priority.note_thread();
+        if let Event::Thread(_, thread) = &event
+            && thread.profiled_since.is_some()
+        {
+            self.priority.note_thread(thread.tid);
         }
         self.queue.push(event);
         self.pace();
@@ -163,10 +171,11 @@ impl Drain {
 
     /// False if there is more to drain.
     fn turn(&mut self) -> bool {
-        let is_tick_due = sources::now() >= self.next_tick;
+        let now = sources::now();
+        let is_tick_due = now >= self.next_tick;
         if is_tick_due {
             self.outlet.priority.look_at_load();
-            self.next_tick = sources::now() + TICK;
+            self.next_tick = now + if now < self.start + SLOW_FROM { TICK } else { SLOW_TICK };
         }
         if self.failed.is_none() {
             return true;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use procfs::{Current, LoadAverage};
 
+use crate::process::proc;
 use crate::units::Tid;
 
 /// A target with more threads than this can wake them all between two looks at the load.
@@ -28,8 +29,9 @@ pub struct Priority {
     is_raised: bool,
     is_machine_full: bool,
     cpus: usize,
-    /// How many threads have been introduced in this window, and in the last.
-    threads: [usize; 2],
+    /// The threads that this window has introduced, until they are a crowd. Some may have ended.
+    threads: Vec<Tid>,
+    was_crowded: bool,
     /// The work that no rest has made up for, as of `settled`.
     debt: Duration,
     settled: Instant,
@@ -47,7 +49,8 @@ impl Priority {
             is_raised: false,
             is_machine_full: true,
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
-            threads: [0; 2],
+            threads: Vec::with_capacity(CROWD + 1),
+            was_crowded: false,
             debt: Duration::ZERO,
             settled: Instant::now(),
             lent: Instant::now(),
@@ -63,13 +66,24 @@ impl Priority {
         }
     }
 
-    pub fn note_thread(&mut self) {
-        self.threads[0] += 1;
-        self.adjust();
+    pub fn note_thread(&mut self, thread: Tid) {
+        if !self.is_crowded() && !self.threads.contains(&thread) {
+            self.threads.push(thread);
+            // Short processes that run one after another are no crowd.
+            if self.is_crowded() {
+                self.threads.retain(|thread| proc::exists(*thread));
+                self.adjust();
+            }
+        }
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.threads.len() > CROWD
     }
 
     pub fn end_window(&mut self) {
-        self.threads = [0, self.threads[0]];
+        self.was_crowded = self.is_crowded();
+        self.threads.clear();
     }
 
     /// To be called often while there is work.
@@ -109,7 +123,7 @@ impl Priority {
     }
 
     fn adjust(&mut self) {
-        self.set(self.is_machine_full || self.threads.iter().any(|threads| *threads > CROWD));
+        self.set(self.is_machine_full || self.is_crowded() || self.was_crowded);
     }
 }
 

@@ -95,15 +95,17 @@ impl Producer {
 
     /// Sends what has been pushed. True if that was changes and nothing else.
     pub fn send(&mut self) -> bool {
-        // A few at a time, but more than are sent.
-        self.returned.try_iter().take(8).for_each(drop);
-        let batch = std::mem::take(&mut self.batch);
-        let is_only_changes = batch.others.is_empty() && !batch.changes.is_empty();
-        if is_only_changes || !batch.others.is_empty() {
-            self.gauges.queued_bytes.fetch_add(batch.bytes, Ordering::Relaxed);
-            // If the recorder has ended, whoever waits for its window learns that.
-            let _ = self.batches.send(batch);
+        if self.batch.others.is_empty() && self.batch.changes.is_empty() {
+            return false;
         }
+        // A few are freed at a time, but more than are sent. The largest is used again.
+        let mut others = self.returned.try_iter().take(8).max_by_key(Vec::capacity).unwrap_or_default();
+        others.clear();
+        let batch = std::mem::replace(&mut self.batch, Batch { others, ..Batch::default() });
+        let is_only_changes = batch.others.is_empty();
+        self.gauges.queued_bytes.fetch_add(batch.bytes, Ordering::Relaxed);
+        // If the recorder has ended, whoever waits for its window learns that.
+        let _ = self.batches.send(batch);
         is_only_changes
     }
 }

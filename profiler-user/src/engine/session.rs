@@ -49,6 +49,8 @@ pub struct Session {
     windows: mpsc::Receiver<Box<Window>>,
     edges: Option<Edges>,
     gauges: Arc<Gauges>,
+    /// While the first of the named processes lives, `/proc` need not be asked.
+    target_handle: Option<proc::Handle>,
 }
 
 impl Session {
@@ -80,7 +82,13 @@ impl Session {
         let draining = drain::spawn(source, start, epoll, queue)?;
         let drain = draining.handle.clone();
         let windows = recording::spawn(recorder, consumer, drain.clone())?;
-        let mut session = Self { outline, symbols, began, draining: Some(draining), drain, windows, edges, gauges };
+        let target_handle = if let Target::Processes(pids) = &plan.target {
+            pids.first().and_then(|pid| proc::Handle::of(*pid))
+        } else {
+            None
+        };
+        let mut session =
+            Self { outline, symbols, began, draining: Some(draining), drain, windows, edges, gauges, target_handle };
 
         let make_room = session.make_room();
         let pids = session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
@@ -98,7 +106,8 @@ impl Session {
     }
 
     pub fn has_target_ended(&self) -> bool {
-        self.outline.target.as_ref().is_some_and(Target::has_ended)
+        !self.target_handle.as_ref().is_some_and(proc::Handle::is_alive)
+            && self.outline.target.as_ref().is_some_and(Target::has_ended)
     }
 
     /// After an error nothing more is recorded, but what there is can still be had.

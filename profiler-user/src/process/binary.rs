@@ -129,6 +129,11 @@ impl Binary {
         &self.path
     }
 
+    pub fn is_c_library(&self) -> bool {
+        let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
+        ["libc.so", "libc-2.", "ld-musl-"].iter().any(|start| name.starts_with(start.as_bytes()))
+    }
+
     pub fn root(&self) -> Option<&Root> {
         self.root.as_deref()
     }

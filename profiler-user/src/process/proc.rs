@@ -2,7 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::PidfdFlags;
 
 use super::{FileId, Region};
 use crate::units::{FileOffset, Pid, Tid, VirtualAddress};
@@ -79,6 +83,19 @@ pub fn status(tid: Tid) -> Option<Status> {
 /// Whether any of its threads still runs.
 pub fn is_alive(pid: Pid) -> bool {
     is_running(pid.leader()) || threads(pid).any(is_running)
+}
+
+/// A pidfd, which is far cheaper to ask again and again than `is_alive`.
+pub struct Handle(OwnedFd);
+
+impl Handle {
+    pub fn of(pid: Pid) -> Option<Self> {
+        rustix::process::pidfd_open(rustix::process::Pid::from_raw(pid.0 as i32)?, PidfdFlags::empty()).ok().map(Self)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+    }
 }
 
 /// Also as a zombie. It is much cheaper than `is_running`.

@@ -24,6 +24,8 @@ pub struct AddressSpace {
     pub has_stalled: bool,
     runtime: OnceCell<Arc<RuntimeProcess>>,
     pub loaded: LoadedMappings,
+    /// How many threads have been introduced.
+    pub threads: usize,
 }
 
 impl AddressSpace {

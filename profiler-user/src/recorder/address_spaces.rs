@@ -222,6 +222,11 @@ impl AddressSpaces {
         self.spaces.get_mut(&pid)
     }
 
+    /// The process as of the latest stack.
+    pub fn latest(&mut self, pid: Pid) -> Option<&mut AddressSpace> {
+        self.spaces.get_mut(&pid)
+    }
+
     pub fn take_stale_in_kernel(&mut self) -> Vec<Pid> {
         std::mem::take(&mut self.stale_in_kernel)
     }

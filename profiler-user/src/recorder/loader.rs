@@ -19,6 +19,10 @@ use crate::unwind::UnwindInfo;
 
 /// If more code runs than the table holds, loading never ends. This bounds its cost: a range takes up to a millisecond.
 const EVICTING_LOADS_PER_TICK: u32 = 10;
+/// So many threads can reach a new place at once, and all be copied before its rules are loaded.
+const CROWD: usize = 256;
+/// Larger than any C library's code, in ranges.
+const MAX_LOADED_AHEAD: usize = 40;
 
 /// The maps that the kernel unwinds from. A write gives None if it failed.
 pub trait KernelTables: Send {
@@ -90,15 +94,36 @@ impl Loader {
         for &pc in frames {
             if let Some(mapping @ Mapping { backing: Backing::Elf(info), .. }) = space.mappings.at(pc)
                 && space.loaded.cover(pc, mapping)
-                && let key = (RangeKey { binary: info.binary().id().0, range: mapping.position_of(pc) >> RANGE_BITS })
-                && self.wanted.insert(key)
             {
-                self.due.push_back((key, info.clone()));
+                self.want(info, mapping.position_of(pc) >> RANGE_BITS);
             }
         }
         if space.loaded.all().len() > known {
             self.kernel.set_mappings(pid, &for_kernel(generation, space.loaded.all()));
             self.note_load();
+        }
+    }
+
+    /// Threads sleep and end in the C library, so for a crowd of them all its rules are loaded ahead.
+    pub(super) fn note_thread(&mut self, space: &mut AddressSpace) {
+        space.threads += 1;
+        if !self.loads || space.threads != CROWD {
+            return;
+        }
+        let libc = space.mappings.all().find_map(|mapping| match &mapping.backing {
+            Backing::Elf(info) if info.binary().is_c_library() => Some((mapping, info)),
+            _ => None,
+        });
+        if let Some((mapping, info)) = libc {
+            let ranges = mapping.position >> RANGE_BITS..=mapping.position_of(mapping.end) >> RANGE_BITS;
+            ranges.take(MAX_LOADED_AHEAD).for_each(|range| self.want(info, range));
+        }
+    }
+
+    fn want(&mut self, info: &Arc<UnwindInfo>, range: u64) {
+        let key = RangeKey { binary: info.binary().id().0, range };
+        if self.wanted.insert(key) {
+            self.due.push_back((key, info.clone()));
         }
     }
 

@@ -170,7 +170,12 @@ impl Recorder {
 
     fn take(&mut self, event: Event) -> Option<Next> {
         match event {
-            Event::Thread(hash, thread) => self.books.thread(hash, thread),
+            Event::Thread(hash, thread) => {
+                if let Some((loader, space)) = self.loader.as_mut().zip(self.spaces.latest(thread.pid)) {
+                    loader.note_thread(space);
+                }
+                self.books.thread(hash, thread);
+            }
             Event::KernelStack(hash, addresses) => self.books.kernel_stack(hash, &addresses),
             Event::UserStack(stack) => self.arriving = Some(Arriving::new(stack)),
             Event::Count(observation, count) => self.books.count(&observation, &count),

@@ -129,6 +129,10 @@ impl UnwindInfo {
         for cfi in &stated.cfi {
             cfi.spans(file, self.binary.segments(), range, &mut spans);
         }
+        // Each new thread's first stack lies there, and would have to be copied.
+        let ends = spans.iter().map(|(span, _)| span.end).chain(self.described_before(range.start).map(|it| it.end));
+        let clones: Vec<Span> = ends.filter_map(|end| idioms::end_of_clone(self.binary.bytes_at(end), end)).collect();
+        spans.extend(clones);
         spans.sort_by_key(|(span, _)| span.start);
         spans
     }

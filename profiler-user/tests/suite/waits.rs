@@ -242,6 +242,9 @@ fn five_thousand_threads_lose_nothing() {
     most("asleep", recording.folded.under(&["member", "doze", r"\[sleep\]"]), 5000 * 200_000, 0.97);
     assert_eq!(recording.folded.under(&[LOST]), 0);
     check_totals(&lab, &recording);
+    // Neither the start nor the end of a thread may cost the others their rules.
+    let [in_kernel, copied] = ["in_kernel", "in_user_space"].map(|half| number(&recording.json["unwinding"][half]));
+    most("unwound in the kernel", in_kernel, in_kernel + copied, 0.7);
 
     let parked = lab.start(&[&program, "parked", "5000"]);
     let recording = lab.record(&["offcpu", "-p", &parked.pid, "-d", "0.5"]);

@@ -75,6 +75,8 @@ pub mod kind {
     pub const PLT: u8 = 4;
     /// The return from a signal handler: the stack pointer points at a `ucontext_t`.
     pub const SIGNAL: u8 = 5;
+    /// Just after `clone`: `OFFSET` in the parent, and `ENTRY` in the new thread, where the call's result is 0.
+    pub const CLONE: u8 = 6;
 }
 
 #[repr(C)]
@@ -125,6 +127,8 @@ pub fn step(registers: &mut Registers, rule: &Rule, memory: &mut impl Memory) ->
     let moved = match rule.kind {
         kind::UNKNOWN => None,
         kind::ENTRY => return Step::Entry,
+        kind::CLONE if registers.known >> register::RESULT & 1 == 0 => None,
+        kind::CLONE if registers.get(register::RESULT, memory) == Some(0) => return Step::Entry,
         kind::SIGNAL => leave_signal_frame(registers, memory),
         _ => leave_call_frame(registers, rule, memory),
     };

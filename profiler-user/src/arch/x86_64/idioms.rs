@@ -3,6 +3,10 @@
 use std::ops::Range;
 
 use iced_x86::{Decoder, FlowControl, Mnemonic};
+use profiler_common::arch::register::SP;
+use profiler_common::arch::{Rule, kind};
+
+use crate::arch::Span;
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const SYSCALL: &[u8] = &[0x0f, 0x05];
@@ -78,6 +82,13 @@ impl Vicinity {
         let rest = &self.bytes[Self::REACH - distance + 5..];
         (rest[1..3] == [0x31, 0xed]).then_some((distance, rest[0].into()))
     }
+}
+
+/// glibc leaves the end of `clone` without unwind information: `syscall; test %rax, %rax; jl; jz; ret`. Gives its rule
+/// if `code`, at `address`, starts so.
+pub fn end_of_clone(code: &[u8], address: u64) -> Option<Span> {
+    let is_it = matches!(code, [0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3, ..]);
+    is_it.then_some((address..address.saturating_add(10), Rule { kind: kind::CLONE, ..Rule::offset_from(SP, 8) }))
 }
 
 /// The straight code at a file's entry point. Empty in a library, whose entry may point at any function.

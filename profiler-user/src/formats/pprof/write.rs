@@ -23,7 +23,7 @@ const MARK_NAMES: [&str; 3] = ["[incomplete]", "[lost]", "[running]"];
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer {
         profile,
-        out: BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::new(4))),
+        out: BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::default())),
         buffer: Vec::new(),
         strings: Table::default(),
         contexts: Table::default(),

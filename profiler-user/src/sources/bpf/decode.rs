@@ -43,7 +43,7 @@ impl Decoder {
                 self.add_piece(header, bytes);
                 return Ok(None);
             }
-            tag::INTERVAL => Event::Interval(Box::new(interval(split(record).0))),
+            tag::INTERVAL => Event::Interval(interval(split(record).0)),
             tag::THREAD => {
                 let totals: &records::ThreadTotals = split(record).0;
                 let (thread, is_exiting) = (Hash(totals.identity), totals.is_exiting != 0);

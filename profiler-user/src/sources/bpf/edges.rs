@@ -25,6 +25,7 @@ pub struct Edges {
     programs: Programs,
     visit: Array<Visit>,
     worker: Worker<()>,
+    at_start: &'static str,
     passes_at_start: usize,
     has_end: bool,
 }
@@ -38,14 +39,21 @@ impl Edges {
             _ => 1,
         };
         let has_end = plan.traces_waits() || plan.traces_calls();
-        Self { programs, visit, worker: Worker::new("bprof-edges"), passes_at_start, has_end }
+        Self {
+            programs,
+            visit,
+            worker: Worker::new("bprof-edges"),
+            at_start: super::load::start_iterator(plan),
+            passes_at_start,
+            has_end,
+        }
     }
 
     /// Makes targets of the tasks that run already, and gives their processes.
     pub fn begin(&mut self, make_room: &MakeRoom) -> Result<BTreeSet<Pid>> {
         let mut pids = BTreeSet::new();
         for _ in 0..self.passes_at_start {
-            pids.extend(self.run("at_start", make_room)?);
+            pids.extend(self.run(self.at_start, make_room)?);
         }
         Ok(pids)
     }

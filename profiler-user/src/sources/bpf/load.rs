@@ -124,13 +124,19 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
             hook.attach().map(drop)
         })?;
     }
-    let iterators =
-        [("at_start", plan.target != Target::Command), ("at_end", plan.traces_waits() || plan.traces_calls())];
+    let iterators = [
+        (start_iterator(plan), plan.target != Target::Command),
+        ("at_end", plan.traces_waits() || plan.traces_calls()),
+    ];
     for (name, _) in iterators.into_iter().filter(|(_, is_needed)| *is_needed) {
         prepare(&mut object, name, |iterator: &mut Iter| iterator.load("task", &for_attaching))?;
     }
     prepare(&mut object, "name_address", RawTracePoint::load)?;
     Ok(object)
+}
+
+pub fn start_iterator(plan: &Plan) -> &'static str {
+    if plan.traces_waits() { "at_start_of_waits" } else { "at_start" }
 }
 
 /// Before any hook runs, because it overwrites all of each CPU's state.

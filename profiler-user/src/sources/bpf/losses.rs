@@ -49,6 +49,10 @@ impl Losses {
         self.logger.flush();
         let logged = self.messages.0.lock().map(|messages| messages.clone()).unwrap_or_default();
         let counted = [
+            (
+                cpus.iter().map(|cpu| cpu.threads_without_storage).sum(),
+                "threads are missing: the kernel had no memory for them",
+            ),
             (cpus.iter().map(|cpu| cpu.dropped_threads).sum(), "threads have no totals, because bprof fell behind"),
             (
                 cpus.iter().map(|cpu| cpu.dropped_errors).sum(),

@@ -103,7 +103,7 @@ impl Replay {
 
     fn wait(&mut self, thread: Hash, site: &str, time: Range<u64>, waker: Option<Hash>) {
         let wait = self.blocked(thread, site, time, waker);
-        self.push(Event::Interval(Box::new(wait)));
+        self.push(Event::Interval(wait));
     }
 
     fn blocked(&mut self, thread: Hash, site: &str, time: Range<u64>, waker: Option<Hash>) -> Interval {
@@ -114,7 +114,7 @@ impl Replay {
     /// A CPU sample that stands for `weight`.
     fn sample(&mut self, thread: Hash, site: &str, time: u64, weight: u64) {
         let sample = interval(self.at(thread, site), Doing::Running, time..time);
-        self.push(Event::Interval(Box::new(Interval { count: count(weight), ..sample })));
+        self.push(Event::Interval(Interval { count: count(weight), ..sample }));
     }
 
     /// Running, runnable and blocked since the start, all of it with stacks of its own.

@@ -11,7 +11,7 @@ fn wait_in(functions: &str, sleep: Sleep, wakers: Option<&str>) -> String {
     let (app, other) = (replay.thread("app"), replay.thread_since("other", None));
     let waker = wakers.map(|functions| replay.at(other, functions));
     let wait = interval(replay.at(app, functions), Doing::Blocked(Sleep { waker, ..sleep }), 0..1);
-    replay.push(Event::Interval(Box::new(wait)));
+    replay.push(Event::Interval(wait));
     replay.finish(Mode::OffCpu, 1).concat().replace("app ", "").replace(": 1 ms", "")
 }
 

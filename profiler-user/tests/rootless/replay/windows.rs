@@ -31,12 +31,7 @@ fn turns(sleeps: &[u64], edges: &[u64]) -> Profile {
                 let part = time.start.max(start)..time.end.min(edge);
                 let part = replay.blocked(thread, site, part, waker.filter(|_| !is_unfinished));
                 let began = Nanos::from_millis(time.start);
-                replay.push(Event::Interval(Box::new(Interval {
-                    began,
-                    is_unfinished,
-                    is_on_timeline: !is_unfinished,
-                    ..part
-                })));
+                replay.push(Event::Interval(Interval { began, is_unfinished, is_on_timeline: !is_unfinished, ..part }));
             }
         }
         replay.totals(waiter, [0, 0, blocked[0]]);
