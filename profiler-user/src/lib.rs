@@ -5,6 +5,7 @@
 
 pub mod arch;
 pub mod cli;
+pub mod demangle;
 pub mod elf;
 pub mod engine;
 pub mod events;

@@ -10,7 +10,7 @@ use memmap2::Mmap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, OFlags};
 
-use crate::formats::{folded, limits, perf_script, pprof};
+use crate::formats::{folded, limits, perf_script, pprof, unread};
 use crate::process::Invoker;
 use crate::profile::Profile;
 use crate::sources::perf_data;
@@ -75,15 +75,17 @@ impl InputArgs {
         let bytes = limits::unpack(bytes)?;
         let packed_bytes = (stored_bytes < bytes.len()).then_some(stored_bytes);
         if perf_data::is_perf_data(&bytes) {
-            self.perf_data(&bytes)
-        } else if bytes.contains(&0) && encoding_rs::Encoding::for_bom(&bytes).is_none() {
+            return self.perf_data(&bytes);
+        }
+        let profile = if bytes.contains(&0) && encoding_rs::Encoding::for_bom(&bytes).is_none() {
             // Every pprof file has a zero byte, the length of its first string. Text has none, unless it is UTF-16.
             pprof::read(&bytes, packed_bytes, self.sample_type.as_deref())
         } else if perf_script::is_perf_script(&bytes) {
             perf_script::read(&bytes, packed_bytes, self.sample_type.as_deref())
         } else {
             folded::read(&bytes, packed_bytes, &self.unit)
-        }
+        };
+        profile.map_err(|error| unread::explain(&bytes).map_or(error, anyhow::Error::msg))
     }
 }
 

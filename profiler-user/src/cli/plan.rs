@@ -42,9 +42,9 @@ pub struct StackArgs {
     /// Accepted as in perf; stacks are always taken
     #[arg(short = 'g')]
     _with_stacks: bool,
-    /// dwarf, which needs no frame pointers, or fp
+    /// dwarf, which needs no frame pointers, or fp. lbr is taken as dwarf
     #[arg(long, value_name = "METHOD", default_value = "dwarf", value_parser = parse_call_graph)]
-    call_graph: Unwind,
+    call_graph: CallGraph,
     /// Where to unwind. `user` gives the same stacks at a higher cost
     #[arg(long, value_name = "WHERE", default_value = "kernel", value_parser = ["kernel", "user"])]
     unwind: String,
@@ -87,20 +87,30 @@ pub struct CallArgs {
     length: LengthArgs,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum CallGraph {
+    Dwarf,
+    FramePointers,
+    Branches,
+}
+
 /// A request in the making, with the notes that its reader needs.
 pub struct Draft(Request);
 
 impl Draft {
     pub fn new(mode: Mode, target: &TargetArgs, stacks: &StackArgs) -> Result<Self> {
         let unwind = match stacks.call_graph {
-            Unwind::InKernel if stacks.unwind == "user" => Unwind::InUserSpace,
-            method => method,
+            CallGraph::FramePointers => Unwind::FramePointers,
+            _ if stacks.unwind == "user" => Unwind::InUserSpace,
+            _ => Unwind::InKernel,
         };
         let (follows_children, filters) = (!target.no_inherit, Filters::default());
         let plan = Plan { mode, target: target.check()?, follows_children, sampling: None, unwind, filters };
         let symbols = symbol_options(&stacks.debug_dir, true)?;
         let title = target::title(&plan.target, &target.command);
-        Ok(Self(Request { plan, symbols, title, notes: Vec::new() }))
+        let note = "In place of lbr, bprof's own unwinder is used, which is not limited to 32 frames.";
+        let notes = (stacks.call_graph == CallGraph::Branches).then(|| note.to_owned()).into_iter().collect();
+        Ok(Self(Request { plan, symbols, title, notes }))
     }
 
     pub fn finish(self) -> Request {
@@ -202,12 +212,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// perf's size of the copy is accepted and not needed: as much is copied as there is.
-fn parse_call_graph(text: &str) -> Result<Unwind, &'static str> {
+fn parse_call_graph(text: &str) -> Result<CallGraph, &'static str> {
     let (method, size) = text.split_once(',').unwrap_or((text, "0"));
     match (method, size.parse::<u32>()) {
-        ("dwarf", Ok(_)) => Ok(Unwind::InKernel),
-        ("fp", Ok(_)) => Ok(Unwind::FramePointers),
-        ("lbr", _) => Err("lbr is not supported. Leave the option out: the default needs no frame pointers"),
-        _ => Err("the methods are dwarf[,SIZE] and fp"),
+        ("dwarf", Ok(_)) => Ok(CallGraph::Dwarf),
+        ("fp", Ok(_)) => Ok(CallGraph::FramePointers),
+        ("lbr", Ok(_)) => Ok(CallGraph::Branches),
+        _ => Err("the methods are dwarf[,SIZE], fp and lbr"),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use object::elf::{SHF_EXECINSTR, STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
+use object::elf::{SHF_EXECINSTR, STB_LOCAL, STB_WEAK, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, SectionIndex};
 
@@ -26,6 +26,7 @@ struct Entry {
     name_in_file: usize,
     sized: bool,
     local: bool,
+    weak: bool,
     function: bool,
 }
 
@@ -59,12 +60,21 @@ impl SymbolTable {
                     name_in_file: names.checked_add(symbol.st_name(LE).into())? as usize,
                     sized: size != 0,
                     local: symbol.st_bind() == STB_LOCAL,
+                    weak: symbol.st_bind() == STB_WEAK,
                     function: symbol.st_type() != STT_NOTYPE,
                 })
             }));
         }
         entries.sort_unstable_by_key(|entry| entry.start);
         Self { entries, is_full: !elf.elf_symbol_table().is_empty() }
+    }
+
+    /// The names of all functions that begin at `start`, each with whether it is weak.
+    pub fn aliases<'a>(&self, file: &'a [u8], start: u64) -> impl Iterator<Item = (&'a [u8], bool)> {
+        let from = &self.entries[self.entries.partition_point(|entry| entry.start < start)..];
+        let aliases =
+            from.iter().take(MAX_NESTED).take_while(move |entry| entry.start == start).filter(|entry| entry.function);
+        aliases.filter_map(|entry| Some((without_version(string_at(file, entry.name_in_file)?), entry.weak)))
     }
 
     /// The innermost symbol whose size covers `address`, or else one without a size that comes just before it.

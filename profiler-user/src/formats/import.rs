@@ -47,6 +47,7 @@ impl Importer {
     ) -> Result<FunctionId> {
         // Views copy the module's name into each of its frames.
         self.name_bytes += self.profile[module].path.len();
+        let full_name = if full_name.is_empty() { name } else { full_name };
         let (name, full_name, file) = (self.name(name)?, self.name(full_name)?, self.name(file)?);
         push(&mut self.profile.functions, Function { name, full_name, file, module, named }, "functions")
             .map(FunctionId)

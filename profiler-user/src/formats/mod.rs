@@ -7,6 +7,7 @@ pub mod json;
 pub mod limits;
 pub mod perf_script;
 pub mod pprof;
+pub mod unread;
 
 use crate::profile::Unit;
 

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::demangle::Name;
+use crate::demangle::Name;
 use crate::profile::{CodeKind, Function, FunctionId, Line, Location, Module, ModuleId};
 
 /// A function, real or inlined, and the line that it had reached.
@@ -17,14 +17,6 @@ pub(super) struct Frame {
 impl Frame {
     pub fn named(name: Name) -> Self {
         Self { name, named: true, file: String::new(), line: 0 }
-    }
-
-    /// As DWARF has it, where `symbol` may be empty.
-    pub fn in_source(symbol: &str, file: String, line: Option<u32>) -> Self {
-        // glibc's name for its own calls of a public function.
-        let symbol = symbol.strip_prefix("__GI_").unwrap_or(symbol);
-        let name = Name::of_symbol(&symbol[..symbol.floor_char_boundary(crate::elf::MAX_NAME)]);
-        Self { name, named: !symbol.is_empty(), file, line: line.unwrap_or(0) }
     }
 
     pub fn unnamed(stand_in: impl Into<String>) -> Self {

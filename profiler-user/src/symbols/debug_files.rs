@@ -20,8 +20,8 @@ const MAX_CHECKSUMMED: usize = 4 << 30;
 pub(super) struct Search<'a> {
     binary: &'a Binary,
     options: &'a Options,
-    /// A file that had the right name, but belongs to another build.
-    pub stale: Option<PathBuf>,
+    /// The file that had the right name and is not used, and why.
+    pub refusal: Option<String>,
 }
 
 enum Candidate {
@@ -33,7 +33,11 @@ enum Candidate {
 
 impl<'a> Search<'a> {
     pub fn new(binary: &'a Binary, options: &'a Options) -> Self {
-        Self { binary, options, stale: None }
+        Self { binary, options, refusal: None }
+    }
+
+    pub fn refuse(&mut self, path: &Path, why: &str) {
+        self.refusal = Some(format!("{} {why}", path.display()));
     }
 
     /// The separate debug file: by build ID, by debug link, or from a debuginfod server.
@@ -51,7 +55,7 @@ impl<'a> Search<'a> {
             Some((wanted, found)) => wanted == found,
             None => link.is_some_and(|(_, wanted)| checksum(file.bytes()) == Some(wanted)),
         };
-        self.first(candidates, belongs).or_else(|| self.options.debuginfod.as_ref()?.fetch(id?, self.binary.path()))
+        self.first_or_fetched(candidates, belongs, id)
     }
 
     /// The file into which `dwz` moved what several debug files share. `holder` is the file that refers to it.
@@ -65,12 +69,13 @@ impl<'a> Search<'a> {
         // Packages refer to it by its installed path, or by one that leads up to the same `.dwz` folder.
         let below_dwz: PathBuf = path.iter().skip_while(|part| *part != ".dwz").collect();
         candidates.extend(self.in_debug_dirs(&below_dwz));
+        self.refuse(&path, "is missing, and holds what dwz took out of the debug file");
         candidates.push(Candidate::Target(path));
         let belongs = |file: &Binary| {
             file.build_id() == Some(&id)
                 || file.elf().as_ref().and_then(supplement_link).is_some_and(|(_, own)| own == id)
         };
-        self.first(candidates, belongs).or_else(|| self.options.debuginfod.as_ref()?.fetch(&id, self.binary.path()))
+        self.first_or_fetched(candidates, belongs, Some(&id))
     }
 
     /// The package of split DWARF. Its units are looked up by a hash of their contents, so a stale one is harmless.
@@ -90,18 +95,36 @@ impl<'a> Search<'a> {
         host_dirs(self.options).map(|dir| Candidate::Host(dir.join(path))).chain([in_target]).collect()
     }
 
+    /// A file that is found makes up for those that were refused before it.
+    fn first_or_fetched(
+        &mut self,
+        candidates: Vec<Candidate>,
+        belongs: impl Fn(&Binary) -> bool,
+        id: Option<&[u8]>,
+    ) -> Option<Binary> {
+        let file = self
+            .first(candidates, belongs)
+            .or_else(|| self.options.debuginfod.as_ref()?.fetch(id?, self.binary.path()))?;
+        self.refusal = None;
+        Some(file)
+    }
+
     fn first(&mut self, candidates: Vec<Candidate>, belongs: impl Fn(&Binary) -> bool) -> Option<Binary> {
         candidates.into_iter().find_map(|candidate| {
             let file = match candidate {
                 Candidate::Host(path) => approach_folder_of(&path, None).and_then(|()| Binary::at(&path).ok())?,
-                Candidate::Target(path) => open_as(self.binary.owner(), self.binary.root()?, path)?,
+                Candidate::Target(path) => open_as(self.binary.owner(), self.binary.root()?, &path)?
+                    .inspect_err(|why| self.refuse(&path, why))
+                    .ok()?,
             };
             // A debug link may bear the binary's own name, for use in another folder.
             if file.path() == self.binary.path() {
                 return None;
             }
             if !belongs(&file) {
-                self.stale = Some(file.path().into());
+                let name = super::file_name(self.binary.path());
+                let stale = format!("is for another build of {name}: install the matching debug symbols");
+                self.refuse(file.path(), if file.elf().is_some() { &stale } else { "is damaged: install it again" });
                 return None;
             }
             Some(file)
@@ -135,11 +158,15 @@ fn host_dirs(options: &Options) -> impl Iterator<Item = &Path> {
 }
 
 /// bprof can read more than the binary's owner, who must not learn from a profile what another's file holds.
-fn open_as(owner: u32, root: &Root, path: PathBuf) -> Option<Binary> {
-    root.read_with(&path, |file| {
+fn open_as(owner: u32, root: &Root, path: &Path) -> Option<Result<Binary, &'static str>> {
+    root.read_with(path, |file| {
         let metadata = file.metadata().ok()?;
-        let may_read = owner == 0 || metadata.uid() == owner || metadata.mode() & 0o004 != 0;
-        may_read.then(|| Binary::new(file, path.clone(), None).ok()).flatten()
+        if owner != 0 && metadata.uid() != owner && metadata.mode() & 0o004 == 0 {
+            return Some(Err(
+                "is not the binary's owner's to read: make it readable for all, or give its folder to --debug-dir",
+            ));
+        }
+        Binary::new(file, path.into(), None).ok().map(Ok)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::Read;
-use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use object::read::elf::ElfFile32;
@@ -11,11 +11,12 @@ use rustc_hash::FxHashMap;
 
 use super::catalog::Frame;
 use super::debug_files::Search;
-use super::demangle::Name;
-use super::dwarf::{Dwarf, has_dwarf};
+use super::dwarf::{Claim, Dwarf, Inlining, has_dwarf};
+use super::function::Function;
 use super::plt::{Callee, Plt};
 use super::{Options, file_name};
 use crate::arch::code;
+use crate::demangle::Name;
 use crate::elf::{Elf, Symbol, SymbolTable};
 use crate::process::Binary;
 use crate::unwind::UnwindInfo;
@@ -30,17 +31,18 @@ pub(super) struct FileNames {
     own_symbols: SymbolTable,
     /// The debug file or the MiniDebugInfo, with its symbols.
     more_symbols: Option<(Binary, SymbolTable)>,
-    dwarf: Option<Dwarf>,
+    dwarf: Option<RefCell<Dwarf>>,
     plt: Plt,
     /// By the symbol's start. A hot function has hundreds of sampled addresses.
-    demangled: RefCell<FxHashMap<u64, Name>>,
+    functions: RefCell<FxHashMap<u64, Rc<Function>>>,
     trouble: Option<Trouble>,
+    /// Why debug information that was found is not used.
+    refusal: Option<String>,
 }
 
 enum Trouble {
     Overwritten,
     Damaged,
-    StaleDebugFile(PathBuf),
 }
 
 impl FileNames {
@@ -52,8 +54,9 @@ impl FileNames {
             more_symbols: None,
             dwarf: None,
             plt: Plt::default(),
-            demangled: RefCell::default(),
+            functions: RefCell::default(),
             trouble: None,
+            refusal: None,
         };
         match binary.elf() {
             _ if !binary.is_unchanged() => names.trouble = Some(Trouble::Overwritten),
@@ -72,10 +75,16 @@ impl FileNames {
         self.plt = Plt::parse(elf);
         let mut search = Search::new(binary, options);
         let debug_file = if has_dwarf(elf) { None } else { search.debug_file(elf) };
-        if debug_file.is_none() {
-            self.trouble = search.stale.take().map(Trouble::StaleDebugFile);
+        let holder = debug_file.as_ref().unwrap_or(binary);
+        if has_moved_without_its_dwarf(elf) && holder.elf().as_ref().is_some_and(has_dwarf) {
+            search.refuse(
+                holder.path(),
+                "has DWARF from before BOLT moved its code: run BOLT with --update-debug-sections",
+            );
+        } else {
+            self.dwarf = Dwarf::open(holder, &mut search).map(RefCell::new);
         }
-        self.dwarf = Dwarf::open(debug_file.as_ref().unwrap_or(binary), &mut search);
+        self.refusal = search.refusal;
         let with_symbols = |file: Binary| {
             let symbols = SymbolTable::parse(&file.elf()?);
             symbols.is_full.then_some((file, symbols))
@@ -92,10 +101,23 @@ impl FileNames {
         if let Some(stub) = self.plt.stub(address) {
             return self.stub_name(&stub).map_or_else(|| unnamed(stub.start), |name| vec![Frame::named(name)]);
         }
-        let mut frames = self.dwarf.as_ref().and_then(|dwarf| dwarf.frames(address)).unwrap_or_default();
-        let real = self
-            .go_frame(address)
-            .or_else(|| self.symbol_name(address).or_else(|| self.vdso_name(address)).map(Frame::named));
+        let (go_frame, function) = (self.go_frame(address), self.function(address));
+        let is_true = |claim: Claim| match (&go_frame, &function) {
+            (Some(frame), _) => frame.name.full == claim.symbol || function.as_ref().is_some_and(|it| it.is(&claim)),
+            (None, Some(function)) => function.is(&claim),
+            (None, None) => claim.addresses.is_some_and(|it| it.start != 0 && self.binary.segments().is_code(it.start)),
+        };
+        let mut dwarf =
+            self.dwarf.as_ref().filter(|_| !function.as_ref().is_some_and(|it| it.is_merged)).map(RefCell::borrow_mut);
+        let mut frames = match dwarf.as_mut().and_then(|dwarf| dwarf.inlining(address, is_true)) {
+            Some(Inlining { frames, names_real_function: true }) => return frames,
+            inlining => inlining.map(|inlining| inlining.frames).unwrap_or_default(),
+        };
+        if go_frame.is_some() {
+            frames.iter_mut().for_each(|frame| frame.name.short.clone_from(&frame.name.full));
+        }
+        let real = go_frame
+            .or_else(|| function.map(|it| it.name.clone()).or_else(|| self.vdso_name(address)).map(Frame::named));
         // glibc's `write` is `__libc_write` in DWARF, with a part of itself inlined into it.
         if let ([outer, inner, ..], Some(real)) = (&frames[..], &real)
             && outer.name == inner.name
@@ -118,13 +140,16 @@ impl FileNames {
         match &self.trouble {
             Some(Trouble::Overwritten) => format!("{file} was overwritten during the recording: record again"),
             Some(Trouble::Damaged) => format!("{file} is damaged"),
-            Some(Trouble::StaleDebugFile(path)) => {
-                format!("{} is for another build of {file}: install the matching debug symbols", path.display())
-            }
+            None if let Some(refusal) = self.refusal.as_ref().filter(|_| !self.has_all_symbols()) => refusal.clone(),
             None if file == VDSO => "the vDSO names only its entry points: install the kernel's debug symbols".into(),
             None if self.has_all_symbols() => format!("some code in {file} has no symbol"),
             None => format!("{file} is stripped: install its debug symbols"),
         }
+    }
+
+    /// A sentence on debug information that was refused.
+    pub fn note(&self) -> Option<String> {
+        Some(format!("Some debug information is not used: {}.", self.refusal.as_ref()?))
     }
 
     fn has_all_symbols(&self) -> bool {
@@ -138,13 +163,23 @@ impl FileNames {
         Some(Frame { file: String::from_utf8_lossy(file).into_owned(), line, ..Frame::named(name) })
     }
 
+    fn function(&self, address: u64) -> Option<Rc<Function>> {
+        let more = self.more_symbols.as_ref().map(|(file, symbols)| (file, symbols));
+        let tables = || more.into_iter().chain([(&*self.binary, &self.own_symbols)]);
+        let found = tables().filter_map(|(file, symbols)| symbols.find(file.bytes(), address));
+        let symbol = found.max_by_key(|symbol| (symbol.sized, symbol.addresses.start))?;
+        let (start, text) = (symbol.addresses.start, |name| String::from_utf8_lossy(name).into_owned());
+        let describe = || {
+            let aliases = tables().flat_map(|(file, symbols)| symbols.aliases(file.bytes(), start));
+            let aliases = aliases.map(|(name, is_weak)| (text(name), is_weak)).collect();
+            Rc::new(Function::new(&text(symbol.name), symbol.addresses.clone(), aliases))
+        };
+        let known = || self.functions.borrow_mut().entry(start).or_insert_with(describe).clone();
+        (symbol.sized || self.reaches(&symbol, address)).then(known)
+    }
+
     fn symbol_name(&self, address: u64) -> Option<Name> {
-        let more = self.more_symbols.as_ref().and_then(|(file, symbols)| symbols.find(file.bytes(), address));
-        let own = self.own_symbols.find(self.binary.bytes(), address);
-        let symbol = more.into_iter().chain(own).max_by_key(|symbol| (symbol.sized, symbol.addresses.start))?;
-        let demangle = || Name::of_symbol(&String::from_utf8_lossy(symbol.name));
-        let name = || self.demangled.borrow_mut().entry(symbol.addresses.start).or_insert_with(demangle).clone();
-        (symbol.sized || self.reaches(&symbol, address)).then(name)
+        self.function(address).map(|function| function.name.clone())
     }
 
     /// Many kernels export a function of the vDSO as a lone jump to its body, which has no symbol.
@@ -177,6 +212,12 @@ impl FileNames {
         };
         Some(Name { short: callee.short + "@plt", full: callee.full + "@plt" })
     }
+}
+
+/// BOLT notes its own command line in the file.
+fn has_moved_without_its_dwarf(elf: &Elf) -> bool {
+    let note = elf.section_by_name(".note.bolt_info").and_then(|section| section.data().ok());
+    note.is_some_and(|note| memchr::memmem::find(note, b"-update-debug-sections").is_none())
 }
 
 /// The symbols that Fedora and Red Hat leave in a stripped file: a small ELF file, compressed with xz.

@@ -24,9 +24,11 @@ pub fn fill_in(profile: &mut Profile, options: &Options) {
         }
     }
     let mut catalog = Catalog::of(take(&mut profile.modules), take(&mut profile.functions));
+    let mut notes = Vec::new();
     for (module, locations) in unnamed {
         let Some(binary) = find(&catalog.modules[module.0 as usize], options) else { continue };
         let names = FileNames::open(&Arc::new(binary), options);
+        notes.extend(names.note());
         let mut all_named = true;
         for index in locations {
             let address = profile.locations[index].address;
@@ -42,6 +44,7 @@ pub fn fill_in(profile: &mut Profile, options: &Options) {
     }
     (profile.modules, profile.functions) = (catalog.modules, catalog.functions);
     options.note_failures(profile);
+    super::add_notes(profile, notes);
 }
 
 fn find(module: &Module, options: &Options) -> Option<Binary> {

@@ -3,11 +3,11 @@
 mod catalog;
 mod debug_files;
 mod debuginfod;
-mod demangle;
 mod downloads;
 mod dwarf;
 mod file_names;
 mod fill_in;
+mod function;
 mod listing;
 mod open_files;
 mod perf_map;
@@ -35,12 +35,20 @@ pub struct Options {
 
 impl Options {
     fn note_failures(&self, profile: &mut Profile) {
-        for note in self.debuginfod.iter().flat_map(Debuginfod::failures) {
-            if !profile.notes.contains(&note) {
-                profile.notes.push(note);
-            }
-        }
+        add_notes(profile, self.debuginfod.iter().flat_map(Debuginfod::failures));
     }
+}
+
+/// Each once, and no more than leave the summary its room.
+fn add_notes(profile: &mut Profile, notes: impl IntoIterator<Item = String>) {
+    const MOST: usize = 4;
+    let mut notes: Vec<String> = notes.into_iter().collect();
+    if let more @ 2.. = notes.len().saturating_sub(MOST - 1) {
+        notes.truncate(MOST - 1);
+        notes.push(format!("{more} more notes of this kind are left out."));
+    }
+    notes.retain(|note| !profile.notes.contains(note));
+    profile.notes.extend(notes);
 }
 
 fn file_name(path: &Path) -> Cow<'_, str> {

@@ -23,6 +23,7 @@ pub(super) struct Found {
     /// For each address: the real function, then those inlined into it.
     pub frames: Vec<Vec<Frame>>,
     pub why_unnamed: String,
+    pub note: Option<String>,
     /// A download that may bring better names.
     pub awaits: Option<Ticket>,
 }
@@ -39,7 +40,12 @@ impl OpenFiles {
             awaits: options.debuginfod.as_ref().and_then(|debuginfod| debuginfod.take_awaited()),
         });
         let frames = addresses.iter().map(|address| file.names.frames(*address)).collect();
-        let found = Found { frames, why_unnamed: file.names.why_unnamed(), awaits: file.awaits.clone() };
+        let found = Found {
+            frames,
+            why_unnamed: file.names.why_unnamed(),
+            note: file.names.note(),
+            awaits: file.awaits.clone(),
+        };
         self.0.push_back(file);
         found
     }

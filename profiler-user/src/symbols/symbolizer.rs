@@ -1,6 +1,6 @@
 //! Gives raw frames their locations. A worker does all the reading, so a file that stalls costs only its own names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering;
 use rustc_hash::FxHashMap;
 
 use super::catalog::{Catalog, Frame};
-use super::demangle::Name;
 use super::downloads::Ticket;
 use super::open_files::{Found, OpenFiles};
 use super::perf_map::PerfMap;
 use super::{NativeFrame, Options, RawFrame, RuntimeProcess, file_name, hex};
+use crate::demangle::Name;
 use crate::process::{Binary, BinaryId};
 use crate::profile::{CodeKind, Location, Profile};
 use crate::workers::Worker;
@@ -41,6 +41,7 @@ pub struct Symbolizer {
     known: Option<FxHashMap<(BinaryId, u64), Known>>,
     calls: u64,
     has_stalled: bool,
+    notes: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -57,7 +58,15 @@ impl Symbolizer {
     /// For one window. It waits for downloads, and holds one file at a time.
     pub fn new(options: Options) -> Self {
         let (options, worker) = (Arc::new(options), Worker::new("bprof-names"));
-        Self { options, catalog: Catalog::default(), worker, known: None, calls: 0, has_stalled: false }
+        Self {
+            options,
+            catalog: Catalog::default(),
+            worker,
+            known: None,
+            calls: 0,
+            has_stalled: false,
+            notes: BTreeSet::new(),
+        }
     }
 
     /// For one window after another. It remembers names, and downloads in the background.
@@ -118,6 +127,7 @@ impl Symbolizer {
         profile.modules.clone_from(&self.catalog.modules);
         profile.functions.clone_from(&self.catalog.functions);
         self.options.note_failures(profile);
+        super::add_notes(profile, self.notes.iter().cloned());
         let note = "A file system stopped answering while names were read from it, so some may be missing.";
         profile.notes.extend(self.has_stalled.then(|| note.to_owned()));
     }
@@ -138,7 +148,7 @@ impl Symbolizer {
         let (path, build_id) = (binary.path(), hex(binary.build_id().unwrap_or_default()));
         let module = self.catalog.module(path.to_string_lossy().into(), build_id, CodeKind::Native);
         for part in batch.chunks(ADDRESSES_AT_ONCE) {
-            let Some(Found { frames, why_unnamed, awaits }) = self.look_up(binary, part) else {
+            let Some(Found { frames, why_unnamed, note, awaits }) = self.look_up(binary, part) else {
                 for &(index, address) in part {
                     let frames = vec![Frame::unnamed_in(path, address)];
                     let location = self.catalog.location(module, address, frames, || stall_hint(path));
@@ -152,6 +162,7 @@ impl Symbolizer {
                 namings[index] = Naming { location, is_final: awaits.is_none() };
             }
             known.awaits = known.awaits.or(awaits);
+            self.notes.extend(note);
         }
         if let Some(all) = &mut self.known {
             all.insert(binary.module_key(), Known { last_call: self.calls, ..known });

@@ -14,7 +14,8 @@ use super::extension::{self, Context, Extension};
 use super::proto::{self, field};
 use super::v1;
 use crate::profile::{
-    Cause, CodeKind, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace, Truncation, Unit, Waker,
+    Cause, CodeKind, Function, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace, Truncation, Unit,
+    Waker,
 };
 
 /// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
@@ -180,8 +181,11 @@ impl<'p, W: Write> Writer<'p, W> {
                 proto::Mapping { id, memory_limit, path, build_id, has_functions: true, ..Default::default() };
             self.message(field::MAPPING, &mapping)?;
         }
-        let functions = profile.functions.iter().map(|function| [&*function.name, &function.full_name, &function.file]);
-        for (id, texts) in (1..).zip(functions.chain(MARK_NAMES.map(|name| [name, name, ""]))) {
+        // pprof takes a name that equals the system name for one that is not yet shortened, and cuts out its `<...>`.
+        let functions = profile.functions.iter().map(|Function { name, full_name, file, .. }| {
+            [name.as_str(), if full_name == name { "" } else { full_name }, file]
+        });
+        for (id, texts) in (1..).zip(functions.chain(MARK_NAMES.map(|name| [name, "", ""]))) {
             let [name, system_name, file] = texts.map(|text| self.text(text));
             self.message(field::FUNCTION, &proto::Function { id, name, system_name, file })?;
         }

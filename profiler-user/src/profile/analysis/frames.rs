@@ -122,7 +122,7 @@ impl Frames {
             let (real, inlined) = match module.kind {
                 CodeKind::Native => (FrameKind::User, FrameKind::Inlined),
                 CodeKind::Kernel => (FrameKind::Kernel, FrameKind::Kernel),
-                CodeKind::Jit => (FrameKind::Jit, FrameKind::Jit),
+                CodeKind::Jit => (FrameKind::Jit, FrameKind::Inlined),
             };
             let full_name = if function.full_name == function.name { "" } else { &function.full_name };
             wanted.extend([real, inlined].map(|kind| Frame {

@@ -17,7 +17,7 @@ impl Runtime for Node {
     /// It marks the tier that compiled a function: `JS:*hot /app/a.js:1:13`.
     fn short_name(&self, entry: &str) -> Option<String> {
         let name = ["JS:", "LazyCompile:", "Function:"].iter().find_map(|kind| entry.strip_prefix(kind))?;
-        let name = name.trim_start_matches(['~', '^', '+', '*']);
+        let name = name.trim_start_matches(['~', '^', '+', '*', '\'']);
         Some(if name.starts_with(' ') { format!("(anonymous){name}") } else { name.into() })
     }
 }

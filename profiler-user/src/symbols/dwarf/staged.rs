@@ -1,21 +1,21 @@
-//! DWARF through blazesym.
+//! A private copy of the sections that hold a file's DWARF, uncompressed.
 //!
 //! Given a file, blazesym follows the links in it to any path on the host, and expands its sections without bound.
-//! So it never sees a target's file: only a private copy of the sections that it needs.
+//! So it never sees a target's file.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use blazesym::helper::ElfResolver;
-use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
+use memmap2::{Mmap, UncheckedAdvice};
 use object::elf::{FileHeader64, SHT_PROGBITS, SHT_STRTAB, SectionHeader64};
-use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
+use object::{LittleEndian as LE, Object, ObjectSection, U16, U32, U64, bytes_of, bytes_of_slice};
 
-use super::{Reader, SECTIONS, Scope, expanded_size};
-use crate::elf::{Elf, copy_section};
+use super::SECTIONS;
+use crate::elf::{Bytes, Elf, copy_section};
 use crate::process::Binary;
 
 /// A package's index gives each unit a part of these too, so they have to be there.
@@ -24,42 +24,53 @@ const MORE_IN_PACKAGE: [&str; 5] = [".debug_loc", ".debug_loclists", ".debug_mac
 const MAX_IN_MEMORY: usize = 256 << 20;
 const MAX_FILE: usize = 16 << 30;
 
-pub(super) struct Staged(ElfResolver);
+pub(super) struct Staged {
+    file: File,
+    bytes: Mmap,
+    sections: Vec<(String, Range<usize>)>,
+}
 
 impl Staged {
-    pub fn open(holder: &Binary, package: Option<&Binary>) -> io::Result<Self> {
-        let main = stage(holder, SECTIONS.map(String::from))?;
-        let open = |path| ElfResolver::open(path).map(Self).map_err(io::Error::other);
-        let Some(package) = package else { return open(path_of(&main)) };
+    pub fn of(binary: &Binary) -> io::Result<Self> {
+        stage(binary, SECTIONS.map(String::from))
+    }
 
-        // blazesym looks for the package only beside the file, under its name.
+    pub fn of_package(package: &Binary) -> io::Result<Self> {
         let sections = SECTIONS.iter().chain(&MORE_IN_PACKAGE).map(|name| format!("{name}.dwo"));
-        let (package, folder) = (stage(package, sections.chain([".debug_cu_index".into()]))?, tempfile::tempdir()?);
-        symlink(path_of(&main), folder.path().join("main"))?;
-        symlink(path_of(&package), folder.path().join("main.dwp"))?;
-        open(folder.path().join("main"))
+        stage(package, sections.chain([".debug_cu_index".into()]))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    /// Empty if there is none.
+    pub fn section(&self, name: &str) -> Bytes<'_> {
+        let range = self.sections.iter().find(|(own, _)| own == name).map_or(0..0, |(_, range)| range.clone());
+        Bytes::new(&self.bytes[range], gimli::LittleEndian)
+    }
+
+    pub fn dwarf(&self) -> gimli::Dwarf<Bytes<'_>> {
+        let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, std::convert::Infallible>(self.section(id.name())));
+        dwarf
+    }
+
+    /// Writes a word at each of these offsets into a section.
+    pub fn patch(&self, section: &str, offsets: &[usize], word: u64) -> io::Result<()> {
+        let start = self.section(section).as_ptr().addr() - self.bytes.as_ptr().addr();
+        offsets.iter().try_for_each(|offset| self.file.write_all_at(&word.to_le_bytes(), (start + offset) as u64))?;
+        // SAFETY: the pages are only unmapped, and come back from the file when they are read.
+        unsafe { self.bytes.unchecked_advise(UncheckedAdvice::DontNeed) }
     }
 }
 
-impl Reader for Staged {
-    fn scopes(&self, address: u64) -> Option<Vec<Scope>> {
-        let symbol = self.0.find_sym(address, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()?;
-        let scope = |name: &str, source: Option<&CodeInfo>| Scope {
-            symbol: name.into(),
-            file: source.map(|source| source.to_path().to_string_lossy().into_owned()),
-            line: source.and_then(|source| source.line),
-        };
-        let inlined = symbol.inlined.iter().map(|inlined| scope(&inlined.name, inlined.code_info.as_ref()));
-        Some([scope(symbol.name, symbol.code_info.as_deref())].into_iter().chain(inlined).collect())
-    }
-}
-
-fn path_of(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+fn expanded_size(elf: &Elf, sections: &[String]) -> usize {
+    let size = |name: &String| Some(elf.section_by_name(name)?.compressed_data().ok()?.uncompressed_size as usize);
+    sections.iter().filter_map(size).fold(0, usize::saturating_add)
 }
 
 /// Writes an ELF file that has only the `wanted` sections of `binary`, uncompressed.
-fn stage(binary: &Binary, wanted: impl IntoIterator<Item = String>) -> io::Result<File> {
+fn stage(binary: &Binary, wanted: impl IntoIterator<Item = String>) -> io::Result<Staged> {
     let elf: &Elf = &binary.elf().ok_or(io::ErrorKind::InvalidData)?;
     let wanted: Vec<String> = wanted.into_iter().collect();
     let mut file = match expanded_size(elf, &wanted) {
@@ -72,10 +83,13 @@ fn stage(binary: &Binary, wanted: impl IntoIterator<Item = String>) -> io::Resul
 
     let mut names = b"\0.shstrtab\0".to_vec();
     let mut sections = vec![section_header(0, 0, 0, 0)];
+    let mut ranges = Vec::new();
     for name in wanted {
         let offset = align(&mut file)?;
-        sections.push(section_header(names.len(), SHT_PROGBITS, offset, copy_section(elf, &name, &mut file)?));
+        let size = copy_section(elf, &name, &mut file)?;
+        sections.push(section_header(names.len(), SHT_PROGBITS, offset, size));
         names.extend(name.bytes().chain([0]));
+        ranges.push((name, offset as usize..(offset + size) as usize));
     }
     sections.push(section_header(1, SHT_STRTAB, align(&mut file)?, names.len() as u64));
     file.write_all(&names)?;
@@ -86,7 +100,8 @@ fn stage(binary: &Binary, wanted: impl IntoIterator<Item = String>) -> io::Resul
     (header.e_phoff, header.e_phnum) = (U64::new(LE, 0), U16::new(LE, 0));
     file.write_all(bytes_of_slice(&sections))?;
     file.write_all_at(bytes_of(&header), 0)?;
-    Ok(file)
+    // SAFETY: the file has no name, and only `patch` changes it, when nothing that was read from it is in use.
+    Ok(Staged { bytes: unsafe { Mmap::map(&file) }?, file, sections: ranges })
 }
 
 fn align(file: &mut File) -> io::Result<u64> {

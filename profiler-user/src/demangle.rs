@@ -7,7 +7,7 @@ use cpp_demangle::DemangleOptions;
 use crate::elf::MAX_NAME;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Name {
+pub struct Name {
     pub short: String,
     pub full: String,
 }
@@ -20,10 +20,35 @@ impl Name {
 
     pub fn of_symbol(symbol: &str) -> Self {
         let base = without_clone_suffix(symbol);
-        let (short, full) = rust(base).or_else(|| cpp(base)).unwrap_or_else(|| (base.into(), base.into()));
-        let short = without_generics(&short);
-        let short = if short.is_empty() { full.clone() } else { short };
-        Self { short, full: full + &symbol[base.len()..] }
+        match rust(base).or_else(|| cpp(base)) {
+            Some((short, full)) => Self { full: full + &symbol[base.len()..], ..Self::with_generics(&short) },
+            None if base.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$".contains(&byte)) => {
+                Self { short: base.into(), full: symbol.into() }
+            }
+            // It is no name of C, C++ or Rust, so no part of it is known to be needless.
+            None => Self::verbatim(symbol),
+        }
+    }
+
+    /// A name of C++ or Rust that is not mangled.
+    pub fn with_generics(name: &str) -> Self {
+        let short = Some(without_generics(name)).filter(|short| !short.is_empty());
+        Self { short: short.unwrap_or_else(|| name.into()), full: name.into() }
+    }
+
+    /// It stays as it is unless it is mangled, or the tool took a name of Rust for one of C++ and only split its path.
+    pub fn from_another_tool(name: &str) -> Self {
+        let hash = name.rsplit_once("::h").map_or("", |(_, hash)| hash);
+        let symbol = match hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            true => format!("_ZN{}E", name.split("::").map(|part| format!("{}{part}", part.len())).collect::<String>()),
+            false => name.into(),
+        };
+        let base = without_clone_suffix(&symbol);
+        if symbol.len() <= MAX_NAME && rust(base).or_else(|| cpp(base)).is_some() {
+            Self::of_symbol(&symbol)
+        } else {
+            Self::verbatim(name)
+        }
     }
 
     /// An entry of a perf map.
@@ -34,7 +59,8 @@ impl Name {
 
 /// Compilers split and specialise functions, and mark the pieces: `parse.constprop.0.cold` is still `parse`.
 fn without_clone_suffix(symbol: &str) -> &str {
-    const MARKS: [&str; 8] = ["cold", "part", "isra", "constprop", "lto_priv", "llvm", "localalias", "__uniq"];
+    const MARKS: [&str; 10] =
+        ["cold", "warm", "org", "part", "isra", "constprop", "lto_priv", "llvm", "localalias", "__uniq"];
     let mut base = symbol;
     let mut rest = symbol;
     while let Some((head, tail)) = rest.rsplit_once('.').filter(|(head, _)| !head.is_empty()) {
@@ -59,10 +85,17 @@ fn cpp(symbol: &str) -> Option<(String, String)> {
     let parsed = cpp_demangle::Symbol::new(symbol.starts_with("_Z").then_some(symbol)?).ok()?;
     let print = |options| {
         let mut name = Bounded::default();
-        parsed.structured_demangle(&mut name, &options).ok().map(|()| name.0)
+        parsed.structured_demangle(&mut name, &options).ok().map(|()| with_literal_operator_in_order(name.0))
     };
     let short = print(DemangleOptions::new().no_params().no_return_type())?;
     Some((short.clone(), print(DemangleOptions::new()).unwrap_or(short)))
+}
+
+/// cpp_demangle prints `operator"" _km` as `operator_km::operator ""`.
+fn with_literal_operator_in_order(name: String) -> String {
+    let parts =
+        name.split_once("::operator \"\"").and_then(|(before, after)| Some((before.rsplit_once("operator")?, after)));
+    parts.map(|((scope, suffix), after)| format!("{scope}operator\"\" {suffix}{after}")).unwrap_or(name)
 }
 
 /// A mangled name can refer back to its own parts, and so double in length with every few bytes.
@@ -127,6 +160,9 @@ mod tests {
             ("_ZN3BoxIiEptEv", "Box::operator->", "Box<int>::operator->()"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write", "core::fmt::write"),
             ("_RINvCs1234_4demo4sortmEB2_", "demo::sort", "demo::sort::<u32>"),
+            ("_ZN5unitsli3_kmEe", "units::operator\"\" _km", "units::operator\"\" _km(long double)"),
+            ("py::<module>:/srv/a.part", "py::<module>:/srv/a.part", "py::<module>:/srv/a.part"),
+            ("List<T>.Add", "List<T>.Add", "List<T>.Add"),
             ("_Znot a name", "_Znot a name", "_Znot a name"),
         ];
         for (symbol, short, full) in cases {
@@ -153,6 +189,7 @@ mod tests {
     fn jit_entries_lose_tier_and_signature() {
         let cases = [
             ("JS:*hot /app/a.js:1:13", "hot /app/a.js:1:13"),
+            ("JS:*'hot /app/a.js:1:13", "hot /app/a.js:1:13"),
             ("JS:~ /app/a.js:1:1", "(anonymous) /app/a.js:1:1"),
             ("long Spin.leaf(int, java.lang.String)", "Spin.leaf"),
             ("StubRoutines (1)", "StubRoutines (1)"),
