@@ -16,7 +16,7 @@ use crate::arch;
 use crate::process::Change;
 use crate::profile::Truncation;
 use crate::units::{Nanos, Pid, Tid, VirtualAddress};
-use crate::unwind::StackCopy;
+use crate::unwind::{Method, StackCopy};
 
 /// Threads and stacks come before what refers to them, and again in each window that does.
 #[derive(Clone)]
@@ -95,6 +95,7 @@ pub struct UserStack {
     pub time: Nanos,
     /// The kernel's, under which it found `frames`.
     pub generation: u64,
+    pub method: Method,
     /// Innermost first.
     pub frames: Vec<VirtualAddress>,
     pub rest: Rest,
@@ -151,8 +152,9 @@ pub struct Observation {
     pub is_sampled: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum Doing {
+    #[default]
     Running,
     Runnable,
     Blocked(Sleep),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader32, FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
+use profiler_common::arch::PAGE_BYTES;
 
 use crate::units::{ElfAddress, FileOffset};
 
@@ -60,6 +61,16 @@ impl Segments {
             segment.executable && segment.offset < offset.saturating_add(length) && offset < end
         })?;
         Some(ElfAddress(segment.addresses.start.wrapping_sub(segment.offset).wrapping_add(offset)))
+    }
+
+    /// Each address that a mapping of any segment at this offset can have.
+    pub fn addresses_at(&self, FileOffset(offset): FileOffset) -> impl Iterator<Item = ElfAddress> {
+        let holds = move |segment: &&Segment| {
+            let end = segment.offset.saturating_add(segment.addresses.end - segment.addresses.start);
+            (segment.offset & !(PAGE_BYTES - 1)..end).contains(&offset)
+        };
+        let address = move |it: &Segment| ElfAddress(it.addresses.start.wrapping_sub(it.offset).wrapping_add(offset));
+        self.loaded.iter().filter(holds).map(address)
     }
 
     /// The bytes from `address` to the end of its segment.

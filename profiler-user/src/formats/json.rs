@@ -33,6 +33,7 @@ struct QualityRow {
     lost: u64,
     incomplete: u64,
     unnamed: u64,
+    interpreted: u64,
 }
 
 #[derive(Serialize)]
@@ -101,7 +102,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     let profile = analysis.profile;
     let samples = analysis.all();
     let value = |weight| exported(weight, &profile.unit);
-    let Quality { lost, incomplete, unnamed } = Quality::of(profile, &samples);
+    let Quality { lost, incomplete, unnamed, interpreted } = Quality::of(profile, &samples);
     let functions = analysis.functions(&samples).into_iter().map(|function| {
         let frame = &analysis.frames[function.frame];
         FunctionRow { name: &frame.name, module: &frame.module, own: value(function.own), total: value(function.total) }
@@ -119,6 +120,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             lost: value(lost.weight),
             incomplete: value(incomplete.weight),
             unnamed: value(unnamed.weight),
+            interpreted: value(interpreted.weight),
         },
         unwinding: UnwindingRow {
             in_kernel: profile.unwinding.in_kernel,

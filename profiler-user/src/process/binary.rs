@@ -36,7 +36,9 @@ pub struct Binary {
     resource: Resource,
     /// The inode and the time of its last change, which overlayfs passes on from a layer. None if a server states them.
     stamp: Option<(u64, i64, i64)>,
-    bytes: Mmap,
+    file: Arc<Mmap>,
+    /// Where in the file it begins.
+    start: usize,
     fingerprint: u64,
     build_id: Option<Vec<u8>>,
     segments: Segments,
@@ -47,30 +49,43 @@ pub struct Binary {
 impl Binary {
     /// `path` is the file's name within `root`, the root of the process that mapped it.
     pub fn new(file: File, path: PathBuf, root: Option<Arc<Root>>) -> io::Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let metadata = file.metadata()?;
         let resource = Resource::File { device: metadata.dev(), inode: metadata.ino() };
         if resource.is_stalled() {
             return Err(io::ErrorKind::TimedOut.into());
         }
         workers::touch(resource);
-        let bytes = map_untrusted(&file)?;
-        let build_id = Elf::parse(&bytes).ok().and_then(|elf| elf.build_id().ok()?);
-        Ok(Self {
+        let stamp = is_local(&file).then(|| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()));
+        let image = Self::image(Arc::new(map_untrusted(&file)?), 0, path, resource);
+        Ok(Self { root, owner: metadata.uid(), stamp, ..image })
+    }
+
+    /// The ELF image that begins at this offset of the file, as in an archive that stores it uncompressed.
+    pub fn embedded_at(&self, start: usize) -> Self {
+        let image = Self::image(self.file.clone(), start, self.path.clone(), self.resource);
+        Self { root: self.root.clone(), owner: self.owner, ..image }
+    }
+
+    fn image(file: Arc<Mmap>, start: usize, path: PathBuf, resource: Resource) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let bytes = &file[start..];
+        let build_id = Elf::parse(bytes).ok().and_then(|elf| elf.build_id().ok()?);
+        Self {
             id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             path_hash: FxBuildHasher.hash_one(&path),
             path,
-            root,
-            owner: metadata.uid(),
+            root: None,
+            owner: 0,
             resource,
-            stamp: is_local(&file).then(|| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())),
-            fingerprint: fingerprint(&bytes),
+            stamp: None,
+            fingerprint: fingerprint(bytes),
             build_id: build_id.filter(|id| (2..=64).contains(&id.len())).map(Vec::from),
-            segments: Segments::parse(&bytes),
+            segments: Segments::parse(bytes),
             symbols: OnceLock::new(),
             go: OnceLock::new(),
-            bytes,
-        })
+            file,
+            start,
+        }
     }
 
     /// A file of bprof's own view of the file system.
@@ -90,11 +105,11 @@ impl Binary {
     /// Takes the id of `other` if it is a copy of it. Equal build IDs do not show that: stripping and patching keep
     /// one, and a target may put any into its own file.
     pub fn share_id_if_copy_of(&mut self, other: &Self) -> bool {
-        let shape = |binary: &Self| (binary.bytes.len(), binary.fingerprint, binary.stamp.is_some());
+        let shape = |binary: &Self| (binary.file.len(), binary.fingerprint, binary.stamp.is_some());
         let is_copy = self.stamp.is_some()
             && shape(self) == shape(other)
             && !other.is_stalled()
-            && (self.stamp == other.stamp || self.bytes.len() <= MAX_COMPARED_BYTES && self.has_bytes_of(other));
+            && (self.stamp == other.stamp || self.file.len() <= MAX_COMPARED_BYTES && self.has_bytes_of(other));
         if is_copy {
             self.id = other.id;
         }
@@ -103,14 +118,14 @@ impl Binary {
 
     fn has_bytes_of(&self, other: &Self) -> bool {
         const CHUNK: usize = 1 << 20;
-        (0..self.bytes.len()).step_by(CHUNK).all(|start| {
-            let range = start..self.bytes.len().min(start + CHUNK);
+        (0..self.file.len()).step_by(CHUNK).all(|start| {
+            let range = start..self.file.len().min(start + CHUNK);
             // One file at a time, so that a stall is laid to the right one.
             let own = self.bytes()[range.clone()].to_vec();
             let is_equal = own == other.bytes()[range.clone()];
             for binary in [self, other] {
                 // SAFETY: the pages are only unmapped, and come back from the file when they are read.
-                let _ = unsafe { binary.bytes.unchecked_advise_range(UncheckedAdvice::DontNeed, start, range.len()) };
+                let _ = unsafe { binary.file.unchecked_advise_range(UncheckedAdvice::DontNeed, start, range.len()) };
             }
             is_equal
         })
@@ -157,7 +172,13 @@ impl Binary {
 
     pub fn bytes(&self) -> &[u8] {
         workers::touch(self.resource);
-        &self.bytes
+        &self.file[self.start..]
+    }
+
+    /// Gives up the memory of the pages that have been read so far.
+    pub fn release_pages(&self) {
+        // SAFETY: the pages are only unmapped, and come back from the file when they are read.
+        let _ = unsafe { self.file.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     /// The bytes from an ELF address to the end of its segment.

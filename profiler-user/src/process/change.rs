@@ -36,9 +36,17 @@ pub struct Region {
     /// As the kernel prints it: also `[vdso]`, `//anon`, or with ` (deleted)` at the end.
     pub path: PathBuf,
     pub file: FileId,
+    /// For memory that `/proc` shows without a file of its own: the mappings of files on either side of it.
+    pub neighbours: Vec<Region>,
 }
 
 impl Region {
+    /// A runtime maps its jitdump as code, so that profilers learn of it.
+    pub fn is_jitdump(&self) -> bool {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("jit-") && name.trim_end_matches(" (deleted)").ends_with(".dump")
+    }
+
     pub fn end(&self) -> VirtualAddress {
         VirtualAddress(self.start.0.saturating_add(self.length))
     }
@@ -58,5 +66,7 @@ pub enum FileId {
         build_id: Vec<u8>,
         inode: Option<(u64, u64)>,
         generation: u32,
+        /// Whether the recording's times are on the monotonic clock, as those in a jitdump are.
+        is_monotonic: bool,
     },
 }

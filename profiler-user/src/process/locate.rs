@@ -7,12 +7,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use perf_event::events::Software;
 use rustc_hash::FxHashMap;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use rustix::process::Resource;
 
 use super::root::open_if_regular;
 use super::{Binary, FileId, Region, Root};
+use crate::elf::{u32_at, u64_at};
 use crate::units::Tid;
 use crate::workers;
 
@@ -59,7 +61,7 @@ pub fn open_mapped(region: &Region, path: &Path, root: Option<&Arc<Root>>) -> Op
 }
 
 fn find(region: &Region, root: Option<&Root>) -> Option<File> {
-    if let FileId::Recorded { build_id, inode, generation } = &region.file {
+    if let FileId::Recorded { build_id, inode, generation, .. } = &region.file {
         return super::recorded::open(&region.path, build_id, *inode, *generation);
     }
     let (tid, start, end) = (region.tid, region.start.0, region.end().0);
@@ -85,8 +87,23 @@ pub(super) fn is_same(file: &File, mapped: &FileId) -> bool {
     // On these two, `stat` gives another device than the mapping does, and overlayfs puts its layer in the top bits.
     (found.dev(), found.ino()) == (*device, *inode)
         || match rustix::fs::fstatfs(file).map(|system| system.f_type) {
-            Ok(OVERLAYFS) => found.ino() << 16 == inode << 16,
+            // Before Linux 6.18, a file that was copied up has its old inode in `stat` and its new one in a mapping.
+            Ok(OVERLAYFS) => found.ino() << 16 == inode << 16 || inode_when_mapped(file) == Some((*device, *inode)),
             Ok(BTRFS) => found.ino() == *inode,
             _ => false,
         }
+}
+
+/// The device and the inode that perf's records give for a mapping of the file. Nothing else tells them.
+fn inode_when_mapped(file: &File) -> Option<(u64, u64)> {
+    const DEVICE_IN_RECORD: usize = 32;
+    let mut builder = perf_event::Builder::new(Software::DUMMY);
+    let mut records = builder.mmap(true).mmap2(true).mmap_data(true).build().ok()?.sampled(8192).ok()?;
+    records.enable().ok()?;
+    let mapping = super::map_untrusted(file).ok()?;
+    std::iter::from_fn(|| Some(records.next_record()?.to_vec())).find_map(|record| {
+        let (major, minor) = (u32_at(&record, DEVICE_IN_RECORD)?, u32_at(&record, DEVICE_IN_RECORD + 4)?);
+        let is_ours = u64_at(&record, 8) == Some(mapping.as_ptr() as u64);
+        is_ours.then_some((rustix::fs::makedev(major, minor), u64_at(&record, DEVICE_IN_RECORD + 8)?))
+    })
 }

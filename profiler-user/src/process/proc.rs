@@ -4,9 +4,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::PidfdFlags;
+use rustix::time::ClockId;
 
 use super::{FileId, Region};
 use crate::units::{FileOffset, Pid, Tid, VirtualAddress};
@@ -17,7 +19,7 @@ pub fn regions(pid: Pid) -> Option<Vec<Region>> {
     approach_memory(pid)?;
     let through = |tid: Tid| {
         let maps = fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|maps| !maps.is_empty())?;
-        Some(maps.split(|byte| *byte == b'\n').filter_map(|line| executable_region(line, tid)).collect())
+        Some(executable_regions(&maps, tid))
     };
     through(pid.leader()).or_else(|| threads(pid).find_map(through))
 }
@@ -37,8 +39,29 @@ pub fn threads(pid: Pid) -> impl Iterator<Item = Tid> {
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(Tid))
 }
 
-/// Paths are bytes, and the `procfs` crate refuses a whole file for one that is not UTF-8.
-fn executable_region(line: &[u8], tid: Tid) -> Option<Region> {
+fn executable_regions(maps: &[u8], tid: Tid) -> Vec<Region> {
+    /// Linkers leave up to a huge page between segments.
+    const MAX_DISTANCE: u64 = 2 << 20;
+    let all: Vec<(Region, bool)> =
+        maps.split(|byte| *byte == b'\n').filter_map(|line| parse_region(line, tid)).collect();
+    let has_file =
+        |region: &Region| region.file != FileId::None && !region.path.as_os_str().as_bytes().ends_with(b" (deleted)");
+    let executable = all.iter().enumerate().filter(|(_, (_, is_executable))| *is_executable);
+    let with_neighbours = |(index, (region, _)): (usize, &(Region, bool))| {
+        let is_near = |other: &Region| {
+            other.end().0.abs_diff(region.start.0).min(other.start.0.abs_diff(region.end().0)) <= MAX_DISTANCE
+        };
+        let beside = [index.wrapping_sub(1), index + 1].into_iter().filter_map(|index| Some(&all.get(index)?.0));
+        let neighbours = beside.filter(|other| {
+            !has_file(region) && other.file != FileId::None && other.file != region.file && is_near(other)
+        });
+        Region { neighbours: neighbours.cloned().collect(), ..region.clone() }
+    };
+    executable.map(with_neighbours).collect()
+}
+
+/// With whether it is executable. Paths are bytes, and the `procfs` crate refuses a whole file for one that is not UTF-8.
+fn parse_region(line: &[u8], tid: Tid) -> Option<(Region, bool)> {
     let mut columns = line.splitn(6, |byte| *byte == b' ');
     let mut next = || str::from_utf8(columns.next()?).ok();
     let (range, permissions, offset, device, inode) = (next()?, next()?, next()?, next()?, next()?);
@@ -51,7 +74,7 @@ fn executable_region(line: &[u8], tid: Tid) -> Option<Region> {
     let (start, end, offset) = (hex(start)?, hex(end)?, hex(offset)?);
     let path = OsStr::from_bytes(columns.next().unwrap_or_default().trim_ascii_start()).into();
     let (start, length, offset) = (VirtualAddress(start), end - start, FileOffset(offset));
-    permissions.contains('x').then_some(Region { tid, start, length, offset, path, file })
+    Some((Region { tid, start, length, offset, path, file, neighbours: Vec::new() }, permissions.contains('x')))
 }
 
 /// A few lines of a thread's `status`.
@@ -78,6 +101,30 @@ pub fn status(tid: Tid) -> Option<Status> {
         uid: last_number("Uid")?,
         is_zombie: line("State")?.starts_with(['Z', 'X']),
     })
+}
+
+pub struct Start {
+    /// On the monotonic clock, which stands still while the machine sleeps: so it may be negative.
+    pub time: i128,
+    /// Its parent, if it has not executed a program of its own.
+    pub forked_from: Option<Pid>,
+}
+
+pub fn start(pid: Pid) -> Option<Start> {
+    const FORKED_WITHOUT_EXEC: u32 = 0x40;
+    let stat = procfs::process::Process::new(pid.0 as i32).ok()?.stat().ok()?;
+    let clock = |id| Duration::try_from(rustix::time::clock_gettime(id)).map_or(0, |time| time.as_nanos() as i128);
+    let since_boot = i128::from(stat.starttime) * 1_000_000_000 / i128::from(procfs::ticks_per_second());
+    Some(Start {
+        time: since_boot - clock(ClockId::Boottime) + clock(ClockId::Monotonic),
+        forked_from: (stat.flags & FORKED_WITHOUT_EXEC != 0 && stat.ppid > 0).then_some(Pid(stat.ppid as u32)),
+    })
+}
+
+/// Whether a time namespace shifts its monotonic clock against bprof's.
+pub fn has_own_clock(pid: Pid) -> bool {
+    let offsets = |process: &str| fs::read(format!("/proc/{process}/timens_offsets")).ok().filter(|it| !it.is_empty());
+    offsets(&pid.to_string()).is_some_and(|theirs| Some(theirs) != offsets("self"))
 }
 
 /// Whether any of its threads still runs.
@@ -133,11 +180,11 @@ mod tests {
     #[test]
     fn a_path_keeps_its_spaces_and_odd_bytes() {
         let line = b"7f00-8f00 r-xp 00002000 fe:01 77      /opt/my app/caf\xe9.so (deleted)";
-        let region = executable_region(line, Tid(1)).unwrap();
+        let region = &executable_regions(line, Tid(1))[0];
         assert_eq!(region.path.as_os_str().as_bytes(), b"/opt/my app/caf\xe9.so (deleted)");
         assert_eq!((region.start.0, region.length, region.offset.0), (0x7f00, 0x1000, 0x2000));
         assert_eq!(region.file, FileId::Inode { device: rustix::fs::makedev(0xfe, 1), inode: 77 });
-        assert_eq!(executable_region(b"1000-2000 rwxp 00000000 00:00 0 ", Tid(1)).unwrap().file, FileId::None);
-        assert!(executable_region(b"1000-2000 rw-p 00000000 00:00 0 ", Tid(1)).is_none());
+        assert_eq!(executable_regions(b"1000-2000 rwxp 00000000 00:00 0 ", Tid(1))[0].file, FileId::None);
+        assert!(executable_regions(b"1000-2000 rw-p 00000000 00:00 0 ", Tid(1)).is_empty());
     }
 }

@@ -53,6 +53,15 @@ pub struct Line {
     pub number: u32,
 }
 
+impl Function {
+    /// The name of the frame that stands for frames that are missing in the middle of a stack.
+    pub const GAP: &str = "[incomplete]";
+
+    pub fn is_gap(&self) -> bool {
+        self.name == Self::GAP
+    }
+}
+
 impl Module {
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()

@@ -46,8 +46,12 @@ pub enum Truncation {
     Lost,
     /// The outermost frame's code has no unwind information.
     NoRule,
-    /// The outermost frame is JIT code that keeps no frame pointer.
+    /// It has some, which leads to no caller that can be true.
+    WrongRule,
+    /// The outermost frame is JIT code that keeps no frame pointer, or a chain of frame pointers ends there.
     NoFramePointer,
+    /// The CPU's record of the last calls reaches no further.
+    FewBranches,
     /// The outermost frame's file could not be opened, or nothing is known to be mapped there.
     UnknownCode,
     /// The rest of the stack was swapped out, or lay beyond the part that was copied.

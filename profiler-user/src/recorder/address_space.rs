@@ -2,21 +2,24 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use profiler_common::unwind_table::MAX_MAPPINGS;
 
-use super::jobs::{Origin, Snapshot};
+use super::jobs::{Credentials, Origin, Snapshot};
 use super::mapping::{Backing, Mapping, Mappings};
+use crate::process::Region;
 use crate::runtimes;
-use crate::symbols::RuntimeProcess;
+use crate::symbols::{Birth, RuntimeProcess};
 use crate::units::{Nanos, Pid, VirtualAddress};
 
 #[derive(Default)]
 pub struct AddressSpace {
     id: u64,
     pid: Pid,
+    is_live: bool,
+    birth: Option<Birth>,
     pub mappings: Mappings,
     pub origin: Origin,
     pub has_jit_code: bool,
@@ -29,15 +32,20 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
-    pub fn new(id: u64, pid: Pid) -> Self {
+    /// `birth` is the time of its exec or its fork, if that was seen.
+    pub fn new(id: u64, pid: Pid, is_live: bool, birth: Option<Nanos>) -> Self {
         let mut space = Self::default();
-        (space.id, space.pid) = (id, pid);
+        (space.id, space.pid, space.is_live) = (id, pid, is_live);
+        space.birth = birth.map(|time| Birth { time: Some(time.0.into()), parent: None });
         space
     }
 
     pub fn inherit_from(&mut self, parent: &Self) {
         (self.mappings, self.origin.root) = (parent.mappings.clone(), parent.origin.root.clone());
         (self.has_jit_code, self.has_stalled) = (parent.has_jit_code, parent.has_stalled);
+        if let Some(birth) = self.birth.as_mut().filter(|_| parent.has_jit_code) {
+            birth.parent = Some(parent.runtime_process().clone());
+        }
     }
 
     pub fn map(&mut self, mapping: Mapping) {
@@ -46,21 +54,40 @@ impl AddressSpace {
         self.mappings.insert(mapping);
     }
 
-    pub fn snapshot(&self, time: Nanos, is_live: bool) -> Snapshot {
-        Snapshot { id: self.id, live_pid: is_live.then_some(self.pid), time, mappings: self.mappings.clone() }
+    pub fn snapshot(&self, time: Nanos) -> Snapshot {
+        let (live_pid, runtime) =
+            (self.is_live.then_some(self.pid), self.has_jit_code.then(|| self.runtime_process().clone()));
+        Snapshot { id: self.id, live_pid, time, mappings: self.mappings.clone(), runtime }
+    }
+
+    /// None unless it has been needed.
+    pub fn known_runtime_process(&self) -> Option<&Arc<RuntimeProcess>> {
+        self.runtime.get()
     }
 
     pub fn runtime_process(&self) -> &Arc<RuntimeProcess> {
-        self.runtime.get_or_init(|| {
+        let process = self.runtime.get_or_init(|| {
             let files = self.mappings.all().filter_map(|mapping| match &mapping.backing {
                 Backing::Elf(info) => Some(info.binary().path()),
                 _ => None,
             });
-            let (own_pid, uid) = self.origin.credentials.map_or((self.pid.0, 0), |it| (it.own_pid, it.uid));
-            let (runtime, root) = (runtimes::detect(&files.collect::<Vec<_>>()), self.origin.root.clone());
-            let root = root.map(|(_, root)| root);
-            Arc::new(RuntimeProcess { runtime, root, pid: self.pid, own_pid, uid, has_ended: false.into() })
-        })
+            let Credentials { own_pid, uid } =
+                self.origin.credentials.unwrap_or_else(|| Credentials::like_bprofs(self.pid));
+            Arc::new(RuntimeProcess {
+                runtime: runtimes::detect(&files.collect::<Vec<_>>()),
+                root: self.origin.root.clone().map(|(_, root)| root),
+                pid: self.pid,
+                own_pid,
+                uid,
+                is_live: self.is_live,
+                birth: self.birth.clone().map(OnceLock::from).unwrap_or_default(),
+                ..RuntimeProcess::default()
+            })
+        });
+        if let Some(region) = &self.origin.jitdump {
+            process.jitdump.get_or_init(|| Region::clone(region));
+        }
+        process
     }
 }
 
@@ -77,6 +104,8 @@ pub struct LoadedMappings {
     mappings: Vec<Mapping>,
     /// Addresses whose code was replaced without the kernel noticing.
     replaced: Vec<Range<VirtualAddress>>,
+    /// The kernel has been made to end this generation.
+    is_void: bool,
 }
 
 impl LoadedMappings {
@@ -85,7 +114,16 @@ impl LoadedMappings {
         if generation > self.generation {
             *self = Self { generation, ..Self::default() };
         }
-        generation == self.generation && self.replaced.is_empty()
+        generation == self.generation && self.replaced.is_empty() && !self.is_void
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    /// False if that generation has been given up already.
+    pub fn give_up(&mut self, generation: u64) -> bool {
+        self.enter(generation) && !std::mem::replace(&mut self.is_void, true)
     }
 
     pub fn all(&self) -> &[Mapping] {

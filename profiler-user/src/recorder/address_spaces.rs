@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 use super::address_space::AddressSpace;
 use super::jobs::{Answer, Job, Origin};
 use super::mapping::{Backing, Mapping, Mappings, path_of};
-use crate::process::{Change, ChangeKind};
-use crate::symbols::UnopenedFile;
+use super::moved_text::Original;
+use crate::process::{BinaryId, Change, ChangeKind};
+use crate::symbols::{RuntimeProcess, UnopenedFile};
 use crate::units::{Nanos, Pid};
 
 /// Whose changes matter. Sources report those of the whole machine.
@@ -43,8 +44,10 @@ pub struct AddressSpaces {
     /// As of the latest stack.
     spaces: FxHashMap<Pid, AddressSpace>,
     leaving: FxHashMap<Pid, Leaving>,
-    /// Processes that are gone, or have other code where the kernel expects the old.
+    /// Processes that are gone, or have to be read anew.
     stale_in_kernel: Vec<Pid>,
+    /// Processes whose loaded code other code was mapped over, with the generation that it was loaded for.
+    overwritten: Vec<(Pid, u64)>,
     next_id: u64,
     copy_credit: usize,
 }
@@ -54,6 +57,9 @@ struct Followed {
     origin: Origin,
     last_change: Nanos,
     last_exec: Nanos,
+    /// The code of files that it has mapped since then, also where other memory has taken its place.
+    files: Mappings,
+    program: Option<BinaryId>,
 }
 
 #[derive(PartialEq)]
@@ -82,12 +88,13 @@ impl AddressSpaces {
             spaces: FxHashMap::default(),
             leaving: FxHashMap::default(),
             stale_in_kernel: Vec::new(),
+            overwritten: Vec::new(),
             next_id: 0,
             copy_credit: FREE_COPIES,
         }
     }
 
-    pub fn is_live(&self) -> bool {
+    fn is_live(&self) -> bool {
         self.follow != Follow::Recorded
     }
 
@@ -122,7 +129,10 @@ impl AddressSpaces {
             match (&self.unopened[0].kind, self.followed.get(&pid)) {
                 (ChangeKind::Found, _) if !self.spaces.contains_key(&pid) => return Some(Job::Regions(pid)),
                 (ChangeKind::Mapped(region), Some(known)) => {
-                    return Some(Job::Mapping(region.clone(), known.origin.clone()));
+                    let original = known.files.above(region.start).next().filter(|it| it.start < region.end());
+                    let original =
+                        original.map(|it| Original { mapping: it.clone(), is_program: it.binary() == known.program });
+                    return Some(Job::Mapping(region.clone(), known.origin.clone(), original));
                 }
                 _ => {}
             }
@@ -138,6 +148,11 @@ impl AddressSpaces {
         let ChangeKind::Mapped(region) = kind else { return self.adopt(pid, answer) };
         let mapping = if let Answer::Mapping(mapping, origin) = answer {
             known.origin = origin;
+            if let Some(binary) = mapping.binary() {
+                // An exec maps the program first.
+                known.program.get_or_insert(binary);
+                known.files.insert(mapping.clone());
+            }
             mapping
         } else {
             let file = UnopenedFile { path: path_of(&region).into(), has_stalled: true };
@@ -146,14 +161,14 @@ impl AddressSpaces {
         let step = Step::Map(mapping, known.origin.clone());
         if self.from_proc > 0 {
             self.from_proc -= 1;
-            self.apply(pid, step);
+            self.apply(time, pid, step);
         } else {
             self.schedule(time, pid, step);
         }
     }
 
     fn adopt(&mut self, pid: Pid, answer: Answer) {
-        self.replace(pid).has_stalled = matches!(answer, Answer::Stalled);
+        self.replace(pid, None).has_stalled = matches!(answer, Answer::Stalled);
         let regions = if let Answer::Regions(regions) = answer { regions } else { Vec::new() };
         // An exited leader shows no regions, and its exit has been told before it was followed.
         if regions.first().is_none_or(|region| region.tid != pid.leader()) {
@@ -181,7 +196,8 @@ impl AddressSpaces {
             }
             ChangeKind::Executed if self.follows(pid) || self.follow == Follow::Everyone => {
                 let known = self.followed.entry(pid).or_default();
-                (known.origin.is_root_current, known.origin.credentials, known.last_exec) = (false, None, time);
+                let origin = Origin { root: known.origin.root.take(), ..Origin::default() };
+                *known = Followed { origin, last_exec: time, ..Followed::default() };
                 Step::Exec
             }
             ChangeKind::LeaderExited if self.follows(pid) => Step::Exit,
@@ -217,7 +233,7 @@ impl AddressSpaces {
                 self.unopened.push_front(Change { time, pid, kind: ChangeKind::Found });
                 return None;
             }
-            self.replace(pid);
+            self.replace(pid, None);
         }
         self.spaces.get_mut(&pid)
     }
@@ -231,8 +247,12 @@ impl AddressSpaces {
         std::mem::take(&mut self.stale_in_kernel)
     }
 
+    pub fn take_overwritten(&mut self) -> Vec<(Pid, u64)> {
+        std::mem::take(&mut self.overwritten)
+    }
+
     /// Gives the processes that may have ended, for `note_ended`.
-    pub fn tick(&mut self, now: Nanos) -> Vec<Pid> {
+    pub fn tick(&mut self, now: Nanos) -> Vec<(Pid, Option<Arc<RuntimeProcess>>)> {
         self.advance_to(now);
         let is_over = |pid: &Pid, leaving: &mut Leaving| {
             *leaving == Leaving::Gone && self.followed.get(pid).is_none_or(|known| known.last_change <= now)
@@ -242,7 +262,10 @@ impl AddressSpaces {
             self.spaces.remove(&pid);
             self.stale_in_kernel.push(pid);
         }
-        self.leaving.keys().copied().collect()
+        self.leaving
+            .keys()
+            .map(|pid| (*pid, self.spaces.get(pid).and_then(AddressSpace::known_runtime_process).cloned()))
+            .collect()
     }
 
     pub fn note_ended(&mut self, ended: &[Pid]) {
@@ -250,16 +273,16 @@ impl AddressSpaces {
     }
 
     fn advance_to(&mut self, time: Nanos) {
-        while let Some((_, pid, step)) = self.pending.pop_front_if(|(due, ..)| *due <= time) {
-            self.apply(pid, step);
+        while let Some((due, pid, step)) = self.pending.pop_front_if(|(due, ..)| *due <= time) {
+            self.apply(due, pid, step);
         }
     }
 
-    fn apply(&mut self, pid: Pid, step: Step) {
+    fn apply(&mut self, time: Nanos, pid: Pid, step: Step) {
         match step {
             Step::Fork { parent } => match self.spaces.remove(&parent) {
                 Some(parents) => {
-                    self.replace(pid).inherit_from(&parents);
+                    self.replace(pid, Some(time)).inherit_from(&parents);
                     self.spaces.insert(parent, parents);
                 }
                 None => {
@@ -267,7 +290,7 @@ impl AddressSpaces {
                     self.stale_in_kernel.extend(self.spaces.remove(&pid).map(|_| pid));
                 }
             },
-            Step::Exec => drop(self.replace(pid)),
+            Step::Exec => drop(self.replace(pid, Some(time))),
             Step::Map(mapping, origin) => {
                 let Some(space) = self.spaces.get_mut(&pid) else { return };
                 space.origin = Origin { credentials: origin.credentials.or(space.origin.credentials), ..origin };
@@ -279,7 +302,7 @@ impl AddressSpaces {
                     }
                 }
                 if space.loaded.is_contradicted_by(&mapping) {
-                    self.stale_in_kernel.push(pid);
+                    self.overwritten.push((pid, space.loaded.generation()));
                 }
                 space.map(mapping);
             }
@@ -287,9 +310,12 @@ impl AddressSpaces {
         }
     }
 
-    fn replace(&mut self, pid: Pid) -> &mut AddressSpace {
+    fn replace(&mut self, pid: Pid, birth: Option<Nanos>) -> &mut AddressSpace {
+        let old = self.spaces.get(&pid).and_then(AddressSpace::known_runtime_process);
+        old.filter(|_| birth.is_some()).into_iter().for_each(|process| process.close());
         self.leaving.remove(&pid);
         self.next_id += 1;
-        self.spaces.entry(pid).insert_entry(AddressSpace::new(self.next_id, pid)).into_mut()
+        let space = AddressSpace::new(self.next_id, pid, self.is_live(), birth);
+        self.spaces.entry(pid).insert_entry(space).into_mut()
     }
 }

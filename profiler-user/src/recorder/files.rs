@@ -4,10 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use profiler_common::arch::PAGE_BYTES;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::mapping::{Backing, Mapping, path_of};
-use crate::process::{self, Binary, FileId, Region, Root, RootId};
+use super::moved_text::Original;
+use crate::elf::Segments;
+use crate::process::{self, Binary, BinaryId, FileId, Region, Root, RootId};
 use crate::symbols::UnopenedFile;
 use crate::units::FileOffset;
 use crate::unwind::UnwindInfo;
@@ -15,6 +18,8 @@ use crate::workers::{self, Resource};
 
 /// How many different files with one build ID are told apart: the stripped one, the whole one, patched ones.
 const MAX_VARIANTS: usize = 4;
+/// How far before its code an image's header is looked for.
+const MAX_BYTES_BEFORE_CODE: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct Files {
@@ -22,6 +27,8 @@ pub struct Files {
     opened: FxHashMap<(Option<RootId>, PathBuf, FileId), Arc<UnwindInfo>>,
     /// The latest copy of each variant. A hundred containers thus have one libc to load, unwind and name.
     by_build_id: FxHashMap<Vec<u8>, Vec<Weak<Binary>>>,
+    /// By the file that they lie in, and their offset.
+    images: FxHashMap<(BinaryId, usize), Arc<UnwindInfo>>,
     unopened: FxHashSet<Arc<UnopenedFile>>,
     vdso: Option<Arc<UnwindInfo>>,
 }
@@ -36,27 +43,62 @@ impl Files {
             (FileId::None, _) | (_, b"/dev/zero (deleted)" | b"/dev/zero" | b"/anon_hugepage (deleted)") => return jit,
             _ => self.open(region, path, root),
         };
-        if info.as_ref().is_some_and(|info| !info.binary().bytes().starts_with(b"\x7fELF")) {
-            return jit;
-        }
         let offset = if region.file == FileId::None { FileOffset(0) } else { region.offset };
-        match info.and_then(|info| Some((info.binary().segments().address_of_mapping(offset, region.length)?, info))) {
-            Some((address, info)) => Mapping::new(region, address.0, Backing::Elf(info)),
-            None => {
-                let file = UnopenedFile {
-                    path: path.into(),
-                    has_stalled: resource_of(region).is_some_and(Resource::is_stalled),
-                };
-                let file = self.unopened.get(&file).cloned().unwrap_or_else(|| Arc::new(file));
-                self.unopened.insert(file.clone());
-                Mapping::new(region, offset.0, Backing::Unopened(file))
-            }
+        let Some(info) = info else {
+            let file =
+                UnopenedFile { path: path.into(), has_stalled: resource_of(region).is_some_and(Resource::is_stalled) };
+            let file = self.unopened.get(&file).cloned().unwrap_or_else(|| Arc::new(file));
+            self.unopened.insert(file.clone());
+            return Mapping::new(region, offset.0, Backing::Unopened(file));
+        };
+        match info.binary().segments().address_of_mapping(offset, region.length) {
+            Some(address) => Mapping::new(region, address.0, Backing::Elf(info)),
+            None => self.embedded(info.binary(), region).unwrap_or(jit),
         }
+    }
+
+    /// What the region would be in the files that are mapped beside it.
+    pub fn beside(&mut self, region: &Region, root: Option<&(RootId, Arc<Root>)>) -> Vec<Original> {
+        let mut originals = Vec::new();
+        for neighbour in &region.neighbours {
+            let Some(info) = self.open(neighbour, path_of(neighbour), root) else { continue };
+            let mappings = info
+                .binary()
+                .segments()
+                .addresses_at(neighbour.offset)
+                .map(|address| Mapping::new(neighbour, address.0, Backing::Elf(info.clone())));
+            originals.extend(mappings.map(|mapping| Original { mapping, is_program: false }));
+        }
+        originals
+    }
+
+    /// The mapping as a part of an ELF image that begins on an earlier page of the file.
+    fn embedded(&mut self, outer: &Binary, region: &Region) -> Option<Mapping> {
+        // A JIT maps its own memory twice through such a file, and reading the holes in that would fill them.
+        let offset =
+            Some(region.offset.0 as usize).filter(|_| !region.path.as_os_str().as_bytes().starts_with(b"/memfd:"))?;
+        let mut starts = (offset.saturating_sub(MAX_BYTES_BEFORE_CODE)..=offset).rev().step_by(PAGE_BYTES as usize);
+        let found = starts.find_map(|start| {
+            let image = outer.bytes().get(start..).filter(|image| image.starts_with(b"\x7fELF"))?;
+            Some((
+                start,
+                Segments::parse(image).address_of_mapping(FileOffset((offset - start) as u64), region.length)?,
+            ))
+        });
+        outer.release_pages();
+        let (start, address) = found?;
+        let info = self
+            .images
+            .entry((outer.id(), start))
+            .or_insert_with(|| Arc::new(UnwindInfo::new(Arc::new(outer.embedded_at(start)))));
+        Some(Mapping::new(region, address.0, Backing::Elf(info.clone())))
     }
 
     /// Lets go of the files that no process maps and no window has a frame in.
     pub fn release_unused(&mut self) {
-        self.opened.retain(|_, info| Arc::strong_count(info) > 1 || Arc::strong_count(info.binary()) > 1);
+        let is_used = |info: &Arc<UnwindInfo>| Arc::strong_count(info) > 1 || Arc::strong_count(info.binary()) > 1;
+        self.opened.retain(|_, info| is_used(info));
+        self.images.retain(|_, info| is_used(info));
         self.unopened.retain(|file| Arc::strong_count(file) > 1);
         self.by_build_id.retain(|_, variants| variants.iter().any(|binary| binary.strong_count() > 0));
     }

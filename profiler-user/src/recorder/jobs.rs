@@ -8,34 +8,33 @@ use profiler_common::unwind_table::RANGE_BITS;
 
 use super::files::Files;
 use super::mapping::{Backing, Mapping, Mappings};
+use super::moved_text::Original;
 use crate::process::{Region, Root, RootId, Roots, proc};
-use crate::profile::Truncation;
+use crate::symbols::{JitSite, RuntimeProcess};
 use crate::units::{Nanos, Pid, VirtualAddress};
-use crate::unwind::{AddressSpace, Code, StackCopy, UnwindInfo, Unwinder};
+use crate::unwind::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwinder, Unwound};
 
 /// Each has the `Answer` of the same name.
 pub enum Job {
     /// The executable memory of a running process.
     Regions(Pid),
-    Mapping(Region, Origin),
+    /// With the file's code that was last mapped there.
+    Mapping(Region, Origin, Option<Original>),
     Credentials(Pid),
-    /// The rest of a stack, from its copy.
+    /// A stack, checked, and finished from its copy if it has one.
     Frames(Arc<Unfinished>, Snapshot),
-    /// Whether threads begin at this address.
-    IsEntry(VirtualAddress, Snapshot),
     /// The unwind rules of the 64 KiB of a binary that has this number.
     Rules(Arc<UnwindInfo>, u64),
     /// Which of these processes have no thread left. With `true`, unused files are let go too.
-    Ended(Vec<Pid>, bool),
+    Ended(Vec<(Pid, Option<Arc<RuntimeProcess>>)>, bool),
 }
 
 pub enum Answer {
     Regions(Vec<Region>),
     Mapping(Mapping, Origin),
     Credentials(Credentials),
-    /// All of them, innermost first.
-    Frames(Vec<VirtualAddress>, Option<Truncation>),
-    IsEntry(bool),
+    /// With a site for each frame in JIT code.
+    Frames(Unwound, Vec<Arc<JitSite>>),
     Rules(Vec<(u64, Rule)>),
     Ended(Vec<Pid>),
     /// The job got stuck, or needs what has stalled.
@@ -49,6 +48,7 @@ pub struct Origin {
     pub is_root_current: bool,
     /// Read once it has JIT code.
     pub credentials: Option<Credentials>,
+    pub jitdump: Option<Arc<Region>>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,11 +58,21 @@ pub struct Credentials {
     pub uid: u32,
 }
 
+impl Credentials {
+    /// For a process that can no longer be asked.
+    pub fn like_bprofs(pid: Pid) -> Self {
+        Self { own_pid: pid.0, uid: rustix::process::geteuid().as_raw() }
+    }
+}
+
 /// A stack as far as a source has unwound it.
 pub struct Unfinished {
-    pub frames: Vec<VirtualAddress>,
-    pub registers: Registers,
-    pub copy: StackCopy,
+    pub found: Unwound,
+    pub method: Method,
+    /// The next frame's registers, and the stack from there on.
+    pub rest: Option<(Box<Registers>, StackCopy)>,
+    /// Whether later samples may refer to it, without a time of their own.
+    pub recurs: bool,
 }
 
 /// A process's code at the time of a stack.
@@ -73,6 +83,8 @@ pub struct Snapshot {
     pub live_pid: Option<Pid>,
     pub time: Nanos,
     pub mappings: Mappings,
+    /// If it has JIT code.
+    pub runtime: Option<Arc<RuntimeProcess>>,
 }
 
 impl AddressSpace for Snapshot {
@@ -86,6 +98,10 @@ impl AddressSpace for Snapshot {
 
     fn code_at(&self, pc: VirtualAddress) -> Code<'_> {
         self.mappings.code_at(pc)
+    }
+
+    fn may_omit_frame_pointers(&self) -> bool {
+        !self.runtime.as_ref().and_then(|process| process.runtime).is_some_and(|runtime| runtime.keeps_frame_pointers())
     }
 
     fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize {
@@ -110,40 +126,57 @@ impl JobRunner {
     pub fn run(&mut self, job: Job) -> Answer {
         match job {
             Job::Regions(pid) => Answer::Regions(proc::regions(pid).unwrap_or_default()),
-            Job::Mapping(region, origin) => self.open(&region, origin),
+            Job::Mapping(region, origin, original) => self.open(&region, origin, original),
             Job::Credentials(pid) => {
-                let own = Credentials { own_pid: pid.0, uid: rustix::process::geteuid().as_raw() };
-                Answer::Credentials(self.credentials(pid.leader()).unwrap_or(own))
+                Answer::Credentials(self.credentials(pid.leader()).unwrap_or_else(|| Credentials::like_bprofs(pid)))
             }
             Job::Frames(stack, space) => {
-                let mut frames = stack.frames.clone();
-                let truncation = self.unwinder.finish(stack.registers, &stack.copy, &space, &mut frames);
-                Answer::Frames(frames, truncation)
-            }
-            Job::IsEntry(pc, space) => {
-                Answer::IsEntry(matches!(space.code_at(pc), Code::File { info, address } if info.is_entry(address.0)))
+                let rest = stack.rest.as_ref().map(|(registers, copy)| (&**registers, copy));
+                let unwound = self.unwinder.complete(stack.found.clone(), stack.method, rest, &space);
+                let times = [space.time, if stack.recurs { Nanos::MAX } else { space.time }];
+                let sites = space.runtime.iter().flat_map(|process| {
+                    let in_jit_code = unwound.frames.iter().filter(|pc| matches!(space.code_at(**pc), Code::Jit));
+                    in_jit_code.map(move |pc| process.site(*pc, times))
+                });
+                let sites = sites.collect();
+                Answer::Frames(unwound, sites)
             }
             Job::Rules(info, _) if info.binary().is_stalled() => Answer::Stalled,
             Job::Rules(info, range) => {
                 let start = range << RANGE_BITS;
-                Answer::Rules(info.rules_in(start..start.saturating_add(1 << RANGE_BITS)))
+                Answer::Rules(self.unwinder.trusted_rules(&info, start..start.saturating_add(1 << RANGE_BITS)))
             }
-            Job::Ended(mut pids, releases) => {
+            Job::Ended(mut processes, releases) => {
                 if releases {
                     self.files.release_unused();
                     self.roots.release_unused();
                 }
-                pids.retain(|pid| !proc::is_alive(*pid));
-                Answer::Ended(pids)
+                processes.retain(|(pid, _)| !proc::is_alive(*pid));
+                // Some runtimes list their code as they exit, and the next owner of the PID may overwrite that.
+                for process in processes.iter().flat_map(|(_, process)| process) {
+                    process.look();
+                    process.close();
+                }
+                Answer::Ended(processes.into_iter().map(|(pid, _)| pid).collect())
             }
         }
     }
 
-    fn open(&mut self, region: &Region, mut origin: Origin) -> Answer {
+    fn open(&mut self, region: &Region, mut origin: Origin, original: Option<Original>) -> Answer {
         if !std::mem::replace(&mut origin.is_root_current, true) {
             origin.root = self.roots.of(if self.is_live { region.tid } else { Pid::own().leader() }).or(origin.root);
         }
-        let mapping = self.files.mapping(region, origin.root.as_ref());
+        if region.is_jitdump() {
+            origin.jitdump = Some(Arc::new(region.clone()));
+        }
+        let mut mapping = self.files.mapping(region, origin.root.as_ref());
+        if !matches!(mapping.backing, Backing::Elf(_)) {
+            // Another file that could not be opened is far more likely than a copy that cannot be compared.
+            let is_jit = matches!(mapping.backing, Backing::Jit);
+            let original = original.map(|original| Original { is_program: original.is_program && is_jit, ..original });
+            let mut originals = original.into_iter().chain(self.files.beside(region, origin.root.as_ref()));
+            mapping = originals.find_map(|original| original.moved_to(region, self.is_live)).unwrap_or(mapping);
+        }
         if matches!(mapping.backing, Backing::Jit) && origin.credentials.is_none() {
             origin.credentials = self.credentials(region.tid);
         }

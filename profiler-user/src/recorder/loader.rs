@@ -3,6 +3,7 @@
 //! Whatever is not loaded is still right: those stacks go on being copied, which only costs more.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use profiler_common::arch::Rule;
@@ -14,6 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::address_space::AddressSpace;
 use super::jobs::{Answer, Job};
 use super::mapping::{Backing, Mapping};
+use crate::process::BinaryId;
 use crate::units::{Pid, VirtualAddress};
 use crate::unwind::UnwindInfo;
 
@@ -31,8 +33,8 @@ pub trait KernelTables: Send {
     fn insert_run(&mut self, key: RangeKey, run: Run) -> Option<()>;
     fn remove_run(&mut self, key: RangeKey);
     fn set_mappings(&mut self, pid: Pid, mappings: &unwind_table::Mappings);
-    /// Also ends the process's generation.
-    fn remove_process(&mut self, pid: Pid);
+    /// Also ends the process's generation, and gives it.
+    fn remove_process(&mut self, pid: Pid) -> Option<u64>;
     /// While copies lead to loads, the sooner they are read the better. Those of JIT code never do.
     fn set_copies_urgent(&mut self, are_urgent: bool);
 }
@@ -127,8 +129,20 @@ impl Loader {
         }
     }
 
-    pub(super) fn forget(&mut self, pid: Pid) {
-        self.kernel.remove_process(pid);
+    /// Gives the generation that the process was in.
+    pub(super) fn forget(&mut self, pid: Pid) -> Option<u64> {
+        self.kernel.remove_process(pid)
+    }
+
+    /// Takes back the ranges that hold a function whose rules are wrong. The next copy has them loaded without those.
+    pub(super) fn unload(&mut self, binary: BinaryId, function: &Range<u64>) {
+        let ranges = function.start >> RANGE_BITS..=function.end >> RANGE_BITS;
+        let is_affected = |key: &RangeKey| key.binary == binary.0 && ranges.contains(&key.range);
+        for (key, _) in self.loaded.iter().filter(|(key, _)| is_affected(key)) {
+            self.kernel.remove_run(*key);
+            self.wanted.remove(key);
+        }
+        self.loaded.retain(|(key, _)| !is_affected(key));
     }
 
     pub(super) fn tick(&mut self) {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::process::Region;
+use crate::process::{BinaryId, Region};
 use crate::symbols::UnopenedFile;
 use crate::units::{ElfAddress, VirtualAddress};
 use crate::unwind::{Code, UnwindInfo};
@@ -29,6 +29,10 @@ pub struct Mapping {
 impl Mapping {
     pub fn new(region: &Region, position: u64, backing: Backing) -> Self {
         Self { start: region.start, end: region.end(), position, backing }
+    }
+
+    pub fn binary(&self) -> Option<BinaryId> {
+        if let Backing::Elf(info) = &self.backing { Some(info.binary().id()) } else { None }
     }
 
     pub fn position_of(&self, pc: VirtualAddress) -> u64 {

@@ -16,6 +16,7 @@ mod jobs;
 mod kernel_stacks;
 mod loader;
 mod mapping;
+mod moved_text;
 mod reason;
 mod recent;
 mod tables;
@@ -24,7 +25,7 @@ mod totals;
 mod user_stacks;
 mod window;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use self::address_spaces::AddressSpaces;
 pub use self::address_spaces::Follow;
@@ -32,6 +33,7 @@ use self::bookkeeper::Bookkeeper;
 pub use self::history::History;
 pub use self::jobs::{Answer, Job, JobRunner};
 pub use self::loader::{Capacity, KernelTables, Loader};
+use self::mapping::Mapping;
 use self::user_stacks::Arriving;
 pub use self::window::Window;
 use crate::events::{Event, KernelNames};
@@ -40,6 +42,10 @@ use crate::units::Nanos;
 
 /// Files that nothing uses are let go every so many ticks.
 const TICKS_PER_RELEASE: u64 = 20;
+const MISSED_CHANGES: &str = "bprof fell behind and missed changes to the processes' code, so the stacks of processes \
+                              that ended meanwhile are incomplete.";
+const OVERWRITTEN: &str = "Code was mapped straight over other code. The samples of the next few milliseconds may \
+                           have the names of the old code.";
 
 pub struct Recorder {
     events: VecDeque<Event>,
@@ -50,7 +56,7 @@ pub struct Recorder {
     books: Bookkeeper,
     asker: Asker,
     ticks: u64,
-    has_missed_changes: bool,
+    notes: BTreeSet<&'static str>,
 }
 
 pub enum Next {
@@ -80,7 +86,7 @@ impl Recorder {
             books: Bookkeeper::new(names),
             asker: Asker::Tick,
             ticks: 0,
-            has_missed_changes: false,
+            notes: BTreeSet::new(),
         }
     }
 
@@ -94,7 +100,7 @@ impl Recorder {
         match event {
             Event::Change(change) => self.spaces.push(change),
             Event::ChangesLost => {
-                self.has_missed_changes = true;
+                self.notes.insert(MISSED_CHANGES);
                 self.spaces.start_over();
             }
             Event::Recovered => self.spaces.forget_stalled(),
@@ -185,9 +191,7 @@ impl Recorder {
             Event::Lost(weight) => self.books.lost(weight),
             Event::Tick(now) => return self.tick(now).and_then(|job| self.ask(Asker::Tick, job)),
             Event::WindowEnd(mut end) => {
-                let note = "bprof fell behind and missed changes to the processes' code, so the stacks of processes \
-                            that ended meanwhile are incomplete.";
-                end.notes.extend(self.has_missed_changes.then(|| note.to_owned()));
+                end.notes.extend(self.notes.iter().map(|note| note.to_string()));
                 return Some(Next::Window(Box::new(self.books.end_window(end))));
             }
             Event::Change(_) | Event::ChangesLost | Event::Recovered => self.push(event),
@@ -197,12 +201,26 @@ impl Recorder {
 
     /// The next job of the arriving stack. Without one it is entered, unless its process has yet to be read.
     fn finish_stack(&mut self) -> Option<Job> {
-        let (stack, is_live) = (self.arriving.as_mut()?, self.spaces.is_live());
+        let stack = self.arriving.as_mut()?;
         let space = self.spaces.at(stack.pid, stack.time)?;
-        if let Some(job) = stack.next_job(space, is_live) {
+        if let Some(job) = stack.next_job(space) {
             return Some(job);
         }
         self.books.user_stack(stack.name, |tables| stack.trace(space, tables));
+        // The kernel's caches hold rules for as long as a generation lasts.
+        if let Some(loader) = self.loader.as_mut().filter(|_| !stack.wrong_tables().is_empty())
+            && space.loaded.give_up(stack.generation)
+        {
+            for (pc, function) in stack.wrong_tables() {
+                space
+                    .mappings
+                    .at(*pc)
+                    .and_then(Mapping::binary)
+                    .into_iter()
+                    .for_each(|binary| loader.unload(binary, function));
+            }
+            loader.forget(stack.pid);
+        }
         if let Some(loader) = self.loader.as_mut().filter(|_| !stack.unwound_here().is_empty()) {
             loader.cover(stack.pid, stack.generation, space, stack.unwound_here());
         }
@@ -212,7 +230,13 @@ impl Recorder {
 
     fn forget_in_kernel(&mut self) {
         for pid in self.spaces.take_stale_in_kernel() {
-            self.loader.iter_mut().for_each(|loader| loader.forget(pid));
+            self.loader.iter_mut().for_each(|loader| _ = loader.forget(pid));
+        }
+        for (pid, generation) in self.spaces.take_overwritten() {
+            // Else the kernel has noticed the change itself, in time.
+            if self.loader.as_mut().and_then(|loader| loader.forget(pid)) == Some(generation) {
+                self.notes.insert(OVERWRITTEN);
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use super::mapping::{Backing, Mapping};
 use crate::events::{Call, Thread};
 use crate::process::BinaryId;
 use crate::profile::{Cause, IdentityId, Location, LocationId, StackId, Stacks, State, SyscallId, Trace, Waker};
-use crate::symbols::{KernelSymbol, NativeFrame, RawFrame, RuntimeProcess};
+use crate::symbols::{JitSite, KernelSymbol, NativeFrame, RawFrame, RuntimeProcess};
 use crate::units::{ElfAddress, FileOffset, VirtualAddress};
 
 /// What a thread did, as finely as a profile tells it apart.
@@ -41,6 +41,7 @@ enum FrameKey {
     Within(usize, u64),
     Kernel(Option<Box<KernelSymbol>>),
     Unmapped,
+    Gap,
     Named(Box<Location>),
 }
 
@@ -57,7 +58,8 @@ impl FrameKey {
             RawFrame::Native(NativeFrame::InUnopened { file, offset }) => Self::within(file, offset.0),
             RawFrame::Native(NativeFrame::Unmapped) => Self::Unmapped,
             RawFrame::Kernel(symbol) => Self::Kernel(symbol.clone().map(Box::new)),
-            RawFrame::Runtime { process, address } => Self::within(process, address.0),
+            RawFrame::Runtime { site, .. } => Self::within(site, 0),
+            RawFrame::Gap => Self::Gap,
             RawFrame::Named(location) => Self::Named(Box::new(location.clone())),
         }
     }
@@ -84,13 +86,12 @@ impl Tables {
         self.intern(FrameKey::of(&frame), || frame)
     }
 
-    /// The frame at `pc`, which lies in `mapping`. `process` is asked only for JIT code.
-    pub fn user_frame_id<'a>(
-        &mut self,
-        pc: VirtualAddress,
-        mapping: Option<&Mapping>,
-        process: impl FnOnce() -> &'a Arc<RuntimeProcess>,
-    ) -> LocationId {
+    pub fn jit_frame_id(&mut self, process: &Arc<RuntimeProcess>, site: &Arc<JitSite>) -> LocationId {
+        self.intern(FrameKey::within(site, 0), || RawFrame::Runtime { process: process.clone(), site: site.clone() })
+    }
+
+    /// The frame at `pc`, which lies in `mapping`.
+    pub fn native_frame_id(&mut self, pc: VirtualAddress, mapping: Option<&Mapping>) -> LocationId {
         let Some(mapping) = mapping else { return self.frame_id(RawFrame::Native(NativeFrame::Unmapped)) };
         let within = mapping.position_of(pc);
         match &mapping.backing {
@@ -100,7 +101,7 @@ impl Tables {
             }),
             Backing::Unopened(file) => self
                 .frame_id(RawFrame::Native(NativeFrame::InUnopened { file: file.clone(), offset: FileOffset(within) })),
-            Backing::Jit => self.frame_id(RawFrame::Runtime { process: process().clone(), address: pc }),
+            Backing::Jit => self.frame_id(RawFrame::Native(NativeFrame::Unmapped)),
         }
     }
 

@@ -3,18 +3,32 @@
 mod dotnet;
 mod jvm;
 mod node;
-mod python;
 
 use std::path::Path;
 
 use crate::units::Pid;
 
 pub trait Runtime: Sync {
-    /// How the names of its programs and libraries begin.
+    /// The names of its programs and libraries, without a version after a dot.
     fn files(&self) -> &'static [&'static str];
 
     /// What makes this process write a perf map.
-    fn perf_map_remedy(&self, pid: Pid) -> String;
+    fn remedy_for_no_map(&self, pid: Pid) -> String;
+
+    /// For code that its map leaves out.
+    fn remedy_for_unlisted_code(&self, _pid: Pid) -> Option<String> {
+        None
+    }
+
+    /// Whether it writes its whole map when it is asked to, and not each entry as the code is made.
+    fn lists_all_at_once(&self) -> bool {
+        false
+    }
+
+    /// Whether all its JIT code that calls keeps a frame pointer.
+    fn keeps_frame_pointers(&self) -> bool {
+        false
+    }
 
     /// The function's own name, if this entry of a perf map has the form that the runtime writes.
     fn short_name(&self, _entry: &str) -> Option<String> {
@@ -22,12 +36,14 @@ pub trait Runtime: Sync {
     }
 }
 
-static ALL: [&dyn Runtime; 4] = [&jvm::Jvm, &node::Node, &python::Python, &dotnet::Dotnet];
+static ALL: [&dyn Runtime; 3] = [&jvm::Jvm, &node::Node, &dotnet::Dotnet];
 
 /// The runtime of a process that has mapped these files.
 pub fn detect(files: &[&Path]) -> Option<&'static dyn Runtime> {
     let names = || files.iter().filter_map(|path| path.file_name()?.to_str());
-    ALL.into_iter().find(|runtime| names().any(|name| runtime.files().iter().any(|start| name.starts_with(start))))
+    let is_named =
+        |name: &str, own: &str| name.strip_prefix(own).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    ALL.into_iter().find(|runtime| names().any(|name| runtime.files().iter().any(|own| is_named(name, own))))
 }
 
 /// By the entry's form alone, because a runtime can be embedded in a program of any name.

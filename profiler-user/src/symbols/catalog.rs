@@ -35,6 +35,7 @@ pub(super) struct Catalog {
     pub functions: Vec<Function>,
     module_ids: FxHashMap<(String, String, CodeKind), ModuleId>,
     function_ids: FxHashMap<Function, FunctionId>,
+    jit_modules: FxHashMap<String, ModuleId>,
 }
 
 impl Catalog {
@@ -44,6 +45,7 @@ impl Catalog {
         Self {
             module_ids: modules.iter().map(key).zip((0..).map(ModuleId)).collect(),
             function_ids: functions.iter().cloned().zip((0..).map(FunctionId)).collect(),
+            jit_modules: FxHashMap::default(),
             modules,
             functions,
         }
@@ -52,6 +54,19 @@ impl Catalog {
     pub fn module(&mut self, path: String, build_id: String, kind: CodeKind) -> ModuleId {
         *self.module_ids.entry((path, build_id, kind)).or_insert_with_key(|(path, build_id, _)| {
             self.modules.push(Module { path: path.clone(), build_id: build_id.clone(), kind, unnamed_hint: None });
+            ModuleId(self.modules.len() as u32 - 1)
+        })
+    }
+
+    /// One for each reason to have no name, so that no runtime gets another's remedy.
+    pub fn jit_module(&mut self, why_unnamed: &str) -> ModuleId {
+        *self.jit_modules.entry(why_unnamed.into()).or_insert_with(|| {
+            self.modules.push(Module {
+                path: "[jit]".into(),
+                build_id: String::new(),
+                kind: CodeKind::Jit,
+                unnamed_hint: None,
+            });
             ModuleId(self.modules.len() as u32 - 1)
         })
     }

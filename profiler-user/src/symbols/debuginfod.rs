@@ -1,5 +1,6 @@
 //! Debug files from the servers in `DEBUGINFOD_URLS`, kept in the cache that gdb and elfutils use too.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -11,23 +12,31 @@ use rustc_hash::FxBuildHasher;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::downloads::{Downloads, Ticket};
-use super::{file_name, hex};
+use super::{file_name, hex, proxy};
 use crate::process::{Binary, Invoker};
 use crate::workers::{self, Resource};
 
 const MAX_SIZE: u64 = 8 << 30;
-/// How long it is believed that no server has a file. The mark is an empty file, as with elfutils.
-const MISS_LIFE: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug)]
+struct Server {
+    url: String,
+    proxy: Result<Option<ureq::Proxy>, String>,
+    needs_signatures: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
     /// A server that fails is dropped, so that it costs one time-out and not one for each file.
-    servers: Arc<Mutex<Vec<String>>>,
-    failures: Arc<Mutex<Vec<String>>>,
+    servers: Arc<Mutex<Vec<Server>>>,
+    failures: Arc<Mutex<BTreeSet<String>>>,
     cache: PathBuf,
     /// The cache is theirs, and is read and written with their rights.
     invoker: Invoker,
     agent: ureq::Agent,
+    /// It is read with the invoker's rights too.
+    headers_file: Option<PathBuf>,
+    max_size: u64,
     show_progress: bool,
     /// If set, `fetch` does not wait for a server.
     background: Option<Arc<Downloads>>,
@@ -41,8 +50,7 @@ impl Debuginfod {
 
     /// The same, with `variable` in the place of the environment.
     pub fn from_variables(variable: impl Fn(&str) -> Option<String>, show_progress: bool) -> Option<Self> {
-        let urls = variable("DEBUGINFOD_URLS")?;
-        let servers: Vec<String> = urls.split_whitespace().filter(|it| it.contains("://")).map(Into::into).collect();
+        let servers = servers_in(&variable("DEBUGINFOD_URLS")?, &variable);
         let folder = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let invoker = Invoker::detect();
         let home = || invoker.login().map(|login| login.home).or_else(env::home_dir);
@@ -71,14 +79,19 @@ impl Debuginfod {
             cache,
             invoker,
             agent: config.build().into(),
+            headers_file: folder("DEBUGINFOD_HEADERS_FILE"),
+            max_size: variable("DEBUGINFOD_MAXSIZE")
+                .and_then(|bytes| bytes.parse().ok())
+                .filter(|bytes| (1..MAX_SIZE).contains(bytes))
+                .unwrap_or(MAX_SIZE),
             show_progress,
             background: None,
         })
     }
 
-    /// A sentence for each server that was given up.
+    /// A sentence for each server that was given up, or had a file that was too large.
     pub(super) fn failures(&self) -> Vec<String> {
-        self.failures.lock().map(|failures| failures.clone()).unwrap_or_default()
+        self.failures.lock().map(|failures| failures.iter().cloned().collect()).unwrap_or_default()
     }
 
     /// The same client for a live view, which must not wait, and whose screen a progress bar would draw over.
@@ -105,45 +118,57 @@ impl Debuginfod {
         self.invoker.act(|| Ok(fetch())).ok()?
     }
 
-    fn path_in_cache(&self, id: &[u8]) -> PathBuf {
-        self.cache.join(hex(id)).join("debuginfo")
+    /// Where `ima:enforcing` has elfutils check signatures, it trusts what is in its cache. bprof checks none.
+    fn path_in_cache(&self, id: &[u8], is_shared: bool) -> PathBuf {
+        let cache = if is_shared { self.cache.clone() } else { self.cache.with_added_extension("unverified") };
+        cache.join(hex(id)).join("debuginfo")
     }
 
     fn cached(&self, id: &[u8]) -> Option<Binary> {
-        Binary::at(&self.path_in_cache(id)).ok().filter(|file| file.build_id() == Some(id))
+        let files =
+            [true, false].into_iter().filter_map(|is_shared| Binary::at(&self.path_in_cache(id, is_shared)).ok());
+        files.into_iter().find(|file| file.build_id() == Some(id))
     }
 
     fn fetch_into_cache(&self, id: &[u8], binary: &Path) -> Option<Binary> {
-        let (path, cached) = (self.path_in_cache(id), || self.cached(id));
-        let is_fresh_miss = |file: fs::Metadata| {
-            file.len() == 0 && file.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < MISS_LIFE))
-        };
-        if let Some(file) = cached() {
+        if let Some(file) = self.cached(id) {
             return Some(file);
         }
-        if fs::metadata(&path).is_ok_and(is_fresh_miss) {
+        let (miss, miss_life) = (self.path_in_cache(id, true), self.miss_life());
+        let is_fresh = |file: fs::Metadata| {
+            file.len() == 0 && file.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < miss_life))
+        };
+        if fs::metadata(&miss).is_ok_and(is_fresh) {
             return None;
         }
         let mut servers = self.servers.lock().ok()?;
         for server in servers.clone() {
-            let url = format!("{}/buildid/{}/debuginfo", server.trim_end_matches('/'), hex(id));
-            match workers::unwatched(|| self.download(&url, &path, binary)) {
-                Ok(()) if let Some(file) = cached() => return Some(file),
-                Ok(()) | Err(ureq::Error::StatusCode(404)) => {}
-                Err(error) => {
-                    servers.retain(|other| *other != server);
-                    let note = format!("No debug files were taken from {server} after this error: {error}.");
-                    self.failures.lock().ok()?.push(note);
+            let note = match workers::unwatched(|| self.download(&server, id, binary)) {
+                Ok(()) if let Some(file) = self.cached(id) => return Some(file),
+                Ok(()) | Err(ureq::Error::StatusCode(404)) => continue,
+                Err(ureq::Error::StatusCode(406) | ureq::Error::BodyExceedsLimit(_)) => {
+                    format!("A debug file of {} is larger than DEBUGINFOD_MAXSIZE allows, or than 8 GiB.", server.url)
                 }
-            }
+                Err(error) => {
+                    servers.retain(|other| other.url != server.url);
+                    format!("No debug files were taken from {} after this error: {error}.", server.url)
+                }
+            };
+            self.failures.lock().ok()?.insert(note);
         }
         if self.failures().is_empty() {
-            store(&path, &mut io::empty()).ok()?;
+            store(&miss, &mut io::empty()).ok()?;
         }
         None
     }
 
-    fn download(&self, url: &str, path: &Path, binary: &Path) -> Result<(), ureq::Error> {
+    /// How long it is believed that no server has a file. The mark is an empty file, as with elfutils.
+    fn miss_life(&self) -> Duration {
+        let setting = fs::read_to_string(self.cache.join("cache_miss_s")).ok();
+        Duration::from_secs(setting.and_then(|seconds| seconds.trim().parse().ok()).unwrap_or(600))
+    }
+
+    fn download(&self, server: &Server, id: &[u8], binary: &Path) -> Result<(), ureq::Error> {
         let bar = if self.show_progress { ProgressBar::no_length() } else { ProgressBar::hidden() };
         let style = ProgressStyle::with_template("debug symbols for {msg} {bar:24} {bytes}/{total_bytes}");
         let bar = bar
@@ -151,10 +176,41 @@ impl Debuginfod {
             .with_message(file_name(binary).escape_debug().to_string())
             .with_finish(ProgressFinish::AndClear);
         bar.tick();
-        let body = self.agent.get(url).call()?.into_body();
+        let url = format!("{}/buildid/{}/debuginfo", server.url.trim_end_matches('/'), hex(id));
+        let proxy =
+            server.proxy.clone().map_err(|error| io::Error::other(format!("its proxy cannot be used ({error})")))?;
+        let mut request =
+            self.agent.get(url).config().proxy(proxy).build().header("X-DEBUGINFOD-MAXSIZE", self.max_size);
+        if let Some(path) = &self.headers_file {
+            let headers = fs::read_to_string(path)
+                .map_err(|error| io::Error::other(format!("cannot read {} ({error})", path.display())))?;
+            for (name, value) in headers.lines().filter_map(|line| line.split_once(':')) {
+                request = request.header(name.trim(), value.trim());
+            }
+        }
+        let body = request.call()?.into_body();
+        if body.content_length() > Some(self.max_size) {
+            return Err(ureq::Error::BodyExceedsLimit(self.max_size));
+        }
         bar.set_length(body.content_length().unwrap_or(0));
-        Ok(store(path, &mut bar.wrap_read(body.into_with_config().limit(MAX_SIZE).reader()))?)
+        // The limit is the first size that is refused.
+        let mut contents = bar.wrap_read(body.into_with_config().limit(self.max_size + 1).reader());
+        Ok(store(&self.path_in_cache(id, !server.needs_signatures), &mut contents)?)
     }
+}
+
+/// `ima:enforcing` and `ima:ignore` hold for the servers that follow them.
+fn servers_in(urls: &str, variable: &dyn Fn(&str) -> Option<String>) -> Vec<Server> {
+    let (mut servers, mut needs_signatures) = (Vec::new(), false);
+    for word in urls.split_whitespace() {
+        if let Some(policy) = word.strip_prefix("ima:") {
+            needs_signatures = policy != "ignore";
+        } else if word.contains("://") {
+            let proxy = proxy::for_server(word, variable).map_err(|error| error.to_string());
+            servers.push(Server { url: word.into(), proxy, needs_signatures });
+        }
+    }
+    servers
 }
 
 /// Others read the cache too, so a file appears there whole or not at all.

@@ -36,7 +36,7 @@ pub fn listing(
     let mut parts = BTreeMap::new();
     for &address in addresses {
         let symbol = || binary.symbol(address).filter(|symbol| symbol.sized);
-        let described = info.described_before(address).filter(|function| function.contains(&address));
+        let described = info.described_at(address);
         let guessed = || Some(info.function_start(address)?..address.saturating_add(1));
         if let Some(part) = described.or_else(|| symbol().map(|symbol| symbol.addresses)).or_else(guessed) {
             let end = parts.entry(part.start).or_insert(0);

@@ -8,10 +8,11 @@ mod dwarf;
 mod file_names;
 mod fill_in;
 mod function;
+mod jit;
 mod listing;
 mod open_files;
-mod perf_map;
 mod plt;
+mod proxy;
 mod raw_frame;
 mod symbolizer;
 
@@ -20,8 +21,9 @@ use std::path::{Path, PathBuf};
 
 pub use debuginfod::Debuginfod;
 pub use fill_in::fill_in;
+pub use jit::{Birth, JitSite, RuntimeProcess};
 pub use listing::{Instruction, listing};
-pub use raw_frame::{KernelSymbol, NativeFrame, RawFrame, RuntimeProcess, UnopenedFile};
+pub use raw_frame::{KernelSymbol, NativeFrame, RawFrame, UnopenedFile};
 pub use symbolizer::{Naming, Symbolizer};
 
 use crate::profile::Profile;

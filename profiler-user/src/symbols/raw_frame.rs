@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use crate::process::{Binary, Root};
+use super::{JitSite, RuntimeProcess};
+use crate::process::Binary;
 use crate::profile::Location;
-use crate::runtimes::Runtime;
-use crate::units::{ElfAddress, FileOffset, Pid, VirtualAddress};
+use crate::units::{ElfAddress, FileOffset};
 
 /// An address always lies inside the instruction that was under way.
 #[derive(Clone)]
@@ -18,8 +17,10 @@ pub enum RawFrame {
     /// Code that a runtime generated.
     Runtime {
         process: Arc<RuntimeProcess>,
-        address: VirtualAddress,
+        site: Arc<JitSite>,
     },
+    /// In the place of frames that are missing in the middle of a stack.
+    Gap,
     /// A frame that has its final name, and so no longer holds a file or a process.
     Named(Location),
 }
@@ -42,17 +43,4 @@ pub struct KernelSymbol {
 pub struct UnopenedFile {
     pub path: PathBuf,
     pub has_stalled: bool,
-}
-
-/// What it takes to find a process's `/tmp/perf-PID.map`, also after its exit.
-#[derive(Default)]
-pub struct RuntimeProcess {
-    pub runtime: Option<&'static dyn Runtime>,
-    pub root: Option<Arc<Root>>,
-    pub pid: Pid,
-    /// Its PID as it sees it itself.
-    pub own_pid: u32,
-    pub uid: u32,
-    /// Once it is set, the map gets no more names.
-    pub has_ended: AtomicBool,
 }

@@ -10,11 +10,10 @@ use rustc_hash::FxHashMap;
 use super::catalog::{Catalog, Frame};
 use super::downloads::Ticket;
 use super::open_files::{Found, OpenFiles};
-use super::perf_map::PerfMap;
-use super::{NativeFrame, Options, RawFrame, RuntimeProcess, file_name, hex};
+use super::{JitSite, NativeFrame, Options, RawFrame, RuntimeProcess, file_name, hex};
 use crate::demangle::Name;
 use crate::process::{Binary, BinaryId};
-use crate::profile::{CodeKind, Location, Profile};
+use crate::profile::{CodeKind, Function, Location, Profile};
 use crate::workers::Worker;
 
 /// How many files stay parsed for a live view.
@@ -80,21 +79,22 @@ impl Symbolizer {
         let blank = Naming { location: Location { address: 0, lines: Vec::new() }, is_final: true };
         let mut namings = vec![blank; frames.len()];
         let mut binaries: BTreeMap<_, (&Arc<Binary>, Batch)> = BTreeMap::new();
-        let mut processes: BTreeMap<_, (&Arc<RuntimeProcess>, Batch)> = BTreeMap::new();
+        let mut processes: BTreeMap<_, (&Arc<RuntimeProcess>, Vec<_>)> = BTreeMap::new();
         for (index, frame) in frames.iter().enumerate() {
             match frame {
                 RawFrame::Native(NativeFrame::InBinary { binary, address }) => {
                     let key = (binary.id().0, binary.path());
                     binaries.entry(key).or_insert((binary, Vec::new())).1.push((index, address.0));
                 }
-                RawFrame::Runtime { process, address } => {
+                RawFrame::Runtime { process, site } => {
                     let key = (process.pid, Arc::as_ptr(process));
-                    processes.entry(key).or_insert((process, Vec::new())).1.push((index, address.0));
+                    processes.entry(key).or_insert((process, Vec::new())).1.push((index, site));
                 }
                 RawFrame::Native(NativeFrame::InUnopened { file, offset }) => {
                     let (path, frame) = (file.path.to_string_lossy().into(), Frame::unnamed_in(&file.path, offset.0));
-                    let gone =
-                        || format!("{} was gone or unreadable when bprof came to open it", file_name(&file.path));
+                    let gone = || {
+                        format!("{} was gone, replaced or unreadable when bprof came to open it", file_name(&file.path))
+                    };
                     let hint = if file.has_stalled { stall_hint(&file.path) } else { gone() };
                     namings[index].location = self.without_address(path, CodeKind::Native, frame, &hint);
                 }
@@ -104,13 +104,16 @@ impl Symbolizer {
                     namings[index].location = self.without_address("[unknown]".into(), CodeKind::Native, frame, hint);
                 }
                 RawFrame::Kernel(symbol) => {
-                    let hint =
-                        "/proc/kallsyms hides the kernel's addresses: run as root, with kernel.kptr_restrict below 2";
+                    let hint = "/proc/kallsyms hides the kernel's addresses, or is about another kernel";
                     let module = symbol.as_ref().and_then(|symbol| symbol.module.as_deref()).unwrap_or("kernel");
                     let frame = symbol.as_ref().map(|symbol| Frame::named(Name::of_symbol(&symbol.name)));
                     let frame = frame.unwrap_or_else(|| Frame::unnamed("[kernel]"));
                     namings[index].location =
                         self.without_address(format!("[{module}]"), CodeKind::Kernel, frame, hint);
+                }
+                RawFrame::Gap => {
+                    let frame = Frame::named(Name::verbatim(Function::GAP));
+                    namings[index].location = self.without_address(String::new(), CodeKind::Native, frame, "");
                 }
                 RawFrame::Named(location) => namings[index].location = location.clone(),
             }
@@ -180,19 +183,26 @@ impl Symbolizer {
         })
     }
 
-    fn name_in_process(&mut self, process: &Arc<RuntimeProcess>, batch: Batch, namings: &mut [Naming]) {
+    fn name_in_process(
+        &mut self,
+        process: &Arc<RuntimeProcess>,
+        sites: Vec<(usize, &Arc<JitSite>)>,
+        namings: &mut [Naming],
+    ) {
         let (has_ended, shared) = (process.has_ended.load(Ordering::Relaxed), process.clone());
-        let addresses = batch.iter().map(|(_, address)| *address).collect();
-        let map = self.worker.call(move |_| PerfMap::read(&shared, addresses)).unwrap_or_else(|_| PerfMap {
-            names: FxHashMap::default(),
-            why_unnamed: stall_hint(format!("perf-{}.map", process.own_pid).as_ref()),
-        });
-        for (index, address) in batch {
-            let frame = map.names.get(&address).cloned().map_or_else(|| Frame::unnamed("[jit]"), Frame::named);
-            let is_final = frame.named || has_ended;
-            let location = self.without_address("[jit]".into(), CodeKind::Jit, frame, &map.why_unnamed);
-            namings[index] = Naming { location, is_final };
+        let has_stalled = self.worker.call(move |_| shared.catch_up()).is_err();
+        let mut caveat = None;
+        for (index, site) in sites {
+            let (frame, hint) = match process.name(site) {
+                Ok(frame) => (frame, String::new()),
+                Err(_) if has_stalled => (Frame::unnamed("[jit]"), stall_hint("the list of JIT code".as_ref())),
+                Err(hint) => (Frame::unnamed("[jit]"), hint),
+            };
+            caveat = caveat.or_else(|| frame.named.then(|| process.caveat(site)).flatten());
+            let (is_final, module) = (frame.named || has_ended, self.catalog.jit_module(&hint));
+            namings[index] = Naming { location: self.catalog.location(module, 0, vec![frame], || hint), is_final };
         }
+        self.notes.extend(caveat);
     }
 
     /// An open file keeps its file system busy.

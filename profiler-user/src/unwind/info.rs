@@ -80,9 +80,19 @@ impl UnwindInfo {
         from_cfi.chain(self.binary.go_function(address).map(|it| it.addresses)).max_by_key(|function| function.start)
     }
 
-    /// Whether the code at this address is where threads begin.
-    pub fn is_entry(&self, address: u64) -> bool {
-        self.rule_at(address) == Rule::ENTRY
+    /// The function with unwind information that holds `address`.
+    pub fn described_at(&self, address: u64) -> Option<Range<u64>> {
+        self.described_before(address).filter(|function| function.contains(&address))
+    }
+
+    /// Fills a buffer with the code at an address, and says how many bytes there were.
+    pub(super) fn reader(&self) -> impl Fn(u64, &mut [u8]) -> usize {
+        |address, into| {
+            let bytes = self.binary.bytes_at(address);
+            let length = bytes.len().min(into.len());
+            into[..length].copy_from_slice(&bytes[..length]);
+            length
+        }
     }
 
     pub(super) fn rule_at(&self, address: u64) -> Rule {

@@ -1,14 +1,20 @@
 //! Unwind rules from files, and stacks finished with them.
 //!
-//! Rules that a file states are trusted, and loaded into the kernel. For code that has none, `arch` derives rules from
-//! the instructions, and those are believed only where the stack bears them out.
+//! Rules that a file states are loaded into the kernel, and the stacks that they give are held against the instructions.
+//! For code that has none, or wrong ones, `arch` derives rules, and those are believed only where the stack bears them out.
 
 mod cfi;
+mod check;
+mod code;
+mod derived;
 mod expression;
 mod info;
+mod jit;
 mod stack_copy;
 mod unwinder;
 
+pub use check::{Method, Unwound};
+pub use code::{AddressSpace, Code};
 pub use info::UnwindInfo;
 pub use stack_copy::StackCopy;
-pub use unwinder::{AddressSpace, Code, Unwinder};
+pub use unwinder::Unwinder;

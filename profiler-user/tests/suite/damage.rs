@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bprof::process::Binary;
 use bprof::symbols::Options;
 use bprof::units::{ElfAddress, Nanos, VirtualAddress};
-use bprof::unwind::{AddressSpace, Code, StackCopy, UnwindInfo, Unwinder};
+use bprof::unwind::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwinder, Unwound};
 use object::{Object, ObjectSection};
 use profiler_common::arch::Registers;
 use profiler_common::unwind::MAX_FRAMES;
@@ -33,6 +33,10 @@ impl AddressSpace for Space {
 
     fn code_at(&self, VirtualAddress(pc): VirtualAddress) -> Code<'_> {
         if pc >> 32 == 1 { Code::Jit } else { Code::File { info: &self.0, address: ElfAddress(pc) } }
+    }
+
+    fn may_omit_frame_pointers(&self) -> bool {
+        true
     }
 
     fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize {
@@ -74,8 +78,8 @@ fn check_damaged(original: &[u8], cases: u32) {
         stack.add(VirtualAddress(STACK), &words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
         for &ip in &addresses[..8] {
             let registers = Registers { values: [STACK; _], ip, known: u16::MAX, in_memory: 0, after_call: 0 };
-            let mut frames = Vec::new();
-            Unwinder::default().finish(registers, &stack, &space, &mut frames);
+            let Unwound { frames, .. } =
+                Unwinder::default().complete(Unwound::default(), Method::Tables, Some((&registers, &stack)), &space);
             prop_assert!(frames[0].0 == ip && frames.len() <= MAX_FRAMES);
         }
 

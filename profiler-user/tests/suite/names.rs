@@ -8,7 +8,7 @@ use bprof::process::{Binary, Root};
 use bprof::profile::Profile;
 use bprof::runtimes;
 use bprof::symbols::{self, NativeFrame, Options, RawFrame, RuntimeProcess, Symbolizer};
-use bprof::units::{ElfAddress, Pid, VirtualAddress};
+use bprof::units::{ElfAddress, Nanos, Pid, VirtualAddress};
 use object::{Object, ObjectSymbol};
 
 use crate::support::Lab;
@@ -292,7 +292,7 @@ fn a_perf_map_is_read_in_the_targets_root_once_it_is_there() {
     let runtime = runtimes::detect(&[Path::new("/jdk/libjvm.so")]);
     let process =
         Arc::new(RuntimeProcess { runtime, root, pid: Pid(4242), own_pid: 1, uid: 1000, ..Default::default() });
-    let frames = [RawFrame::Runtime { process, address: VirtualAddress(0x1008) }];
+    let frames = [RawFrame::Runtime { site: process.site(VirtualAddress(0x1008), [Nanos(1); 2]), process }];
     let mut symbolizer = Symbolizer::live(Options::default());
     let mut profile = || named_by(&mut symbolizer, &frames);
     assert!(hint(&profile()).contains("jcmd 4242 Compiler.perfmap"));

@@ -159,7 +159,7 @@ fn bad_settings_are_refused_before_the_command_starts() {
         (&["oncpu", "-F", "0"], 2, "0"),
         (&["oncpu", "-C", "9999"], 2, "9999"),
         (&["oncpu", "-d", "soon"], 2, "500ms"),
-        (&["oncpu", "--call-graph", "lbr"], 2, "needs no frame pointers"),
+        (&["oncpu", "--call-graph", "orc"], 2, "the methods are"),
         (&["syscalls", "--syscall", "raed"], 2, "raed"),
     ];
     for (arguments, status, word) in cases {

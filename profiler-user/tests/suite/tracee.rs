@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bprof::process::Binary;
 use bprof::profile::Truncation;
 use bprof::units::{ElfAddress, FileOffset, Nanos, VirtualAddress};
-use bprof::unwind::{AddressSpace, Code, StackCopy, UnwindInfo, Unwinder};
+use bprof::unwind::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwinder, Unwound};
 use procfs::process::{MMPermissions, MMapPath, Process};
 use profiler_common::arch::Registers;
 
@@ -95,15 +95,17 @@ impl Tracee {
     /// The main thread's frames, innermost first.
     pub fn unwind(&mut self, registers: Registers) -> (Vec<u64>, Option<Truncation>) {
         const RED_ZONE: u64 = 128;
-        let (mut stack, mut frames) = (StackCopy::default(), Vec::new());
+        let mut stack = StackCopy::default();
         let bottom = registers.sp() - RED_ZONE;
         // Page by page, as the bottom of a large frame may not be mapped yet.
         for page in (bottom & !0xfff..self.stack_top).step_by(0x1000) {
             stack.add(VirtualAddress(page.max(bottom)), &self.read(page.max(bottom)..page + 0x1000));
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
-        let truncation = unwinder.finish(registers, &stack, self, &mut frames);
+        let Unwound { frames, truncation, gaps, .. } =
+            unwinder.complete(Unwound::default(), Method::Tables, Some((&registers, &stack)), self);
         self.unwinder = unwinder;
+        assert!(gaps.is_empty(), "a gap in {}", self.describe(&Vec::from_iter(frames.iter().map(|frame| frame.0))));
         (frames.iter().map(|frame| frame.0).collect(), truncation)
     }
 
@@ -134,6 +136,10 @@ impl AddressSpace for Tracee {
             Some((_, None)) => Code::Jit,
             None => Code::Unknown,
         }
+    }
+
+    fn may_omit_frame_pointers(&self) -> bool {
+        true
     }
 
     fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize {

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range};
 
-use iced_x86::{Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
+use iced_x86::{Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use profiler_common::arch::register::{BP, PRESERVED, SP};
 use profiler_common::arch::{Rule, kind};
 use rustc_hash::FxHashSet;
@@ -50,15 +50,35 @@ pub fn until_plain_return(read: ReadCode, ip: u64) -> Option<Rule> {
     })
 }
 
+/// For JIT code and a runtime's routines, which often leave by an indirect jump. A jump within the function gives a
+/// wrong rule, so this is the last resort.
+pub fn until_indirect_jump(read: ReadCode, ip: u64) -> Option<Rule> {
+    let path = Path { ip, machine: Machine::new(), doubtful_calls: Vec::new() };
+    explore(read, path, None, |path, instruction| {
+        let leaves = instruction.flow_control() == FlowControl::IndirectBranch && path.doubtful_calls.is_empty();
+        leaves.then(|| rule_at_return(&path.machine, 0)).flatten()
+    })
+}
+
+/// Whether the call before `ip` is made on the stack as it was at `start`. Nothing can have called such code, as the
+/// stack would not be aligned: it is where a fiber begins.
+pub fn calls_without_frame(read: ReadCode, start: u64, ip: u64) -> bool {
+    rule_on_arrival(read, start, ip, true).is_some_and(|rule| rule.base == SP && rule.offset == 8)
+}
+
 /// The rule at `ip`, by what the function that begins at `start` has done to get there.
 pub fn since_start(read: ReadCode, start: u64, ip: u64, in_call: bool) -> Option<Rule> {
-    let path = Path { ip: start, machine: Machine::new(), doubtful_calls: Vec::new() };
-    let rule = explore(read, path, None, |path, instruction| {
-        let arrived = if in_call { instruction.next_ip() == ip && is_call(instruction) } else { path.ip == ip };
-        arrived.then(|| rule_since_entry(&path.machine)).flatten()
-    })?;
+    let rule = rule_on_arrival(read, start, ip, in_call)?;
     // A call needs an aligned stack, so a caller without a frame means that `start` was not where it began.
     (!in_call || rule.base != SP || rule.offset > 8).then_some(rule)
+}
+
+fn rule_on_arrival(read: ReadCode, start: u64, ip: u64, in_call: bool) -> Option<Rule> {
+    let path = Path { ip: start, machine: Machine::new(), doubtful_calls: Vec::new() };
+    explore(read, path, None, |path, instruction| {
+        let arrived = if in_call { instruction.next_ip() == ip && is_call(instruction) } else { path.ip == ip };
+        arrived.then(|| rule_since_entry(&path.machine)).flatten()
+    })
 }
 
 /// Every address in the file's code that the code calls or takes the address of: the starts of functions, ascending.
@@ -176,6 +196,10 @@ fn rule_on_leaving(read: ReadCode, machine: &Machine, instruction: &Instruction)
         Mnemonic::Ret => rule_at_return(machine, 0),
         // A tail call. Any other indirect jump may stay inside the function.
         Mnemonic::Jmp if through_got => rule_at_return(machine, 0),
+        // HotSpot's interpreter, on its way to the next bytecode within a frame that has been built.
+        Mnemonic::Jmp if (instruction.memory_base(), instruction.memory_index()) == (Register::R10, Register::RBX) => {
+            (machine.get(BP) == Value::initial(BP)).then_some(Rule::FRAME_POINTER)
+        }
         // The head of the PLT, on its way to the loader: the stub has pushed its number.
         Mnemonic::Push if through_got => {
             let mut next = [0; 2];

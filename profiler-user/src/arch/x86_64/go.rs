@@ -33,6 +33,14 @@ pub fn append_spans(function: &GoFunction, code: &[u8], spans: &mut Vec<Span>) {
     }
 }
 
+/// Whether the way on from this frame, by `rule`, passes over other frames.
+pub fn hides_callers(function: &GoFunction, rule: &Rule) -> bool {
+    // The C frames lie on the thread's own stack, to which only the runtime's private structures lead.
+    function.name() == b"runtime.cgocallback"
+        // Before Go 1.21, those that leave the goroutine's stack have no frame, and so the pointer is their caller's.
+        || *rule == Rule::FRAME_POINTER && function.frame_sizes().all(|(_, size)| size == 0)
+}
+
 fn frame_of(size: i32) -> Rule {
     match size {
         0 => Rule::offset_from(SP, 8),

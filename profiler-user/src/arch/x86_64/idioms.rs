@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, FlowControl, Mnemonic};
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic};
 use profiler_common::arch::register::SP;
 use profiler_common::arch::{Rule, kind};
 
@@ -38,13 +38,24 @@ impl Vicinity {
         distances.into_iter().find(|distance| self.bytes[Self::REACH - distance..].starts_with(pattern))
     }
 
+    /// Each way to read the bytes before `ip` as a call.
+    fn calls(&self, ip: u64) -> impl Iterator<Item = Instruction> {
+        (2..=7).filter_map(move |length| {
+            let bytes = Some(&self.before()[Self::REACH - length..]).filter(|bytes| matches!(bytes[0], 0xe8 | 0xff))?;
+            let instruction = Decoder::with_ip(64, bytes, ip.wrapping_sub(length as u64), 0).decode();
+            (instruction.mnemonic() == Mnemonic::Call && instruction.len() == length).then_some(instruction)
+        })
+    }
+
     pub fn follows_call(&self) -> bool {
-        (2..=7).any(|length| {
-            let bytes = &self.before()[Self::REACH - length..];
-            matches!(bytes[0], 0xe8 | 0xff) && {
-                let instruction = Decoder::new(64, bytes, 0).decode();
-                instruction.mnemonic() == Mnemonic::Call && instruction.len() == length
-            }
+        self.calls(0).next().is_some()
+    }
+
+    /// The target of a direct call that returns to `ip`, and whether an indirect one may.
+    pub fn callee(&self, ip: u64) -> (Option<u64>, bool) {
+        self.calls(ip).fold((None, false), |(direct, is_indirect), call| match call.is_call_near() {
+            true => (Some(call.near_branch_target()), is_indirect),
+            false => (direct, true),
         })
     }
 

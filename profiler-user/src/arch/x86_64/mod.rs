@@ -1,5 +1,6 @@
 //! x86-64, and the 32-bit programs that run on it.
 
+pub mod audit;
 pub mod calls;
 pub mod code;
 pub mod derive;

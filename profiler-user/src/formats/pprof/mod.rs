@@ -7,6 +7,7 @@ mod read;
 mod saved;
 mod schema;
 mod v1;
+mod v2;
 mod write;
 
 pub use read::read;

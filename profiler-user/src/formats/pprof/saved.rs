@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::extension::{self, Extension};
 use super::proto::{self, field};
 use super::read::{DAMAGED, File, missing};
-use super::v1;
+use super::{v1, v2};
 use crate::formats::import::Importer;
 use crate::formats::limits;
 use crate::profile::{FunctionId, IdentityId, Line, LocationId, Profile, Sample, StackId, State, Trace};
@@ -16,6 +16,7 @@ pub fn extension(file: &File) -> Result<Option<Extension>> {
     let (version, json) = comment.split_once(' ').context(DAMAGED)?;
     match version.parse().context(DAMAGED)? {
         ..=v1::VERSION => v1::read(json).map(Some).context(DAMAGED),
+        v2::VERSION => v2::read(json).map(Some).context(DAMAGED),
         version => bail!("it has format {version}, which only a newer bprof reads: upgrade"),
     }
 }

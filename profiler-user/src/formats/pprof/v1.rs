@@ -1,4 +1,4 @@
-//! Version 1 of the saved profile's comment, as docs/formats.md describes it. Its keys and words never change.
+//! Version 1 of the saved profile's comment, as docs/formats.md describes it. Its keys and words are never taken back.
 
 use std::collections::BTreeMap;
 
@@ -127,6 +127,9 @@ saved_word!(Gap for model::Truncation {
     "too_deep" = TooDeep,
     "compat" = Compat,
     "unstated" = Unstated,
+    // Since version 2.
+    "wrong_rule" = WrongRule,
+    "few_branches" = FewBranches,
 });
 
 saved_word!(Reason for model::Reason {

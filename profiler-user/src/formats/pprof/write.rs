@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::extension::{self, Context, Extension};
 use super::proto::{self, field};
-use super::v1;
+use super::v2;
 use crate::profile::{
     Cause, CodeKind, Function, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace, Truncation, Unit,
     Waker,
@@ -228,8 +228,8 @@ impl<'p, W: Write> Writer<'p, W> {
     }
 
     fn finish(mut self) -> io::Result<()> {
-        let json = v1::write(self.extension())?;
-        let comment = format!("{}{} {json}", extension::PREFIX, v1::VERSION);
+        let json = v2::write(self.extension())?;
+        let comment = format!("{}{} {json}", extension::PREFIX, v2::VERSION);
         let strings = std::mem::take(&mut self.strings.values);
         self.head(field::COMMENT, WireType::Varint, strings.len() as u64)?;
         strings.into_iter().chain([&*comment]).try_for_each(|text| self.bytes(field::STRING, text.as_bytes()))?;

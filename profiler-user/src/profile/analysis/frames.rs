@@ -120,6 +120,7 @@ impl Frames {
         for function in &profile.functions {
             let module = &profile[function.module];
             let (real, inlined) = match module.kind {
+                _ if function.is_gap() => (FrameKind::Truncation, FrameKind::Truncation),
                 CodeKind::Native => (FrameKind::User, FrameKind::Inlined),
                 CodeKind::Kernel => (FrameKind::Kernel, FrameKind::Kernel),
                 CodeKind::Jit => (FrameKind::Jit, FrameKind::Inlined),

@@ -5,6 +5,7 @@ mod filter;
 mod frames;
 mod functions;
 mod idle;
+mod interpreters;
 mod plumbing;
 mod quality;
 mod sites;

@@ -1,13 +1,21 @@
 //! How much of a profile cannot be trusted, by weight, and why.
 
+use std::cell::LazyCell;
+
+use rustc_hash::FxHashSet;
+
+use super::interpreters::{self, Sign};
 use super::ranked;
-use crate::profile::{CodeKind, Profile, Sample, Truncation};
+use crate::profile::{CodeKind, FunctionId, LocationId, Mode, Module, Profile, Sample, Truncation};
 
 pub struct Quality {
     pub lost: Shortfall,
+    /// Stacks that lack frames, at their start or in their middle.
     pub incomplete: Shortfall,
     /// Stacks whose innermost user frame has no name.
     pub unnamed: Shortfall,
+    /// Stacks that show an interpreter in the place of the function that it ran.
+    pub interpreted: Shortfall,
 }
 
 pub struct Shortfall {
@@ -23,72 +31,151 @@ impl Shortfall {
     }
 }
 
+/// What a stack's frames say, worked out once for each node of the tree of stacks.
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    outermost: Option<LocationId>,
+    /// The frame whose caller is missing, and whether the innermost frame is itself a gap.
+    before_gap: Option<LocationId>,
+    ends_in_gap: bool,
+    has_interpreter: bool,
+}
+
+/// Why a stack is incomplete, as finely as the advice tells that apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Flaw<'p> {
+    /// With the module of the outermost frame, or with the reason why that could not be read.
+    Cut(Truncation, Option<&'p str>),
+    JitWithoutFramePointer {
+        is_jvm: bool,
+    },
+    GoLeftItsStack,
+    CallerMissing(&'p str),
+}
+
 impl Quality {
     pub fn of(profile: &Profile, samples: &[&Sample]) -> Self {
-        let functions = |sample: &Sample| {
-            let locations = profile.stacks.innermost_first(sample.trace.stack);
-            locations.map(|location| &profile[profile[location].lines[0].function])
-        };
+        let real = |location: LocationId| profile[location].lines[0].function;
+        let signs: Vec<Sign> = profile.functions.iter().map(|function| Sign::of(profile, function)).collect();
+        let mut facts = vec![Facts::default()];
+        for &(caller, frame) in profile.stacks.nodes() {
+            let outer = facts[caller.number()];
+            facts.push(Facts {
+                outermost: outer.outermost.or(Some(frame)),
+                before_gap: outer.ends_in_gap.then_some(frame).or(outer.before_gap),
+                ends_in_gap: profile[real(frame)].is_gap(),
+                has_interpreter: outer.has_interpreter || matches!(signs[real(frame).0 as usize], Sign::Interpreter(_)),
+            });
+        }
+        let functions = |sample: &Sample| profile.stacks.innermost_first(sample.trace.stack).map(real);
+        let jvms = LazyCell::new(|| {
+            let is_in_jvm = |function: FunctionId| profile[profile[function].module].file_name() == "libjvm.so";
+            let in_jvm = samples.iter().filter(|sample| functions(sample).any(is_in_jvm));
+            FxHashSet::from_iter(in_jvm.map(|sample| profile[sample.identity].pid))
+        });
+
         let lost = samples.iter().filter(|sample| sample.trace.truncation == Some(Truncation::Lost));
         let incomplete = samples.iter().filter_map(|sample| {
-            let truncation = sample.trace.truncation.filter(|truncation| *truncation != Truncation::Lost)?;
-            let outermost = functions(sample).last().map(|function| &profile[function.module]);
-            let module = outermost.filter(|module| module.kind == CodeKind::Native).map(|module| module.file_name());
-            let has_address =
-                profile.stacks.innermost_first(sample.trace.stack).last().is_some_and(|it| profile[it].address != 0);
-            let is_jit = outermost.is_some_and(|module| module.kind == CodeKind::Jit);
-            let module = match truncation {
-                Truncation::NoRule => module,
+            let (Facts { outermost, before_gap, .. }, truncation) =
+                (facts[sample.trace.stack.number()], sample.trace.truncation);
+            let last = if truncation.is_some() { outermost } else { Some(before_gap?) };
+            let (function, module) =
+                last.map(|last| (&profile[real(last)], &profile[profile[real(last)].module])).unzip();
+            let native = module.filter(|module| module.kind == CodeKind::Native);
+            let flaw = match truncation {
+                Some(Truncation::Lost) => return None,
+                None | Some(Truncation::NoFramePointer)
+                    if module.is_some_and(|module| module.kind == CodeKind::Jit) =>
+                {
+                    Flaw::JitWithoutFramePointer { is_jvm: jvms.contains(&profile[sample.identity].pid) }
+                }
+                None if function.is_some_and(|function| function.name.starts_with("runtime.")) => Flaw::GoLeftItsStack,
+                None => Flaw::CallerMissing(native.map_or("", Module::file_name)),
                 // A file that could not be read has no ELF addresses, and its module says why.
-                Truncation::UnknownCode => outermost
-                    .filter(|it| !has_address && it.kind == CodeKind::Native)
-                    .and_then(|it| it.unnamed_hint.as_deref()),
-                Truncation::NoFramePointer if !is_jit => module.or(Some("some code")),
-                _ => None,
+                Some(Truncation::UnknownCode) => {
+                    let unread = native.filter(|_| last.is_some_and(|last| profile[last].address == 0));
+                    Flaw::Cut(Truncation::UnknownCode, unread.and_then(|module| module.unnamed_hint.as_deref()))
+                }
+                Some(cut @ (Truncation::NoRule | Truncation::WrongRule | Truncation::NoFramePointer)) => {
+                    Flaw::Cut(cut, native.map(Module::file_name))
+                }
+                Some(cut) => Flaw::Cut(cut, None),
             };
-            Some(((truncation, module), sample.weight))
+            Some((flaw, sample.weight))
         });
         let unnamed = samples.iter().filter_map(|sample| {
-            let function = functions(sample).find(|function| profile[function.module].kind != CodeKind::Kernel)?;
+            let function =
+                functions(sample).map(|it| &profile[it]).find(|it| profile[it.module].kind != CodeKind::Kernel)?;
             let module = &profile[function.module];
             (!function.named).then_some(((module.file_name(), &module.unnamed_hint), sample.weight))
         });
+        let interpreted =
+            samples.iter().filter(|sample| facts[sample.trace.stack.number()].has_interpreter).filter_map(|sample| {
+                Some((
+                    interpreters::hiding(functions(sample).map(|function| signs[function.0 as usize]))?,
+                    sample.weight,
+                ))
+            });
         Self {
-            lost: Shortfall::of(&ranked(lost.map(|sample| (Truncation::Lost, sample.weight))), |truncation| {
-                advice(*truncation, None)
-            }),
-            incomplete: Shortfall::of(&ranked(incomplete), |(truncation, module)| advice(*truncation, *module)),
+            lost: Shortfall::of(
+                &ranked(lost.map(|sample| (Flaw::Cut(Truncation::Lost, None), sample.weight))),
+                |flaw| flaw.advice(profile),
+            ),
+            incomplete: Shortfall::of(&ranked(incomplete), |flaw| flaw.advice(profile)),
             unnamed: Shortfall::of(&ranked(unnamed), |(module, hint)| {
                 (*hint).clone().or_else(|| (!module.is_empty()).then(|| format!("{module} lacks symbols")))
             }),
+            interpreted: Shortfall::of(&ranked(interpreted), |interpreter| Some(interpreters::advice(*interpreter))),
         }
     }
 }
 
-fn advice(truncation: Truncation, module: Option<&str>) -> Option<String> {
-    let text = match truncation {
-        Truncation::Lost => "bprof could not keep up: lower -F, or narrow the target",
-        Truncation::NoRule => {
-            let module = module.unwrap_or("some code");
-            return Some(format!("{module} lacks unwind information: build it with -fasynchronous-unwind-tables"));
-        }
-        Truncation::NoFramePointer if let Some(module) = module => {
-            return Some(format!(
-                "{module} was not unwound, for lack of frame pointers: record with --call-graph dwarf"
-            ));
-        }
-        Truncation::NoFramePointer => {
-            "JIT code keeps no frame pointer: turn it on, in Java with -XX:+PreserveFramePointer"
-        }
-        Truncation::UnknownCode if let Some(hint) = module => hint,
-        Truncation::UnknownCode => {
-            "code ran from a file that could not be opened: run bprof as root, while the file exists"
-        }
-        Truncation::Unreadable => "part of the stack was swapped out, or lay beyond what is copied",
-        Truncation::BufferFull => "bprof fell behind in copying stacks: lower -F, or narrow the target",
-        Truncation::TooDeep => "stacks are deeper than bprof follows: the innermost frames are kept",
-        Truncation::Compat => "32-bit code is not unwound: profile a 64-bit build",
-        Truncation::Unstated => return None,
-    };
-    Some(text.into())
+impl Flaw<'_> {
+    fn advice(self, profile: &Profile) -> Option<String> {
+        let do_less = if matches!(profile.mode, Mode::OffCpu | Mode::Syscalls) {
+            "narrow the target"
+        } else {
+            "lower -F, or narrow the target"
+        };
+        Some(match self {
+            Self::JitWithoutFramePointer { is_jvm: true } => {
+                "the JVM's code keeps no frame pointer without -XX:+PreserveFramePointer".into()
+            }
+            Self::JitWithoutFramePointer { is_jvm: false } => "some JIT code keeps no frame pointer".into(),
+            Self::GoLeftItsStack => "Go keeps some callers on another stack, such as the C code that calls back".into(),
+            Self::CallerMissing("") => return None,
+            Self::CallerMissing(module) => format!(
+                "some functions of {module} have no frame to find their caller by: with frame pointers, record with --call-graph dwarf"
+            ),
+            Self::Cut(truncation, detail) => match (truncation, detail.unwrap_or("some code")) {
+                (Truncation::Lost, _) => format!("the recording could not keep up: {do_less}"),
+                (Truncation::NoRule, module) => {
+                    format!(
+                        "a function of {module} has no unwind information: C gets it with -fasynchronous-unwind-tables, and assembly with .cfi directives"
+                    )
+                }
+                (Truncation::WrongRule, module) => {
+                    format!(
+                        "the unwind information of {module} leads to no caller there, as during a throw, a switch of stacks or in assembly that it does not fit"
+                    )
+                }
+                (Truncation::NoFramePointer, module) => {
+                    format!("{module} was not unwound, for lack of frame pointers: record with --call-graph dwarf")
+                }
+                (Truncation::FewBranches, _) => {
+                    "the CPU keeps only the last 16 or 32 calls: record with bprof, or with --call-graph dwarf".into()
+                }
+                (Truncation::UnknownCode, _) => {
+                    detail.unwrap_or("the stack passes through code that was replaced or could not be read").into()
+                }
+                (Truncation::Unreadable, _) => "part of the stack was swapped out, or lay beyond what is copied".into(),
+                (Truncation::BufferFull, _) => format!("bprof fell behind in copying stacks: {do_less}"),
+                (Truncation::TooDeep, _) => {
+                    "stacks are deeper than bprof follows: the innermost frames are kept".into()
+                }
+                (Truncation::Compat, _) => "32-bit code is not unwound: profile a 64-bit build".into(),
+                (Truncation::Unstated, _) => return None,
+            },
+        })
+    }
 }

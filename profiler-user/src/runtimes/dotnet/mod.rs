@@ -10,7 +10,16 @@ impl Runtime for Dotnet {
         &["libcoreclr.so"]
     }
 
-    fn perf_map_remedy(&self, _: Pid) -> String {
-        "set DOTNET_PerfMapEnabled=1".into()
+    fn remedy_for_no_map(&self, _: Pid) -> String {
+        ".NET writes them there with DOTNET_PerfMapEnabled=1, unless DOTNET_PerfMapJitDumpPath names another folder"
+            .into()
+    }
+
+    fn remedy_for_unlisted_code(&self, _: Pid) -> Option<String> {
+        Some("precompiled code is listed only if DOTNET_ReadyToRun=0 has it compiled anew".into())
+    }
+
+    fn keeps_frame_pointers(&self) -> bool {
+        true
     }
 }

@@ -10,11 +10,19 @@ impl Runtime for Jvm {
         &["libjvm.so"]
     }
 
-    fn perf_map_remedy(&self, pid: Pid) -> String {
+    fn remedy_for_no_map(&self, pid: Pid) -> String {
         format!(
             "run `jcmd {pid} Compiler.perfmap` before the recording ends, or start java with \
              -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer"
         )
+    }
+
+    fn remedy_for_unlisted_code(&self, _: Pid) -> Option<String> {
+        Some("it has only the code that the JVM held when it was written".into())
+    }
+
+    fn lists_all_at_once(&self) -> bool {
+        true
     }
 
     /// It spells out the signature: `long Spin.leaf(int)`.

@@ -7,11 +7,15 @@ pub struct Node;
 
 impl Runtime for Node {
     fn files(&self) -> &'static [&'static str] {
-        &["node", "libnode.so"]
+        &["node", "nodejs", "libnode.so"]
     }
 
-    fn perf_map_remedy(&self, _: Pid) -> String {
+    fn remedy_for_no_map(&self, _: Pid) -> String {
         "start node with --perf-basic-prof --interpreted-frames-native-stack".into()
+    }
+
+    fn keeps_frame_pointers(&self) -> bool {
+        true
     }
 
     /// It marks the tier that compiled a function: `JS:*hot /app/a.js:1:13`.

@@ -13,7 +13,7 @@ use crate::events::{
 };
 use crate::profile::Truncation;
 use crate::units::{Nanos, Pid, Tid, VirtualAddress};
-use crate::unwind::StackCopy;
+use crate::unwind::{Method, StackCopy};
 
 /// Pieces whose stack has not come by this much later, by the ring's own time, were given up by the kernel.
 const PIECES_KEPT: Nanos = Nanos::from_millis(5000);
@@ -23,9 +23,14 @@ pub struct Decoder {
     /// Copies whose pieces are still coming in, with the time that they were taken.
     arriving: FxHashMap<CopySlot, (Nanos, StackCopy)>,
     latest: Nanos,
+    method: Method,
 }
 
 impl Decoder {
+    pub fn new(method: Method) -> Self {
+        Self { method, ..Self::default() }
+    }
+
     /// None for a piece of a copy.
     pub fn decode(&mut self, record: &[u8]) -> Result<Option<Event>> {
         Ok(Some(match *split::<u32>(record).0 {
@@ -85,7 +90,7 @@ impl Decoder {
             (id::COPIED, _) => latest(Role::Waker),
             (hash, _) => StackName::Hashed(Hash(hash)),
         };
-        UserStack { name, pid: Pid(record.pid), time, generation: record.generation, frames, rest }
+        UserStack { name, pid: Pid(record.pid), time, generation: record.generation, method: self.method, frames, rest }
     }
 }
 

@@ -30,11 +30,12 @@ use self::maps::{Array, AsPod, HashMap, PerCpuArray};
 use self::names::Namer;
 use self::sideband::Sideband;
 use self::tables::UnwindMaps;
-use super::{Plan, Sink, Source};
+use super::{Plan, Sink, Source, Unwind};
 use crate::events::{Event, KernelNames, StackName, UserStack};
 use crate::profile::Mode;
 use crate::recorder::KernelTables;
 use crate::units::Nanos;
+use crate::unwind::Method;
 
 /// How many bytes are taken from the ring before other things are seen to.
 const BATCH_BYTES: usize = 256 << 10;
@@ -86,7 +87,11 @@ impl Bpf {
             epoll: epoll.try_clone_to_owned()?,
             ring: maps::take(object, "RING")?,
             ring_bytes: sizes.ring_bytes as usize,
-            decoder: Decoder::default(),
+            decoder: Decoder::new(if plan.unwind == Unwind::FramePointers {
+                Method::FramePointers
+            } else {
+                Method::Tables
+            }),
             sideband: Sideband::default(),
             cpus: Cpus::new(object, plan.sampling.as_ref())?,
             losses: Losses::new(object, sizes.cpu_slots)?,

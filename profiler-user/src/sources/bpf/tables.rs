@@ -58,9 +58,11 @@ impl KernelTables for UnwindMaps {
         let _ = self.mappings.insert(AsPod(pid.0), AsPod(*mappings), 0);
     }
 
-    fn remove_process(&mut self, pid: Pid) {
+    fn remove_process(&mut self, pid: Pid) -> Option<u64> {
+        let generation = self.generations.get(&AsPod(pid.0), 0).ok();
         let _ = self.generations.remove(&AsPod(pid.0));
         let _ = self.mappings.remove(&AsPod(pid.0));
+        generation.map(|generation| generation.0.id)
     }
 
     fn set_copies_urgent(&mut self, are_urgent: bool) {

@@ -27,6 +27,14 @@ pub struct Recorded {
     pub layout: Layout,
     /// Of a sample that does not state its own.
     pub period: u64,
+    pub is_monotonic: bool,
+}
+
+impl Recorded {
+    /// The event of `perf record --off-cpu`, whose samples are waits.
+    pub fn is_off_cpu(&self) -> bool {
+        self.name.starts_with("offcpu-time")
+    }
 }
 
 #[derive(Default)]
@@ -96,6 +104,7 @@ impl Header {
                 has_trailer,
                 has_build_ids: word(5) & 1 << 34 != 0,
             },
+            is_monotonic: word(5) & 1 << 25 != 0 && word(11) >> 32 == libc::CLOCK_MONOTONIC as u64,
             period: match (by_frequency, encoding.is_clock()) {
                 (false, _) => word(2),
                 (true, true) => 1_000_000_000 / word(2).max(1),

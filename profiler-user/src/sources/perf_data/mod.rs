@@ -18,7 +18,7 @@ use self::header::{Header, Recorded};
 use super::Sink;
 use super::event::Encoding;
 use super::perf_records::{Feed, Fields, Kallsyms, Layout, Mapped, Order, Record, decode, split};
-use crate::events::{Event, KernelNames, WindowEnd};
+use crate::events::{Doing, Event, KernelNames, Sleep, WindowEnd};
 use crate::formats::limits;
 use crate::process::FileId;
 use crate::profile::{Mode, Profile, Unit};
@@ -30,6 +30,8 @@ const EVENT: u32 = 64;
 const BUILD_ID: u32 = 67;
 const END_OF_ROUND: u32 = 68;
 const FEATURE: u32 = 80;
+/// The time that `perf record --off-cpu` gives the totals that it writes at the end.
+const OFF_CPU_TOTALS: Nanos = Nanos(u64::MAX << 32);
 
 pub fn is_perf_data(start: &[u8]) -> bool {
     start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
@@ -133,13 +135,22 @@ impl Import<'_> {
         let mut record = decode(record, &Layout { has_build_ids, ..layout }).context("it is damaged")?;
         match &mut record {
             Record::Sample(sample) => {
-                self.span = Some((self.span.map_or(time, |(first, _)| first), time));
+                if time < OFF_CPU_TOTALS {
+                    self.span = Some((self.span.map_or(time, |(first, _)| first), time));
+                }
                 let chosen = self.chosen()?;
                 if index != chosen && !encoding.is_twin_of(self.header.events[chosen].encoding) {
                     *self.others.entry(index).or_default() += 1;
                     return Ok(());
                 }
-                ensure!(layout.sample.contains(SampleFlag::TID), "its samples do not say whose they are");
+                if self.header.events[index].is_off_cpu() {
+                    sample.unpack_wait().context("it is damaged")?;
+                    self.feed.doing = Doing::Blocked(Sleep::default());
+                }
+                ensure!(
+                    layout.sample.contains(SampleFlag::TID) || sample.raw.is_some(),
+                    "its samples do not say whose they are"
+                );
                 let weight = self.feed.weight.saturating_add(sample.period.unwrap_or(period));
                 ensure!(weight <= limits::WEIGHT / 2, "it is damaged: its periods add up to more than 2^61");
             }
@@ -168,8 +179,9 @@ impl Import<'_> {
             let stated = Some(std::mem::take(build_id)).filter(|id| !id.is_empty());
             let build_id = stated.or_else(|| self.header.build_ids.get(path).cloned()).unwrap_or_default();
             let inode = if let FileId::Inode { device, inode } = region.file { Some((device, inode)) } else { None };
+            let is_monotonic = self.header.events.first().is_some_and(|event| event.is_monotonic);
             region.offset = if is_anonymous { FileOffset(0) } else { region.offset };
-            region.file = FileId::Recorded { build_id, inode, generation: *generation as u32 };
+            region.file = FileId::Recorded { build_id, inode, generation: *generation as u32, is_monotonic };
         }
     }
 
@@ -184,9 +196,11 @@ impl Import<'_> {
 
     fn finish(mut self) -> Result<Profile> {
         let chosen = self.chosen()?;
+        self.feed.flush(self.reader);
         let event = &self.header.events[chosen];
         let lost = self.feed.weight_of(self.lost[0].max(self.lost[1]), event.period).min(limits::WEIGHT / 2);
-        if lost > 0 {
+        // Most waits are added up in the kernel, where none is lost.
+        if lost > 0 && !event.is_off_cpu() {
             self.reader.emit(Event::Lost(lost));
         }
         let mut notes = Vec::new();
@@ -195,7 +209,9 @@ impl Import<'_> {
             let others = self.others.iter().take(10).map(told).collect::<Vec<_>>().join(", ");
             notes.push(format!("Only {} is shown. --sample-type EVENT shows the other samples: {others}.", event.name));
         }
-        if !event.layout.sample.contains(SampleFlag::CALLCHAIN) {
+        if event.is_off_cpu() {
+            notes.push("perf does not say why a thread waited, or how often: `bprof offcpu` does.".into());
+        } else if !event.layout.sample.contains(SampleFlag::CALLCHAIN) {
             notes.push("perf took no stacks: record with --call-graph dwarf, or with `bprof record`.".into());
         }
         if !self.is_this_kernel() {
@@ -204,8 +220,12 @@ impl Import<'_> {
         let span = self.span.map_or_else(Default::default, |(first, last)| first..last);
         self.reader.emit(Event::WindowEnd(WindowEnd { span, is_last: true, notes }));
         Ok(Profile {
-            mode: Mode::OnCpu,
-            unit: if event.encoding.is_clock() { Unit::Nanoseconds } else { Unit::Count(event.name.clone()) },
+            mode: if event.is_off_cpu() { Mode::OffCpu } else { Mode::OnCpu },
+            unit: if event.encoding.is_clock() || event.is_off_cpu() {
+                Unit::Nanoseconds
+            } else {
+                Unit::Count(event.name.clone())
+            },
             period: self.feed.weight_of(1, event.period),
             target: title(&self.header.command_line),
             ..Profile::default()

@@ -32,6 +32,11 @@ pub enum Record<'a> {
     /// So many records of any kind found no room in the buffer.
     Lost(u64),
     LostSamples(u64),
+    /// The user's part of the chains of the samples that have this cookie.
+    DeferredChain {
+        cookie: u64,
+        chain: &'a [u8],
+    },
     Other,
 }
 
@@ -64,7 +69,11 @@ pub fn decode<'a>(record: &'a [u8], layout: &Layout) -> Result<Record<'a>> {
             Record::Named { pid, tid, name: Comm::new(fields.text()), is_exec: misc & misc::EXEC != 0 }
         }
         kind::LOST => Record::Lost(fields.u64().and_then(|_id| fields.u64())?),
-        kind::LOST_SAMPLES => Record::LostSamples(fields.u64()?),
+        kind::LOST_SAMPLES if misc & misc::FILTERED == 0 => Record::LostSamples(fields.u64()?),
+        kind::DEFERRED_CHAIN => {
+            let (cookie, length) = (fields.u64()?, fields.u64()?);
+            Record::DeferredChain { cookie, chain: fields.words(length)? }
+        }
         _ => Record::Other,
     })
 }
@@ -85,7 +94,7 @@ fn mapped(kind: u32, misc: u16, mut fields: Fields, layout: &Layout) -> Result<M
         let _protection_and_flags = fields.u64()?;
     }
     let (length, path) = (length.min(u64::MAX - start), OsStr::from_bytes(fields.text()).into());
-    let region = Region { tid, start: VirtualAddress(start), length, offset, path, file };
+    let region = Region { tid, start: VirtualAddress(start), length, offset, path, file, neighbours: Vec::new() };
     Ok(Mapped { pid, region, is_kernel: misc & misc::MODE != misc::USER, generation, build_id })
 }
 

@@ -1,5 +1,6 @@
 //! Turns records into events. It keeps what the records leave to their reader: each thread's name.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use profiler_common::unwind::MAX_FRAMES;
@@ -14,12 +15,14 @@ use crate::events::{
 };
 use crate::profile::Truncation;
 use crate::sources::Sink;
-use crate::units::{Nanos, Tid, VirtualAddress};
-use crate::unwind::StackCopy;
+use crate::units::{Nanos, Pid, Tid, VirtualAddress};
+use crate::unwind::{Method, StackCopy};
 
 /// In a call chain, the markers before the kernel's and the user's frames, and the lowest of all markers.
 const KERNEL_FRAMES: u64 = -128i64 as u64;
 const USER_FRAMES: u64 = -512i64 as u64;
+/// The word after it is a cookie.
+const DEFERRED: u64 = -640i64 as u64;
 const MARKERS: u64 = -4095i64 as u64;
 /// `PERF_SAMPLE_REGS_ABI_64`.
 const NATIVE_ABI: u64 = 2;
@@ -32,7 +35,25 @@ pub struct Feed {
     sent: FxHashSet<Hash>,
     samples: u64,
     pub weight: u64,
+    /// What the samples are of.
+    pub doing: Doing,
+    /// Samples that wait for their user chain, by its cookie.
+    deferred: BTreeMap<u64, Vec<Taken>>,
 }
+
+/// A sample, but for its user stack.
+struct Taken {
+    thread: Hash,
+    serial: ThreadSerial,
+    pid: Pid,
+    time: Nanos,
+    kernel: StackRef,
+    weight: u64,
+    doing: Doing,
+}
+
+/// The frames that were found, how, and what lies beyond them.
+type UserSide = (Vec<VirtualAddress>, Method, Rest);
 
 #[derive(Clone, Copy)]
 struct Known {
@@ -59,6 +80,12 @@ impl Feed {
     pub fn take(&mut self, record: Record, time: Nanos, period: u64, sink: &mut dyn Sink) {
         match record {
             Record::Sample(sample) => return self.sample(&sample, time, period, sink),
+            Record::DeferredChain { cookie, chain } => {
+                // Not every kernel begins it with the marker.
+                let user = Chain::parse(&[&USER_FRAMES.to_le_bytes(), chain].concat()).user;
+                let samples = self.deferred.remove(&cookie).unwrap_or_default();
+                return samples.iter().for_each(|taken| taken.emit(by_frame_pointers(user.clone()), sink));
+            }
             Record::Named { tid, name, .. } => *self.known(tid) = Known { name, has_exited: false, ..*self.known(tid) },
             Record::Forked { tid, parent_tid, .. } => {
                 let name = self.threads.get(&parent_tid).map(|parent| parent.name);
@@ -93,23 +120,23 @@ impl Feed {
         let thread = Thread { serial, pid: sample.pid, tid: sample.tid, process_name, thread_name, profiled_since };
         let thread = self.introduce(thread, Event::Thread, sink);
 
-        let [kernel, chain] = split_chain(sample);
+        let Chain { kernel, user, cookie } = Chain::of(sample);
         let kernel = match kernel.is_empty() {
             true => StackRef::None,
             false => StackRef::Hashed(self.introduce(kernel, Event::KernelStack, sink)),
         };
-        let user = user_side(sample, chain).map_or(StackRef::None, |(frames, rest)| {
-            // One hash serves every chain, because each is counted before the next comes.
-            let (name, user) = match rest {
-                Rest::Copy(..) => (StackName::Latest(serial, Role::Sample), StackRef::Latest),
-                _ => (StackName::Hashed(Hash(0)), StackRef::Hashed(Hash(0))),
-            };
-            sink.emit(Event::UserStack(UserStack { name, pid: sample.pid, time, generation: 0, frames, rest }));
-            user
-        });
-        let observation =
-            Observation { position: Position { thread, user, kernel }, doing: Doing::Running, is_sampled: false };
-        sink.emit(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1 }));
+        let taken = Taken { thread, serial, pid: sample.pid, time, kernel, weight, doing: self.doing };
+        match cookie {
+            Some(cookie) => self.deferred.entry(cookie).or_default().push(taken),
+            None => taken.emit(user_side(sample, user), sink),
+        }
+    }
+
+    /// For the samples whose user chain never came, as when the thread did not return from the kernel.
+    pub fn flush(&mut self, sink: &mut dyn Sink) {
+        for taken in std::mem::take(&mut self.deferred).into_values().flatten() {
+            taken.emit(Some((Vec::new(), Method::FramePointers, Rest::Truncated(Truncation::Unstated))), sink);
+        }
     }
 
     fn introduce<T: std::hash::Hash>(&mut self, value: T, event: fn(Hash, T) -> Event, sink: &mut dyn Sink) -> Hash {
@@ -121,37 +148,86 @@ impl Feed {
     }
 }
 
-/// The kernel's frames and the user's, innermost first.
-fn split_chain(sample: &Sample) -> [Vec<VirtualAddress>; 2] {
-    let (mut sides, mut side) = ([Vec::new(), Vec::new()], None);
-    for word in words(sample.chain.unwrap_or_default()) {
-        match (word, side) {
-            (KERNEL_FRAMES, _) => side = Some(0),
-            (USER_FRAMES, _) => side = Some(1),
-            (MARKERS.., _) => side = None,
-            (address, Some(side)) if sides[side].len() < MAX_FRAMES => sides[side].push(VirtualAddress(address)),
-            _ => {}
+impl Taken {
+    fn emit(&self, user: Option<UserSide>, sink: &mut dyn Sink) {
+        let &Self { thread, serial, pid, time, kernel, weight, doing } = self;
+        let user = user.map_or(StackRef::None, |(frames, method, rest)| {
+            // One hash serves every chain, because each is counted before the next comes.
+            let (name, user) = match rest {
+                Rest::Copy(..) => (StackName::Latest(serial, Role::Sample), StackRef::Latest),
+                _ => (StackName::Hashed(Hash(0)), StackRef::Hashed(Hash(0))),
+            };
+            sink.emit(Event::UserStack(UserStack { name, pid, time, generation: 0, method, frames, rest }));
+            user
+        });
+        let observation = Observation { position: Position { thread, user, kernel }, doing, is_sampled: false };
+        sink.emit(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1 }));
+    }
+}
+
+/// Frames are innermost first.
+#[derive(Default)]
+struct Chain {
+    kernel: Vec<VirtualAddress>,
+    user: Vec<VirtualAddress>,
+    /// Set if the user's frames come in a later record.
+    cookie: Option<u64>,
+}
+
+impl Chain {
+    fn parse(chain: &[u8]) -> Self {
+        let (mut parsed, mut marker) = (Self::default(), 0);
+        for word in words(chain) {
+            match (word, marker) {
+                (MARKERS.., _) => marker = word,
+                (cookie, DEFERRED) => parsed.cookie = Some(cookie),
+                (address, KERNEL_FRAMES) if parsed.kernel.len() < MAX_FRAMES => {
+                    parsed.kernel.push(VirtualAddress(address))
+                }
+                // A return address may be the first of the next function.
+                (address, USER_FRAMES) if parsed.user.len() < MAX_FRAMES => {
+                    parsed.user.push(VirtualAddress(address.wrapping_sub(u64::from(!parsed.user.is_empty()))));
+                }
+                _ => {}
+            }
         }
+        parsed
     }
-    for (frames, is_there) in sides.iter_mut().zip([sample.is_in_kernel, sample.is_in_user_space]) {
-        frames.extend(sample.ip.filter(|_| is_there && frames.is_empty()).map(VirtualAddress));
+
+    fn of(sample: &Sample) -> Self {
+        let mut chain = Self::parse(sample.chain.unwrap_or_default());
+        for (frames, is_there) in [(&mut chain.kernel, sample.is_in_kernel), (&mut chain.user, sample.is_in_user_space)]
+        {
+            frames.extend(sample.ip.filter(|_| is_there && frames.is_empty()).map(VirtualAddress));
+        }
+        chain
     }
-    // A return address may be the first of the next function.
-    sides[1].iter_mut().skip(1).for_each(|address| address.0 = address.0.wrapping_sub(1));
-    sides
 }
 
 /// None if the sample has no user stack.
-fn user_side(sample: &Sample, chain: Vec<VirtualAddress>) -> Option<(Vec<VirtualAddress>, Rest)> {
+fn user_side(sample: &Sample, mut chain: Vec<VirtualAddress>) -> Option<UserSide> {
     match sample.stack.zip(arch::perf::registers(|number| sample.register(number))) {
         // Within exec and exit the registers describe memory that is gone.
         Some(([], _)) if sample.is_in_kernel => None,
         Some((bytes, registers)) if sample.abi == NATIVE_ABI => {
             let mut copy = StackCopy::default();
             copy.add(VirtualAddress(registers.sp()), bytes);
-            Some((Vec::new(), Rest::Copy(Box::new(registers), copy)))
+            Some((Vec::new(), Method::Tables, Rest::Copy(Box::new(registers), copy)))
         }
-        Some((_, registers)) => Some((vec![VirtualAddress(registers.ip)], Rest::Truncated(Truncation::Compat))),
-        None => (!chain.is_empty()).then_some((chain, Rest::Truncated(Truncation::NoFramePointer))),
+        Some((_, registers)) => {
+            Some((vec![VirtualAddress(registers.ip)], Method::Tables, Rest::Truncated(Truncation::Compat)))
+        }
+        None if let Some(calls) = sample.calls.filter(|calls| !calls.is_empty()) => {
+            // Without a user address, the function that the last call went to stands in.
+            chain.truncate(1);
+            chain.extend(words(calls).nth(1).filter(|_| chain.is_empty()).map(VirtualAddress));
+            chain.extend(words(calls).step_by(3).take(MAX_FRAMES - 1).map(VirtualAddress));
+            Some((chain, Method::Branches, Rest::Truncated(Truncation::FewBranches)))
+        }
+        None => by_frame_pointers(chain),
     }
+}
+
+fn by_frame_pointers(chain: Vec<VirtualAddress>) -> Option<UserSide> {
+    (!chain.is_empty()).then_some((chain, Method::FramePointers, Rest::Truncated(Truncation::NoFramePointer)))
 }

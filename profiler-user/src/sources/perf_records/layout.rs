@@ -18,6 +18,7 @@ pub mod kind {
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
     pub const LOST_SAMPLES: u32 = 13;
+    pub const DEFERRED_CHAIN: u32 = 22;
 }
 
 /// Bits of a record's `misc`.
@@ -28,6 +29,8 @@ pub mod misc {
     pub const EXEC: u16 = 1 << 13;
     pub const DATA: u16 = 1 << 13;
     pub const BUILD_ID: u16 = 1 << 14;
+    /// Of lost samples that `perf record --filter` dropped.
+    pub const FILTERED: u16 = 1 << 15;
 }
 
 /// Little-endian numbers and byte strings, taken from the front.
@@ -94,6 +97,9 @@ pub struct Sample<'a> {
     pub period: Option<u64>,
     /// Words: addresses, innermost first, among markers of where they lie.
     pub chain: Option<&'a [u8]>,
+    pub raw: Option<&'a [u8]>,
+    /// With `--call-graph lbr`: the calls that have not returned, innermost first. Each is three words, the first its address.
+    pub calls: Option<&'a [u8]>,
     /// 0 without a user side, 1 for a 32-bit task, 2 for a 64-bit one.
     pub abi: u64,
     /// Words: one for each bit of `register_mask`.
@@ -104,6 +110,18 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
+    /// Since Linux 6.16, `perf record --off-cpu` packs a wait's thread, length and stack into the raw data.
+    pub fn unpack_wait(&mut self) -> Result<()> {
+        if let Some(mut raw) = self.raw.map(Fields) {
+            (self.pid, self.tid, self.period) = (Pid(raw.u32()?), Tid(raw.u32()?), Some(raw.u64()?));
+            let length = raw.u64()?;
+            (self.chain, self.stack) = (Some(raw.words(length)?), None);
+        }
+        // Its address and its mode are those of perf's own BPF program, or none at all.
+        self.ip = None;
+        Ok(())
+    }
+
     /// By perf's number for it.
     pub fn register(&self, number: u32) -> Option<u64> {
         let before = (self.register_mask & ((1 << number) - 1)).count_ones();
@@ -169,15 +187,17 @@ impl Layout {
         }
         if has(F::RAW) {
             let length = fields.u32()?;
-            fields.take(length.into())?;
+            sample.raw = Some(fields.take(length.into())?);
         }
         if has(F::BRANCH_STACK) {
+            const CALL_STACK: u64 = 1 << 11;
             const HARDWARE_INDEX: u64 = 1 << 17;
             const COUNTERS: u64 = 1 << 19;
             let extra = |bit| u64::from(self.branches & bit != 0);
             let length = fields.u64()?;
             fields.words(extra(HARDWARE_INDEX))?;
-            fields.words(length.saturating_mul(3 + extra(COUNTERS)))?;
+            sample.calls = Some(fields.words(length.saturating_mul(3))?).filter(|_| extra(CALL_STACK) != 0);
+            fields.words(length * extra(COUNTERS))?;
         }
         if has(F::REGS_USER) {
             sample.abi = fields.u64()?;

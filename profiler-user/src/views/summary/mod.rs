@@ -83,17 +83,18 @@ pub fn why_empty(profile: &Profile) -> &'static str {
 
 /// A warning once any shortfall reaches 1%, and only then with its remedy.
 pub fn quality(profile: &Profile, samples: &[&Sample]) -> Block {
-    let Quality { lost, incomplete, unnamed } = Quality::of(profile, samples);
+    let Quality { lost, incomplete, unnamed, interpreted } = Quality::of(profile, samples);
     let whole = total(samples);
     let matters = |shortfall: &Shortfall| units::percent(shortfall.weight, whole) >= 1.0;
-    let parts = [("lost", &lost), ("incomplete", &incomplete), ("unnamed", &unnamed)];
-    let line = parts.map(|(name, shortfall)| {
+    let mut parts = vec![("lost", &lost), ("incomplete", &incomplete), ("unnamed", &unnamed)];
+    parts.extend(matters(&interpreted).then_some(("interpreted", &interpreted)));
+    let line = parts.iter().map(|(name, shortfall)| {
         let advice = shortfall.advice.as_ref().filter(|_| matters(shortfall));
         let advice = advice.map(|advice| format!(" ({advice})")).unwrap_or_default();
         format!("{name} {}{advice}", units::share(shortfall.weight, whole))
     });
     let block = if parts.iter().any(|(_, shortfall)| matters(shortfall)) { Block::Warning } else { Block::Text };
-    block(line.join(", "))
+    block(line.collect::<Vec<_>>().join(", "))
 }
 
 /// "a, b, c and 4 more".

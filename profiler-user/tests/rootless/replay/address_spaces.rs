@@ -70,7 +70,7 @@ fn after_lost_changes_a_process_is_read_anew() {
 fn a_file_that_stalls_costs_only_its_own_frames() {
     let mut replay = Replay::new();
     replay.world = |job| match job {
-        Job::Mapping(region, _) if region.path.ends_with("remote") => Some(Answer::Stalled),
+        Job::Mapping(region, ..) if region.path.ends_with("remote") => Some(Answer::Stalled),
         Job::Frames(..) => Some(Answer::Stalled),
         _ => None,
     };

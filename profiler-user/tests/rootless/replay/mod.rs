@@ -17,6 +17,7 @@ use bprof::profile::{IdentityId, LocationId, Mode, Profile, Sample, State, Trace
 use bprof::recorder::{Answer, Follow, Job, JobRunner, Loader, Recorder, Window};
 use bprof::symbols::{KernelSymbol, Options};
 use bprof::units::{FileOffset, Nanos, Pid, Tid, VirtualAddress};
+use bprof::unwind::Method;
 use profiler_common::sampling::Ledger;
 
 use crate::made::MS;
@@ -144,7 +145,7 @@ impl Replay {
     fn user_sample(&mut self, process: Hash, time: u64, frames: &[u64], rest: Rest) {
         let (hash, frames) = (self.next_hash(), frames.iter().copied().map(VirtualAddress).collect());
         let (name, pid, time) = (StackName::Hashed(hash), pid_of(process), Nanos::from_millis(time));
-        self.push(Event::UserStack(UserStack { name, pid, time, generation: 1, frames, rest }));
+        self.push(Event::UserStack(UserStack { name, pid, time, generation: 1, method: Method::Tables, frames, rest }));
         let position = Position { thread: process, user: StackRef::Hashed(hash), kernel: StackRef::None };
         self.push(Event::Count(Observation { position, doing: Doing::Running, is_sampled: false }, count(1)));
     }
@@ -197,6 +198,7 @@ fn region(name: &str, addresses: Range<u64>) -> Region {
         offset: FileOffset(0),
         path: format!("/nowhere/{name}").into(),
         file: FileId::Inode { device: rustix::fs::makedev(8, 0), inode: 0 },
+        neighbours: Vec::new(),
     }
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bprof::recorder::{Capacity, KernelTables};
-use bprof::unwind::StackCopy;
+use bprof::unwind::{StackCopy, Unwound};
 use profiler_common::arch::{Registers, Rule};
 use profiler_common::unwind_table::{BLOCK_ENTRIES, Block, Mappings, RANGE_BITS, RangeKey, Run};
 use proptest::prelude::*;
@@ -85,8 +85,8 @@ impl KernelTables for Kernel {
         self.write(|maps| _ = maps.mappings.insert(pid, *mappings));
     }
 
-    fn remove_process(&mut self, pid: Pid) {
-        self.write(|maps| _ = maps.mappings.remove(&pid));
+    fn remove_process(&mut self, pid: Pid) -> Option<u64> {
+        self.0.lock().unwrap().mappings.remove(&pid).map(|mappings| mappings.generation)
     }
 
     fn set_copies_urgent(&mut self, _: bool) {}
@@ -96,7 +96,10 @@ fn with_small_table() -> (Replay, Kernel) {
     let kernel = Kernel::default();
     let mut replay = Replay::with_loader(Some(Loader::new(Box::new(kernel.clone()), SMALL, true)));
     replay.world = |job| match job {
-        Job::Frames(stack, _) => Some(Answer::Frames(vec![VirtualAddress(stack.registers.ip)], None)),
+        Job::Frames(stack, _) => {
+            let frames = vec![VirtualAddress(stack.rest.as_ref()?.0.ip)];
+            Some(Answer::Frames(Unwound { frames, ..Unwound::default() }, Vec::new()))
+        }
         Job::Rules(_, range) => Some(Answer::Rules(rules_of(*range))),
         _ => None,
     };

@@ -1,0 +1,93 @@
+//! What a function's instructions say about its unwind table, and about the stacks that it can be in.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use profiler_common::arch::register::{BP, SP};
+use profiler_common::arch::{Registers, Rule, kind};
+use profiler_common::unwind::Memory;
+
+/// Longer functions are generated, and are taken on trust.
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+
+/// `code` starts at the function's first instruction.
+fn instructions<'a>(code: &'a [u8], function: &Range<u64>) -> impl Iterator<Item = Instruction> + use<'a> {
+    let length = (function.end - function.start).min(MAX_FUNCTION_BYTES) as usize;
+    Decoder::with_ip(64, &code[..length.min(code.len())], function.start, 0)
+        .into_iter()
+        .take_while(|it| !it.is_invalid())
+}
+
+/// Whether the rules follow each move of the stack pointer, wherever they go by it. `rules` ascend by first address.
+pub fn rules_fit_code(code: &[u8], function: &Range<u64>, rules: &[(u64, Rule)]) -> bool {
+    let offset_at = |address: u64| {
+        let (_, rule) = rules[..rules.partition_point(|(start, _)| *start <= address)].last()?;
+        (address < function.end && rule.kind == kind::OFFSET && rule.base == SP).then_some(i64::from(rule.offset))
+    };
+    instructions(code, function).filter(|it| it.flow_control() == FlowControl::Next).all(|it| {
+        let moved = move_of_stack_pointer(&it);
+        moved == Some(0)
+            || offset_at(it.ip())
+                .zip(offset_at(it.next_ip()))
+                .is_none_or(|(before, after)| moved == Some(before - after))
+    })
+}
+
+/// None if it is not a constant.
+fn move_of_stack_pointer(instruction: &Instruction) -> Option<i64> {
+    if instruction.op0_register() != Register::RSP || instruction.mnemonic() == Mnemonic::Push {
+        return (instruction.mnemonic() != Mnemonic::Leave).then(|| instruction.stack_pointer_increment().into());
+    }
+    let constant = instruction.try_immediate(1).ok().map(|constant| constant as i64);
+    match instruction.mnemonic() {
+        Mnemonic::Cmp | Mnemonic::Test => Some(0),
+        Mnemonic::Add => constant,
+        Mnemonic::Sub => constant.map(i64::wrapping_neg),
+        Mnemonic::Lea if (instruction.memory_base(), instruction.memory_index()) == (Register::RSP, Register::None) => {
+            Some(instruction.memory_displacement64() as i64)
+        }
+        _ => None,
+    }
+}
+
+/// Where a function can go on without a call. None if that can be anywhere.
+pub fn jumps_out_of(code: &[u8], function: &Range<u64>) -> Option<Vec<u64>> {
+    let (mut targets, mut previous) = (Vec::new(), Instruction::default());
+    for instruction in instructions(code, function) {
+        let has_put_return_address = previous.mnemonic() == Mnemonic::Push
+            || previous.op0_kind() == OpKind::Memory && previous.memory_base() == Register::RSP;
+        match instruction.flow_control() {
+            FlowControl::IndirectBranch => return None,
+            // A retpoline.
+            FlowControl::Return if has_put_return_address => return None,
+            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                targets.extend(Some(instruction.near_branch_target()).filter(|target| !function.contains(target)));
+            }
+            _ => {}
+        }
+        previous = instruction;
+    }
+    let falls_through = matches!(previous.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
+    (previous.next_ip() == function.end && !falls_through).then_some(targets)
+}
+
+/// Whether this is the rule of a function's first instruction. A cold part begins with its function's frame.
+pub fn is_rule_on_entry(rule: &Rule) -> bool {
+    *rule == Rule::offset_from(SP, 8)
+}
+
+/// Whether the frame is in the chain of frame pointers at that point.
+pub fn keeps_frame_pointer(rule: &Rule) -> bool {
+    rule.base == BP || rule.kind == kind::SIGNAL
+}
+
+/// Where the return address lies, by a plain rule.
+pub fn return_slot(rule: &Rule, registers: &Registers, memory: &mut impl Memory) -> Option<u64> {
+    let is_plain = rule.kind == kind::OFFSET && rule.return_in == Rule::CFA;
+    Some(registers.get(rule.base, memory).filter(|_| is_plain)?.wrapping_add_signed(i64::from(rule.offset) - 8))
+}
+
+/// Where the frame pointer points in a frame that keeps one.
+pub fn frame_pointer_below(return_slot: u64) -> u64 {
+    return_slot.wrapping_sub(8)
+}
