@@ -192,6 +192,7 @@ mod tests {
             ("JS:*'hot /app/a.js:1:13", "hot /app/a.js:1:13"),
             ("JS:~ /app/a.js:1:1", "(anonymous) /app/a.js:1:1"),
             ("long Spin.leaf(int, java.lang.String)", "Spin.leaf"),
+            ("class [a]L`1<!0> [app] Shop.Cart`1[System.Int32]::Sum(int32)[OptimizedTier1]", "Shop.Cart.Sum"),
             ("StubRoutines (1)", "StubRoutines (1)"),
             ("py::leaf:/app/a.py", "py::leaf:/app/a.py"),
         ];

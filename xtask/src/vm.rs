@@ -14,7 +14,7 @@ use crate::cache;
 const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
 const PROGRAMS: [&str; 5] = ["calls", "cpu", "machine", "stalling", "waits"];
 /// The RAM disk's driver is an example of a module. FUSE is one in some kernels.
-const MODULES: [&str; 2] = ["brd.ko", "fuse.ko"];
+const MODULES: [&str; 3] = ["brd.ko", "fuse.ko", "overlay.ko"];
 /// What `init.sh` prints after the tests have passed.
 const PASSED: &str = "guest verdict: 0";
 const TIME_LIMIT: &str = "20m";
@@ -88,7 +88,7 @@ fn lay_out(sh: &Shell, root: &Path) -> Result<()> {
 /// A folder with the kernel as `vmlinuz`, and those of `MODULES` that it has in `modules`.
 fn kernel(sh: &Shell, series: &str, package: &str) -> Result<PathBuf> {
     let folder = cache()?.join(format!("linux-{series}"));
-    if folder.join("vmlinuz").exists() && folder.join("modules").exists() {
+    if folder.join("vmlinuz").exists() && folder.join("modules/overlay.ko").exists() {
         return Ok(folder);
     }
     let depends = cmd!(sh, "apt-cache depends {package}").read().unwrap_or_default();

@@ -26,7 +26,7 @@ struct Entry {
     name_in_file: usize,
     sized: bool,
     local: bool,
-    weak: bool,
+    is_alias: bool,
     function: bool,
 }
 
@@ -60,7 +60,7 @@ impl SymbolTable {
                     name_in_file: names.checked_add(symbol.st_name(LE).into())? as usize,
                     sized: size != 0,
                     local: symbol.st_bind() == STB_LOCAL,
-                    weak: symbol.st_bind() == STB_WEAK,
+                    is_alias: symbol.st_bind() == STB_WEAK || symbol.st_type() == STT_GNU_IFUNC,
                     function: symbol.st_type() != STT_NOTYPE,
                 })
             }));
@@ -69,12 +69,13 @@ impl SymbolTable {
         Self { entries, is_full: !elf.elf_symbol_table().is_empty() }
     }
 
-    /// The names of all functions that begin at `start`, each with whether it is weak.
+    /// The names of all functions that begin at `start`, each with whether it is meant as a second name: a weak
+    /// one, or that of an indirect function, which stands at its resolver.
     pub fn aliases<'a>(&self, file: &'a [u8], start: u64) -> impl Iterator<Item = (&'a [u8], bool)> {
         let from = &self.entries[self.entries.partition_point(|entry| entry.start < start)..];
         let aliases =
             from.iter().take(MAX_NESTED).take_while(move |entry| entry.start == start).filter(|entry| entry.function);
-        aliases.filter_map(|entry| Some((without_version(string_at(file, entry.name_in_file)?), entry.weak)))
+        aliases.filter_map(|entry| Some((without_version(string_at(file, entry.name_in_file)?), entry.is_alias)))
     }
 
     /// The innermost symbol whose size covers `address`, or else one without a size that comes just before it.

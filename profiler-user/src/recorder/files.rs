@@ -41,6 +41,8 @@ impl Files {
             (FileId::None, b"[vdso]") => self.vdso().filter(|_| region.start.0 > u32::MAX.into()),
             (FileId::None, b"[vsyscall]" | b"[uprobes]") => None,
             (FileId::None, _) | (_, b"/dev/zero (deleted)" | b"/dev/zero" | b"/anon_hugepage (deleted)") => return jit,
+            // .NET's, which is terabytes long, and often mapped too briefly to be opened.
+            (_, b"/memfd:doublemapper (deleted)") => return jit,
             _ => self.open(region, path, root),
         };
         let offset = if region.file == FileId::None { FileOffset(0) } else { region.offset };

@@ -128,7 +128,9 @@ impl Window {
         let mut profile =
             Profile { duration_ns: (self.span.end - self.span.start).0, unwinding: self.unwinding, ..outline };
         let mut accounts: BTreeMap<Account, Vec<Row>> = BTreeMap::new();
-        for row in std::mem::take(&mut self.tally).into_rows() {
+        let rows = std::mem::take(&mut self.tally).into_rows();
+        self.notes.extend(note_on_sampling(&rows));
+        for row in rows {
             accounts.entry(Account::of(&row.activity, &self.tables)).or_default().push(row);
         }
         for (serial, ThreadAccount { identity, elapsed, mut ledgers }) in self.threads.drain() {
@@ -169,6 +171,13 @@ impl Window {
             None => Syscall { name: call.to_string(), ..Syscall::default() },
         }
     }
+}
+
+fn note_on_sampling(rows: &[Row]) -> Option<String> {
+    let sampled: u64 = rows.iter().map(|row| row.sampled.weight).sum();
+    let percent =
+        sampled / rows.iter().map(|row| row.exact.weight).fold(sampled, u64::saturating_add).div_ceil(100).max(1);
+    (percent > 0).then(|| format!("In a storm, stacks were sampled: {percent}% of the time is placed by estimate."))
 }
 
 pub(super) fn add_account(

@@ -18,12 +18,14 @@ pub(super) struct Function {
 }
 
 impl Function {
-    /// `aliases` are all symbols at its start, each with whether it is weak. `symbol` is the best of them.
+    /// `aliases` are all symbols at its start, each with whether it is meant as a second name. `symbol` is the best of them.
     pub fn new(symbol: &str, addresses: Range<u64>, aliases: Vec<(String, bool)>) -> Self {
         let is_mangled = |symbol: &str| symbol.starts_with("_Z") || symbol.starts_with("_R");
-        // In C, a second name that is meant as one is weak, or reserved.
-        let is_own_function =
-            |(symbol, is_weak): &&(String, bool)| is_mangled(symbol) || !is_weak && !symbol.starts_with('_');
+        // In C, a second name that is meant as one is marked so, or reserved.
+        let is_first_name = aliases.iter().any(|(other, is_alias)| other == symbol && !is_alias);
+        let is_own_function = |(other, is_alias): &&(String, bool)| {
+            is_mangled(other) || is_first_name && !is_alias && !other.starts_with('_')
+        };
         let mut names = vec![Name::of_symbol(symbol)];
         for other in aliases.iter().filter(is_own_function).filter(|(other, _)| other != symbol) {
             let other = Name::of_symbol(&other.0);

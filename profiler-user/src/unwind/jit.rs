@@ -3,6 +3,8 @@
 //! Code that keeps no frame pointer leaves that of some outer frame in the register. To follow it is then right, but
 //! passes over frames, and that has to be marked.
 
+use std::ops::RangeInclusive;
+
 use profiler_common::arch::register::FRAME_POINTER;
 use profiler_common::arch::{Registers, Rule};
 use rustc_hash::FxHashMap;
@@ -30,39 +32,46 @@ pub(super) struct JitRules {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Site {
     until_return: Option<Rule>,
-    until_jump: Option<Rule>,
+    /// It counts only if a call precedes the return address that it finds.
+    guess: Option<Rule>,
+    is_in_interpreted_frame: Option<bool>,
     pub follows_call: bool,
 }
 
-/// How many calling frames were seen to keep a frame pointer, and not to.
-#[derive(Clone, Copy, Default)]
+/// What has been seen of a process's JIT code.
+#[derive(Clone, Default)]
 struct Habit {
+    /// Of the calling frames that save the frame pointer: how many set their own, and how many do not.
     keeps: u64,
     omits: u64,
-}
-
-impl Habit {
-    /// A runtime that keeps them still has a few stubs that do not.
-    fn keeps_frame_pointers(self) -> bool {
-        self.omits <= self.keeps / 20
-    }
+    /// As far as it is known. HotSpot's interpreter is all in one piece.
+    interpreter: Option<RangeInclusive<u64>>,
 }
 
 impl JitRules {
     pub fn at(&mut self, registers: &Registers, space: &impl AddressSpace) -> Site {
-        let after_call = registers.after_call != 0;
+        let (ip, after_call) = (registers.ip, registers.after_call != 0);
         let key = (space.id(), registers.pc(), after_call);
         let (known, now) = (self.sites.get(&key).copied(), space.time());
         if let Some((site, _)) = known.filter(|(_, since)| now - *since < RULE_LIFE) {
             return site;
         }
         let read = |address, into: &mut [u8]| space.read_code(VirtualAddress(address), into);
-        let site = Vicinity::around(registers.ip, read).map(|vicinity| {
+        let site = Vicinity::around(ip, read).map(|vicinity| {
             let in_call = after_call && !vicinity.follows_syscall();
-            let until_return = derive::until_return(&read, registers.ip, in_call, None);
-            let needs_more = !in_call && until_return.is_none();
-            let until_jump = needs_more.then(|| derive::until_indirect_jump(&read, registers.ip)).flatten();
-            Site { until_return, until_jump, follows_call: vicinity.follows_call() }
+            let until_return = derive::until_return(&read, ip, in_call, None);
+            let mut site = Site { until_return, follows_call: vicinity.follows_call(), ..Site::default() };
+            if until_return.is_none() && space.may_omit_frame_pointers() {
+                site.is_in_interpreted_frame = derive::is_in_interpreted_frame(&read, ip);
+            }
+            if until_return.is_none() && site.is_in_interpreted_frame != Some(true) {
+                site.guess = if in_call {
+                    derive::until_plain_return(&read, ip)
+                } else {
+                    derive::until_indirect_jump(&read, ip)
+                };
+            }
+            site
         });
         let site = site.or(known.map(|(site, _)| site)).unwrap_or_default();
         with_room(&mut self.sites).insert(key, (site, now));
@@ -70,8 +79,23 @@ impl JitRules {
     }
 }
 
+impl Habit {
+    fn keeps_frame_pointers(&self, space: &impl AddressSpace) -> bool {
+        // A runtime that keeps them may still have a few stubs that do not.
+        !space.may_omit_frame_pointers() || self.keeps > 20 * self.omits
+    }
+
+    fn is_in_interpreted_frame(&mut self, site: &Site, ip: u64) -> bool {
+        if site.is_in_interpreted_frame.is_some() {
+            self.interpreter =
+                Some(self.interpreter.as_ref().map_or(ip..=ip, |known| ip.min(*known.start())..=ip.max(*known.end())));
+        }
+        site.is_in_interpreted_frame.unwrap_or(self.interpreter.as_ref().is_some_and(|known| known.contains(&ip)))
+    }
+}
+
 impl Unwinder {
-    /// `exact_sp` is false where the callee may have been given more of the stack than this frame knows of.
+    /// `exact_sp` is false where the callee may have taken more of the stack than this frame knows of.
     pub(super) fn leave_jit(
         &mut self,
         registers: &Registers,
@@ -79,29 +103,43 @@ impl Unwinder {
         stack: &mut StackReader,
         space: &impl AddressSpace,
     ) -> Outcome {
-        let Site { until_return: rule, until_jump, .. } = self.jit.at(registers, space);
-        let own_pointer =
-            rule.and_then(|rule| audit::return_slot(&rule, registers, stack)).map(audit::frame_pointer_below);
-        let has_own_pointer = own_pointer.is_some() && own_pointer == registers.get(FRAME_POINTER, stack);
-        let by_rule =
-            rule.filter(|_| exact_sp || has_own_pointer).and_then(|rule| self.try_rule(&rule, registers, stack, space));
+        let site = self.jit.at(registers, space);
+        let slot = site.until_return.and_then(|rule| audit::return_slot(&rule, registers, stack));
+        let has_own_pointer =
+            slot.is_some() && slot.map(audit::frame_pointer_below) == registers.get(FRAME_POINTER, stack);
+        let rule = site.until_return.filter(|_| exact_sp || has_own_pointer);
+        let by_rule = rule.and_then(|rule| Some((self.try_rule(&rule, registers, stack, space)?, rule)));
 
         let habit = with_room(&mut self.jit.habits).entry(space.id()).or_default();
-        if let Some((caller, rule)) = by_rule.zip(rule) {
-            if registers.after_call != 0 && rule.base != FRAME_POINTER {
+        let is_interpreted = habit.is_in_interpreted_frame(&site, registers.ip);
+        if let Some((caller, rule)) = by_rule {
+            if registers.after_call != 0 && rule.base != FRAME_POINTER && audit::saves_frame_pointer(&rule) {
                 *(if has_own_pointer { &mut habit.keeps } else { &mut habit.omits }) += 1;
             }
-            return Outcome::Caller { registers: caller, exact_sp: exact_sp && rule.base != FRAME_POINTER };
+            // HotSpot's stubs build their frames by the frame pointer, and take no more.
+            return Outcome::Caller {
+                registers: caller,
+                exact_sp: rule.base != FRAME_POINTER || habit.interpreter.is_some() && !is_interpreted,
+            };
         }
-        // Where the code restores its frame by the stack pointer, only the habit speaks for the frame pointer.
-        let is_sure = habit.keeps_frame_pointers() && (habit.keeps > 0 || !space.may_omit_frame_pointers());
-        if let Some(caller) = until_jump.and_then(|rule| self.try_guess(&rule, registers, stack, space)) {
+        let is_sure = is_interpreted || habit.keeps_frame_pointers(space) && site.is_in_interpreted_frame.is_none();
+        if let Some(caller) =
+            site.guess.filter(|_| exact_sp).and_then(|rule| self.try_guess(&rule, registers, stack, space))
+        {
             return Outcome::Caller { registers: caller, exact_sp: true };
         }
         match self.try_frame_pointer(registers, stack, space) {
-            Some(caller) if is_sure => Outcome::Caller { registers: caller, exact_sp: false },
+            Some(mut caller) if is_sure => {
+                let exact_sp =
+                    is_interpreted && audit::restore_interpreters_caller(registers, &mut caller, stack).is_some();
+                Outcome::Caller { registers: caller, exact_sp }
+            }
             Some(ancestor) => Outcome::Ancestor(ancestor),
-            None => match rule.filter(|_| !exact_sp).and_then(|rule| self.try_guess(&rule, registers, stack, space)) {
+            None => match site
+                .until_return
+                .filter(|_| !exact_sp)
+                .and_then(|rule| self.try_guess(&rule, registers, stack, space))
+            {
                 Some(caller) => Outcome::Caller { registers: caller, exact_sp: true },
                 None => Outcome::Stuck(Truncation::NoFramePointer),
             },

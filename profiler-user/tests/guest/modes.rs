@@ -38,6 +38,16 @@ fn a_library_that_replaces_another_gets_its_own_name() {
 }
 
 #[test]
+fn a_program_that_overlayfs_has_copied_up_keeps_its_names() {
+    let lab = lab();
+    lab.sh("insmod /modules/overlay.ko; mkdir lower upper work merged; cp /bin/cpu lower");
+    lab.sh("mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work merged; chmod 755 merged/cpu");
+    let folded = lab.record(&["oncpu", "-F", "99", "--", "merged/cpu", "split"]).folded;
+    lab.sh("umount merged");
+    sampled(&folded, &["_start", "main", "stage", "sixty"], 600_000);
+}
+
+#[test]
 fn other_events_are_sampled_in_their_own_unit() {
     let lab = lab();
     let faults = lab.record(&["record", "-e", "page-faults", "-c", "100", "--", "cpu", "faults"]).folded;

@@ -146,3 +146,78 @@ fn a_malformed_line_is_named() {
     lab.put("in.folded", "");
     has(&lab.run(&[BPROF, "report", "in.folded"]), &["no samples"]);
 }
+
+#[test]
+fn the_folded_stacks_of_py_spy_and_async_profiler_are_read() {
+    assert_eq!(refolded("<module> (p.py:7);a (p.py:4) 161\n 2\n"), "<module> (p.py:7);a (p.py:4) 161\n[no stack] 2\n");
+    assert_eq!(
+        refolded("process 7:\"python -c x = 1\nprint(x)\";f (a.py:1) 3\n"),
+        "process 7:\"python -c x = 1\\nprint(x)\";f (a.py:1) 3\n"
+    );
+
+    let java =
+        "Thread.run_[0];Cart.sum_[1] 1\nThread.run_[j];Cart.sum_[0] 2\nThread.run_[j];Cart.sum_[i];vfs_read_[k] 4\n";
+    assert_eq!(refolded(java), "Thread.run_[j];Cart.sum_[j] 3\nThread.run_[j];Cart.sum_[i];vfs_read_[k] 4\n");
+    let summary = json_value(&folded::read(java.as_bytes(), None, "samples").unwrap());
+    let total =
+        |name| summary["functions"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["total"].clone();
+    assert_eq!([total("Thread.run"), total("Cart.sum")], [7, 7]);
+}
+
+#[test]
+fn script_has_its_modules_split_off_its_names_demangled_and_its_losses_shown() {
+    let lab = Lab::new();
+    lab.put(
+        "script",
+        "app 10 5.1: PERF_RECORD_LOST lost 3\n\
+         app 10 5.2: 10 cycles:\n\
+         \t1f bpf_prog_00_filter+0x1f (bpf_prog_00_filter)\n\
+         \t20 _ZN3BoxIiE3getEv+0x2 (build/app+0x20)\n\
+         \t30 _$LT$demo..A$u20$as$u20$demo..T$GT$::go::h0123456789abcdef (./app)\n\
+         \t40 _RNvCs1234_4demo4work+0x1 (/opt/app)\n\n",
+    );
+    let expected = "[unknown];[lost] 30\napp;demo::work;<demo::A as demo::T>::go;Box::get;bpf_prog_00_filter_[k] 10\n";
+    assert_eq!(lab.script("$0 report script --format folded"), expected);
+}
+
+#[test]
+fn a_format_that_is_only_known_is_refused_by_its_name() {
+    let lab = Lab::new();
+    let gperftools: Vec<u8> =
+        [0u64, 3, 0, 10_000, 0, 5, 1, 0x40_1000, 0, 1, 0].iter().flat_map(|word| word.to_le_bytes()).collect();
+    let files: [(&[u8], &str); 5] = [
+        (
+            b"\xef\xbb\xbf{\"$schema\": \"https://www.speedscope.app/file-format-schema.json\",\r\n\"profiles\": []}",
+            "speedscope",
+        ),
+        (&gperftools, "gperftools"),
+        (b"FLR\0\0\x02\0\x01", "Java Flight Recorder"),
+        (b"Attaching 1 probe...\n\n@[\n    main+4\n]: 12\n", "bpftrace"),
+        (b"{\"nodes\":[{\"id\":1,\"callFrame\":{}}]}", ".cpuprofile"),
+    ];
+    for (contents, name) in files {
+        lab.put("file", contents);
+        has(&lab.refusal("$0 report file", 1), &[name]);
+    }
+}
+
+#[test]
+fn go_keeps_the_methods_of_two_types_apart() {
+    let (lab, mut made) = (Lab::new(), Made::new(Mode::OnCpu));
+    let thread = made.thread("a");
+    made.add(thread, "main A", State::Running, MS);
+    made.add(thread, "main B", State::Running, MS);
+    for function in made.0.functions.iter_mut().filter(|function| function.name != "main") {
+        function.name = format!("<{} as Work>::run", function.name);
+        function.full_name = function.name.clone();
+    }
+    lab.put("saved.pb.gz", made.saved());
+    has(&lab.run(&["go", "tool", "pprof", "-top", "saved.pb.gz"]), &["<A as Work>::run", "<B as Work>::run"]);
+    assert_eq!(load(made.saved()).functions, made.0.functions);
+}
+
+#[test]
+fn a_profile_of_version_2_opens_whole() {
+    let live = fs::read_to_string(saved("version-2").replace("pb.gz", "folded")).unwrap();
+    assert_eq!(folded_text(&load(fs::read(saved("version-2")).unwrap()), EVERYTHING), live);
+}

@@ -4,6 +4,7 @@ mod damage;
 mod formats;
 mod made;
 mod pages;
+mod perf_data;
 mod replay;
 mod reports;
 mod summaries;

@@ -2,12 +2,19 @@
 
 use std::fs;
 
-use crate::support::{Folded, INCOMPLETE, Lab, PROGRAMS, Recording, most};
+use crate::support::{Folded, INCOMPLETE, Lab, PROGRAMS, Recording, has, most};
 
 fn record(lab: &Lab, command: &[&str]) -> Recording {
     let recording = lab.record(&[&["oncpu", "--"], command].concat());
     let folded = &recording.folded;
-    most("complete stacks", folded.total() - folded.under(&[INCOMPLETE]), folded.total(), 0.99);
+    // Go keeps some callers on another stack, which is marked in the middle of this one.
+    let cut = folded.under(&[INCOMPLETE])
+        - folded.under(&[
+            r"runtime\.goexit|runtime\.mstart.*|runtime\.mcall|runtime\.morestack",
+            INCOMPLETE,
+            r"runtime\..*",
+        ]);
+    most("complete stacks", folded.total() - cut, folded.total(), 0.99);
     recording
 }
 
@@ -53,7 +60,7 @@ fn go_through_c_and_back() {
     let folded = record(&lab, &[&lab.build_go("cgo", &[])]).folded;
     let in_c = ["runtime.goexit", "main.outer", "runtime.asmcgocall", "c_outer", "c_leaf"];
     most("C under Go", folded.under(&in_c), folded.under(&["c_leaf"]), 0.98);
-    let back_in_go = ["runtime.goexit", "main.outer", "runtime.cgocallback", "main.goLeaf"];
+    let back_in_go = ["runtime.goexit", "main.outer", INCOMPLETE, "runtime.cgocallback", "main.goLeaf"];
     most("Go under C", folded.under(&back_in_go), folded.under(&["main.goLeaf"]), 0.98);
 }
 
@@ -78,8 +85,33 @@ fn java_mixes_interpreted_compiled_and_native_frames() {
 }
 
 #[test]
+fn java_without_frame_pointers_skips_no_caller_unmarked() {
+    let lab = Lab::new();
+    lab.run(&["javac", "-d", ".", &format!("{PROGRAMS}/Spin.java")]);
+    let flags = "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline -Xcomp -XX:CompileOnly=Spin";
+    let folded = record_with_map(&lab, &format!("java {flags} Spin").split(' ').collect::<Vec<_>>());
+    let leaf = r"Spin.leaf_\[j\]";
+    most(
+        "under its callers",
+        folded.under(&[r"Spin.main_\[j\]", r"Spin.outer_\[j\]", leaf]),
+        folded.under(&[leaf]),
+        0.99,
+    );
+}
+
+#[test]
+fn node_s_jitdump_and_its_text_on_huge_pages_are_named() {
+    let (lab, script) = (Lab::new(), format!("{PROGRAMS}/spin.js"));
+    let folded =
+        record(&lab, &["node", "--perf-prof", "--use-largepages=silent", "--no-turbo-inlining", &script]).folded;
+    most("JavaScript under native code", folded.under(&["node::Start", r"leaf .*_\[j\]"]), folded.total(), 0.4);
+}
+
+#[test]
 fn debians_python_has_complete_native_stacks() {
-    let folded = record(&Lab::new(), &["/usr/bin/python3", &format!("{PROGRAMS}/spin.py")]).folded;
+    let recording = record(&Lab::new(), &["/usr/bin/python3", &format!("{PROGRAMS}/spin.py")]);
+    has(&recording.screen(), &["interpreted 9", "cannot read the frames of Python's interpreter"]);
+    let folded = recording.folded;
     most("the interpreter", folded.under(&["Py_BytesMain", "_PyEval_EvalFrameDefault"]), folded.total(), 0.8);
 }
 

@@ -1,11 +1,14 @@
 //! Runs the built binary on programs whose answer is known. It needs root, and a quiet machine: `cargo xtask test`.
 
+mod by_hand;
 mod damage;
 mod debuginfod;
 mod faults;
 mod halves;
+mod jit;
 mod languages;
 mod layouts;
+mod linkers;
 mod names;
 mod perf_files;
 mod permissions;

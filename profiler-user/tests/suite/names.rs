@@ -192,6 +192,7 @@ fn a_stale_debug_file_leaves_the_symbol_table() {
         let named = named.linked();
         fs::copy(&Named::build(&[flags, &["-O0"]].concat()).path, named.path.with_extension("debug")).unwrap();
         assert_eq!(named.frames(), "host");
+        assert!(named.profile(Options::default()).notes[0].contains("named.debug is for another build of named"));
         named.lab.sh("strip named");
         assert!(hint(&named.profile(Options::default())).contains("named.debug is for another build of named"));
     }
@@ -254,6 +255,7 @@ fn what_dwz_moved_to_a_shared_file_is_found() {
         assert_eq!(named.frames(), WITH_DWARF, "{form}");
         named.lab.sh("rm shared.debug");
         assert_eq!(named.frames(), "host");
+        assert!(named.profile(Options::default()).notes[0].contains("shared.debug is missing"));
     }
 }
 

@@ -102,6 +102,41 @@ fn script_output_gives_the_same_profile() {
 }
 
 #[test]
+fn any_fields_and_side_records_of_script_give_the_same_samples() {
+    let shown =
+        "--show-mmap-events --show-task-events --show-switch-events --show-namespace-events --show-round-events";
+    let choices = [
+        "-F ip,sym",
+        "-F comm,ip,sym,dso",
+        "-F addr,ip,sym",
+        "-F time,ip,sym,symoff",
+        "-F comm,pid,tid,cpu,event,ip,sym,srcline,iregs",
+        "-F ip,sym,srcline,insn,srccode",
+        "-F comm,ip,sym,phys_addr",
+        "-F -period,+misc,+tod,+addr,+data_src --ns",
+        &format!("-F -period --header --deltatime {shown}"),
+        &format!("-F comm,ip,sym {shown}"),
+    ];
+    for stacks in ["--call-graph dwarf", ""] {
+        let more = "--switch-events --namespaces -d --phys-data -I --sample-cpu -k mono";
+        let lab = lab_with(&["-g"], &format!("RECORD {more} {stacks} -F 99 -o perf.data ./cpu split"));
+        let count = |function: &str| {
+            lab.script(&format!("perf script -G -F ip,sym | grep -c ' {function}$'")).trim().parse::<u64>().unwrap()
+        };
+        let expected = ["sixty", "thirty"].map(count);
+        for choice in choices {
+            lab.script(&format!("perf script {choice} >script"));
+            let folded = lab.record(&["report", "script"]).folded;
+            let own = |function| {
+                folded.0.iter().filter(|(frames, _)| frames.last().unwrap() == function).map(|it| it.1).sum::<u64>()
+            };
+            assert_eq!(["sixty", "thirty"].map(own), expected, "{choice} {stacks}");
+            assert_eq!(folded.under(&["main", "stage", "sixty"]) > 0, !stacks.is_empty(), "{choice}");
+        }
+    }
+}
+
+#[test]
 fn script_names_keep_their_spaces_and_parentheses() {
     let script = "Web Content 2 17/18 [003] 5.5: 7 cycles:u: \n\
                   \tffffffff81000010 vfs_read+0x10 ([kernel.kallsyms])\n\

@@ -88,6 +88,14 @@ fn a_recording_ends_with_its_target() {
 }
 
 #[test]
+fn lbr_is_taken_for_the_own_unwinder() {
+    let lab = Lab::new();
+    let recording = lab.record(&["record", "--call-graph", "lbr", "--", &lab.build("cpu.c", &[]), "split"]);
+    recording.folded.check_split();
+    assert!(recording.screen().contains("not limited to 32 frames"));
+}
+
+#[test]
 fn a_duration_ends_the_command_too() {
     let lab = Lab::new();
     lab.record(&["oncpu", "-d", "0.5", "--", &lab.build("cpu.c", &[]), "serve"]).folded.check_spin(&[]);

@@ -91,3 +91,15 @@ pub fn return_slot(rule: &Rule, registers: &Registers, memory: &mut impl Memory)
 pub fn frame_pointer_below(return_slot: u64) -> u64 {
     return_slot.wrapping_sub(8)
 }
+
+/// Whether the frame has its caller's frame pointer where a frame that keeps one does.
+pub fn saves_frame_pointer(rule: &Rule) -> bool {
+    rule.saved[0] == Rule::FRAME_POINTER.saved[0]
+}
+
+/// HotSpot's interpreter takes more of its caller's stack, and keeps the caller's own stack pointer in its frame.
+pub fn restore_interpreters_caller(frame: &Registers, caller: &mut Registers, memory: &mut impl Memory) -> Option<()> {
+    const MOST_TAKEN: u64 = 1 << 20;
+    let own = frame.get(BP, memory).and_then(|pointer| memory.read(pointer.wrapping_sub(8)))?;
+    (own.wrapping_sub(caller.sp()) < MOST_TAKEN).then(|| caller.values[usize::from(SP)] = own)
+}

@@ -60,6 +60,17 @@ pub fn until_indirect_jump(read: ReadCode, ip: u64) -> Option<Rule> {
     })
 }
 
+/// Whether the code is HotSpot's interpreter, on its way to the next bytecode within a frame that has been built.
+/// None if it leads to no bytecode.
+pub fn is_in_interpreted_frame(read: ReadCode, ip: u64) -> Option<bool> {
+    let path = Path { ip, machine: Machine::new(), doubtful_calls: Vec::new() };
+    explore(read, path, None, |path, it| {
+        let dispatches =
+            it.is_jmp_near_indirect() && (it.memory_base(), it.memory_index()) == (Register::R10, Register::RBX);
+        dispatches.then(|| path.machine.get(BP) == Value::initial(BP))
+    })
+}
+
 /// Whether the call before `ip` is made on the stack as it was at `start`. Nothing can have called such code, as the
 /// stack would not be aligned: it is where a fiber begins.
 pub fn calls_without_frame(read: ReadCode, start: u64, ip: u64) -> bool {
@@ -117,13 +128,13 @@ fn is_call(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call
 }
 
-/// Shows `visit` each instruction before it runs, until that gives a rule. Paths past fewer calls go first.
-fn explore(
+/// Shows `visit` each instruction before it runs, until that gives an answer. Paths past fewer calls go first.
+fn explore<T>(
     read: ReadCode,
     first: Path,
     function: Option<&Range<u64>>,
-    visit: impl Fn(&Path, &Instruction) -> Option<Rule>,
-) -> Option<Rule> {
+    visit: impl Fn(&Path, &Instruction) -> Option<T>,
+) -> Option<T> {
     let mut paths = VecDeque::from([first]);
     let mut seen = FxHashSet::default();
     let mut factory = InstructionInfoFactory::new();
@@ -131,8 +142,8 @@ fn explore(
     while let Some(mut path) = paths.pop_front() {
         while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.ip) {
             let instruction = code.decode(path.ip);
-            if let Some(rule) = visit(&path, &instruction) {
-                return Some(rule);
+            if let Some(answer) = visit(&path, &instruction) {
+                return Some(answer);
             }
             path.ip = instruction.next_ip();
             if is_call(&instruction) {
@@ -196,10 +207,6 @@ fn rule_on_leaving(read: ReadCode, machine: &Machine, instruction: &Instruction)
         Mnemonic::Ret => rule_at_return(machine, 0),
         // A tail call. Any other indirect jump may stay inside the function.
         Mnemonic::Jmp if through_got => rule_at_return(machine, 0),
-        // HotSpot's interpreter, on its way to the next bytecode within a frame that has been built.
-        Mnemonic::Jmp if (instruction.memory_base(), instruction.memory_index()) == (Register::R10, Register::RBX) => {
-            (machine.get(BP) == Value::initial(BP)).then_some(Rule::FRAME_POINTER)
-        }
         // The head of the PLT, on its way to the loader: the stub has pushed its number.
         Mnemonic::Push if through_got => {
             let mut next = [0; 2];

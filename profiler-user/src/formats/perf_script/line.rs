@@ -66,8 +66,8 @@ impl<'t> Word<'t> {
 
     /// A name is padded to the same width, and `dd` or `cc1` is no address.
     fn is_address(self) -> bool {
-        let is_first = self.width == self.end();
-        self.width >= ADDRESS_WIDTH && hex(self.text).is_some() && (!is_first || self.text.len() >= 6)
+        let may_be_name = self.end() == ADDRESS_WIDTH && self.text.len() < 6 && !is_number(self.text);
+        self.width >= ADDRESS_WIDTH && hex(self.text).is_some() && !may_be_name
     }
 }
 
@@ -109,7 +109,8 @@ impl<'t> Header<'t> {
             let next = leading.split_off(at.unwrap_or(leading.len())).first().copied();
             header.event = next.and_then(Word::event);
             let rest = next.filter(|_| header.event.is_some()).or(leading.last().copied());
-            let period = leading.pop_if(|word| is_number(word.text) && word.width >= PERIOD_WIDTH);
+            let period =
+                leading.pop_if(|word| is_number(word.text) && (PERIOD_WIDTH..ADDRESS_WIDTH).contains(&word.width));
             header.period = period.and_then(|period| period.text.parse().ok());
             rest.map_or(0, |last| last.end() + 1)
         };
@@ -146,9 +147,10 @@ impl<'t> Header<'t> {
 }
 
 impl<'t> Frame<'t> {
-    /// A line of a stack. It is indented with a tab, which an editor may have turned into spaces.
+    /// A line of a stack. It is indented with a tab, which an editor may have turned into spaces. One space comes
+    /// before the address of a sample that has no stack.
     pub fn on_own_line(line: &'t str, has_modules: bool) -> Option<Self> {
-        let address = words(line).next().filter(|it| line.starts_with('\t') || it.width > ADDRESS_WIDTH)?;
+        let address = words(line).next().filter(|it| line.starts_with('\t') || it.width > ADDRESS_WIDTH + 1)?;
         Self::parse(&line[address.start..], has_modules)
     }
 

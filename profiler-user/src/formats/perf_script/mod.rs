@@ -25,7 +25,11 @@ pub fn is_perf_script(bytes: &[u8]) -> bool {
     let (start, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1 << 20)]);
     start.lines().filter(|line| !is_blank(line) && !line.starts_with('#')).take(4).enumerate().any(|(index, line)| {
         let header = Header::parse(line, true);
-        let ends_in_number = line.split_whitespace().next_back().is_some_and(|last| last.parse::<f64>().is_ok());
+        // `-F +phys_addr` ends a line in a number too, but pads it.
+        let ends_in_number = line
+            .trim_end()
+            .rsplit_once(char::is_whitespace)
+            .is_some_and(|(rest, last)| last.parse::<f64>().is_ok() && !rest.ends_with("   "));
         let has_frame = header.frame.is_some() || Frame::on_own_line(line, true).is_some();
         index == 0 && header.time.is_some() && header.comm.len() <= 64
             || side_record(line).is_some() && !line.contains(';')
@@ -132,23 +136,20 @@ impl<'t> Reader<'t> {
             return self.end_sample();
         }
         let (header, is_indented) = (Header::parse(line, self.has_modules), line.starts_with(char::is_whitespace));
-        let shape = *self.shape.get_or_insert(Shape::of(&header));
         // perf pads a name only where the frame is on its line.
         let is_placed_well = !is_indented || header.comm.is_empty() || header.frame.is_some();
-        // `-F +srccode` marks its lines with a bar.
-        if line.starts_with('|') {
+        let fits = is_placed_well && self.shape.is_none_or(|first| first == Shape::of(&header));
+        // `-F +srccode` marks its lines with a bar, and a side record goes on after tabs.
+        if line.starts_with(['|', '\t']) {
             Ok(())
-        } else if header.time.is_some()
-            || Shape::of(&header) == shape && is_placed_well
-            || header.is_certain() && !is_indented
-        {
+        } else if fits || header.time.is_some() || header.is_certain() && !is_indented {
             self.begin_sample(&header)
         } else if let Some(frame) =
             Frame::parse(line, self.has_modules).filter(|it| is_indented && !it.module.is_empty())
         {
             self.frame(frame)
         } else {
-            // Source lines, the fields that follow a stack, and the rest of a side record.
+            // Source lines, and the fields that follow a stack.
             ensure!(is_indented, "it is neither a sample nor a frame of `perf script`");
             self.note_source_line(line);
             Ok(())
@@ -165,7 +166,6 @@ impl<'t> Reader<'t> {
     fn frame(&mut self, frame: Frame<'t>) -> Result<()> {
         // With `-F ip,sym` a sample has no header.
         if !self.is_in_sample {
-            self.shape.get_or_insert(Shape::of(&Header::default()));
             self.begin_sample(&Header::default())?;
         }
         self.frames.push(frame);
@@ -175,6 +175,7 @@ impl<'t> Reader<'t> {
     fn begin_sample(&mut self, header: &Header<'t>) -> Result<()> {
         self.end_sample()?;
         self.is_in_sample = true;
+        self.shape.get_or_insert(Shape::of(header));
         header.time.filter(|time| *time < LATEST_TIME).into_iter().for_each(|time| self.times.add(time));
         let event = header.event.unwrap_or("samples");
         let wanted = *self.event.get_or_insert(event);

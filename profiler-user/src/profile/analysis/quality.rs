@@ -137,9 +137,11 @@ impl Flaw<'_> {
         } else {
             "lower -F, or narrow the target"
         };
+        let recorder = if profile.is_imported() || profile.target.starts_with("`perf") { "perf" } else { "bprof" };
         Some(match self {
             Self::JitWithoutFramePointer { is_jvm: true } => {
-                "the JVM's code keeps no frame pointer without -XX:+PreserveFramePointer".into()
+                "some of the JVM's frames hide their caller: with -XX:+PreserveFramePointer, only half-built ones do"
+                    .into()
             }
             Self::JitWithoutFramePointer { is_jvm: false } => "some JIT code keeps no frame pointer".into(),
             Self::GoLeftItsStack => "Go keeps some callers on another stack, such as the C code that calls back".into(),
@@ -148,7 +150,7 @@ impl Flaw<'_> {
                 "some functions of {module} have no frame to find their caller by: with frame pointers, record with --call-graph dwarf"
             ),
             Self::Cut(truncation, detail) => match (truncation, detail.unwrap_or("some code")) {
-                (Truncation::Lost, _) => format!("the recording could not keep up: {do_less}"),
+                (Truncation::Lost, _) => format!("{recorder} could not keep up: {do_less}"),
                 (Truncation::NoRule, module) => {
                     format!(
                         "a function of {module} has no unwind information: C gets it with -fasynchronous-unwind-tables, and assembly with .cfi directives"

@@ -22,4 +22,11 @@ impl Runtime for Dotnet {
     fn keeps_frame_pointers(&self) -> bool {
         true
     }
+
+    /// It spells out the assembly, the signature and the tier: `int64 [app] Shop.Cart::Sum(int32)[OptimizedTier1]`.
+    fn short_name(&self, entry: &str) -> Option<String> {
+        let (before, method) = entry.strip_suffix(']')?.split_once('(')?.0.rsplit_once("::")?;
+        let class = before.rsplit_once("] ")?.1.split(['[', '`']).next()?;
+        Some(format!("{class}.{method}"))
+    }
 }

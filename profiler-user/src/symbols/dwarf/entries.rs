@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use addr2line::{LookupContinuation, LookupResult};
-use gimli::{DwarfPackage, UnitOffset, UnitRef, constants};
+use gimli::{AttributeValue, DwarfPackage, UnitOffset, UnitRef, constants};
 
 use super::qualify::{self, Qualifier};
 use super::{Chain, Files, Language, Scope};
@@ -51,12 +51,11 @@ impl<'a> Parsed<'a> {
     fn chain(&self, address: u64) -> Option<Chain> {
         let unit = self.with_split_units(self.context.find_dwarf_and_unit(address))?;
         let mut found = self.with_split_units(self.context.find_frames(address)).ok()?;
-        let mut chain = Chain { scopes: Vec::new(), addresses: None, language: Language::Other };
+        let mut chain = Chain { scopes: Vec::new(), addresses: None, language: language_of(unit) };
         while let Some(frame) = found.next().ok()? {
             let entry = frame.dw_die_offset?;
-            let (symbol, language) =
-                frame.function.map(|it| (it.name.to_string_lossy(), it.language)).unwrap_or_default();
-            (chain.language, chain.addresses) = (language_of(language), addresses_of(unit, entry));
+            let symbol = frame.function.map(|function| function.name.to_string_lossy()).unwrap_or_default();
+            chain.addresses = addresses_of(unit, entry);
             let needs_scopes = qualify::is_needed(&symbol, chain.language);
             let qualified = needs_scopes.then(|| self.qualifier.name(unit, entry, &symbol)).flatten();
             let (file, line) = frame.location.map(|source| (source.file, source.line)).unwrap_or_default();
@@ -80,8 +79,12 @@ impl<'a> Parsed<'a> {
     }
 }
 
-fn language_of(language: Option<gimli::DwLang>) -> Language {
-    match language {
+fn language_of(unit: UnitRef<Bytes>) -> Language {
+    let stated = unit
+        .entry(UnitOffset(unit.header.header_size()))
+        .ok()
+        .and_then(|root| root.attr_value(constants::DW_AT_language));
+    match if let Some(AttributeValue::Language(language)) = stated { Some(language) } else { None } {
         Some(constants::DW_LANG_Rust) => Language::Rust,
         Some(other) if other.static_string().is_some_and(|name| name.contains("C_plus_plus")) => Language::Cpp,
         _ => Language::Other,

@@ -151,11 +151,13 @@ impl Dwarf {
             return by_entries();
         }
         let chain = self.resolver.get_or_insert_with(|| Resolver::open(files).ok()).as_ref()?.chain(address)?;
+        // Of a unit in a package, blazesym does not know the language.
+        let languages = if files.package.is_some() { &[Language::Cpp, Language::Rust] } else { &[chain.language][..] };
         let mut scopes = chain.scopes.iter().enumerate();
         // The symbol table has a better name for the real function, unless that is a lambda.
         let needs_entries = scopes.any(|(depth, Scope { symbol, .. })| {
-            qualify::is_needed(symbol, chain.language)
-                && (depth > 0 || chain.language == Language::Rust || symbol.starts_with("operator"))
+            let is_used = |language| depth > 0 || language == Language::Rust || symbol.starts_with("operator");
+            languages.iter().any(|language| qualify::is_needed(symbol, *language) && is_used(*language))
         });
         needs_entries.then(by_entries).flatten().or(Some(chain))
     }

@@ -14,6 +14,7 @@ const COUNTS_CYCLES: u64 = 1;
 /// V8's padding in the header. It adds the size of an ELF header to the addresses of its lines, as `perf inject` wants.
 const V8: (u32, u64) = (0xdead_beef, 0x40);
 const RECORD_HEADER_BYTES: usize = 16;
+const NAME_IN_LOAD: usize = RECORD_HEADER_BYTES + 40;
 
 mod kind {
     pub const LOAD: u32 = 0;
@@ -42,9 +43,7 @@ impl Jitdump {
         };
         let shift = if u32_at(dump, 16) == Some(V8.0) { V8.1 } else { 0 };
         self.read = self.read.max(header_bytes as usize);
-        while let Some(size) = u32_at(dump, self.read + 4).filter(|size| *size as usize >= RECORD_HEADER_BYTES)
-            && let Some(record) = dump.get(self.read..self.read + size as usize)
-        {
+        while let Some(record) = dump.get(self.read..).and_then(first_record) {
             self.read += record.len();
             let time = u64_at(record, 8).map(Nanos).filter(|time| flags & COUNTS_CYCLES == 0 && is_credible(*time));
             entries.extend(self.take(record, shift).and_then(|(start, size, (name, lines))| {
@@ -60,7 +59,7 @@ impl Jitdump {
         let word = |index: usize| u64_at(record, RECORD_HEADER_BYTES + 8 * index);
         match u32_at(record, 0)? {
             kind::LOAD => {
-                let name = string_at(record, RECORD_HEADER_BYTES + 40).filter(|name| !name.is_empty())?;
+                let name = string_at(record, NAME_IN_LOAD).filter(|name| !name.is_empty())?;
                 let lines = self.lines.take_if(|(address, _)| Some(*address) == word(2)).unwrap_or_default().1;
                 let code = (String::from_utf8_lossy(name).into(), lines);
                 self.loaded.insert(word(4)?, code.clone());
@@ -75,6 +74,17 @@ impl Jitdump {
             _ => None,
         }
     }
+}
+
+/// None until all of it has been written.
+fn first_record(rest: &[u8]) -> Option<&[u8]> {
+    let stated = u32_at(rest, 4).filter(|size| *size as usize >= RECORD_HEADER_BYTES)? as usize;
+    let load_of = |at: usize| u32_at(rest, at + RECORD_HEADER_BYTES).filter(|_| u32_at(rest, at) == Some(kind::LOAD));
+    // .NET counts the code of a block of stubs, but leaves it out: the same process's next load comes in its place.
+    let code = string_at(rest, NAME_IN_LOAD).map(|name| NAME_IN_LOAD + name.len() + 1);
+    rest.get(
+        ..code.filter(|code| *code < stated && load_of(0).is_some() && load_of(*code) == load_of(0)).unwrap_or(stated),
+    )
 }
 
 fn lines(mut rows: &[u8], count: u64, start: u64) -> Lines {

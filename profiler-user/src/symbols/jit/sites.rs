@@ -1,0 +1,101 @@
+//! Keeps the samples at one address apart wherever its code may have changed between them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::files::{Found, now};
+use super::{Known, RuntimeProcess};
+use crate::process::proc;
+use crate::units::{Nanos, VirtualAddress};
+
+/// Between two looks for a file that is not there.
+const PAUSE_WITHOUT_FILE: Nanos = Nanos::from_millis(500);
+/// Reading one site's code takes about a 400th of this.
+const PAUSE_FOR_EACH_SITE: u64 = 400_000;
+
+/// An address, over a time in which nothing suggests that its code has changed.
+pub struct JitSite {
+    pub(super) address: u64,
+    pub(super) first: Nanos,
+    pub(super) last: AtomicU64,
+    pub(super) was_replaced: AtomicBool,
+}
+
+pub(super) struct OpenSite {
+    site: Arc<JitSite>,
+    /// The times whose samples may join it. None when new entries may have changed that.
+    pub stretch: Option<Range<Nanos>>,
+    /// The code there, and the last look at the files before it was read.
+    code: Option<(Code, Nanos)>,
+}
+
+type Code = [u8; 32];
+
+impl RuntimeProcess {
+    /// The site of a frame, for the samples from `time` until `until` that its stack may come to stand for.
+    pub fn site(&self, VirtualAddress(address): VirtualAddress, [time, until]: [Nanos; 2]) -> Arc<JitSite> {
+        if self.is_look_due(time) {
+            self.look();
+        }
+        let code = self.is_read_due(address).then(|| self.code_at(address)).flatten();
+        let Known { listing, sites, last_look, .. } = &mut *self.known();
+        let old_code = sites.get(&address).and_then(|open| open.code);
+        let has_changed = old_code.zip(code).is_some_and(|((old, _), new)| differs(&old, &new));
+        let code = code.map(|code| (code, *last_look)).or(old_code);
+        if let Some(open) = sites.get_mut(&address).filter(|_| !has_changed)
+            && open.stretch.get_or_insert_with(|| listing.stretch(address, open.site.first)).contains(&time)
+        {
+            open.code = code;
+            open.site.last.fetch_max(until.0, Relaxed);
+            return open.site.clone();
+        }
+        let site = Arc::new(JitSite { address, first: time, last: until.0.into(), was_replaced: false.into() });
+        // The change may have come after some of the samples that are still on their way.
+        let stretch = has_changed.then_some(time..*last_look);
+        sites.insert(address, OpenSite { site: site.clone(), stretch, code });
+        site
+    }
+
+    fn is_look_due(&self, time: Nanos) -> bool {
+        let Known { last_look, found, .. } = *self.known();
+        let pause = if found == Found::Nothing { PAUSE_WITHOUT_FILE } else { Nanos(0) };
+        last_look == Nanos(0) || self.is_live && time > last_look + pause
+    }
+
+    /// A jitdump is often buffered, so new code shows in memory long before it does in the file.
+    fn is_read_due(&self, address: u64) -> bool {
+        let (known, has_dump) = (self.known(), self.jitdump.get().is_some());
+        match known.sites.get(&address) {
+            Some(open) => has_dump && open.code.is_some_and(|(_, look)| look < known.last_look),
+            None => self.is_live && (has_dump || self.lists_all_at_once()),
+        }
+    }
+
+    /// A map that is written later names the code that is there then.
+    pub(super) fn find_replaced_code(&self, has_new_entries: bool) {
+        let mut known = self.known();
+        if !has_new_entries && now() < known.last_sweep + Nanos(PAUSE_FOR_EACH_SITE * known.sites.len() as u64) {
+            return;
+        }
+        known.last_sweep = now();
+        let sites: Vec<_> = known.sites.iter().filter_map(|(address, open)| Some((*address, open.code?.0))).collect();
+        drop(known);
+        for (address, _) in
+            sites.iter().filter(|(address, old)| self.code_at(*address).is_some_and(|new| differs(old, &new)))
+        {
+            self.known().sites.remove(address).into_iter().for_each(|open| open.site.was_replaced.store(true, Relaxed));
+        }
+    }
+
+    fn code_at(&self, address: u64) -> Option<Code> {
+        let mut code = Code::default();
+        (proc::read_memory(self.pid, VirtualAddress(address), &mut code) == code.len()).then_some(code)
+    }
+}
+
+/// Runtimes patch a few bytes of code that stays, such as the target of a call.
+fn differs(old: &Code, new: &Code) -> bool {
+    old.iter().zip(new).filter(|(old, new)| old != new).count() > old.len() / 2
+}
