@@ -51,10 +51,7 @@ impl Binary {
     pub fn new(file: File, path: PathBuf, root: Option<Arc<Root>>) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let resource = Resource::File { device: metadata.dev(), inode: metadata.ino() };
-        if resource.is_stalled() {
-            return Err(io::ErrorKind::TimedOut.into());
-        }
-        workers::touch(resource);
+        workers::approach(resource).ok_or(io::ErrorKind::TimedOut)?;
         let stamp = is_local(&file).then(|| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()));
         let image = Self::image(Arc::new(map_untrusted(&file)?), 0, path, resource);
         Ok(Self { root, owner: metadata.uid(), stamp, ..image })

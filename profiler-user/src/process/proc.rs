@@ -26,7 +26,7 @@ pub fn regions(pid: Pid) -> Option<Vec<Region>> {
 
 /// A process can hold the lock on its mappings while it waits for a file. None if a worker is stuck behind that.
 fn approach_memory(pid: Pid) -> Option<()> {
-    (!Resource::Memory(pid).is_stalled()).then(|| workers::touch(Resource::Memory(pid)))
+    workers::approach(Resource::Memory(pid))
 }
 
 /// Whether its mappings are hidden from this user.

@@ -53,7 +53,7 @@ pub fn approach_folder_of(path: &Path, root: Option<&Root>) -> Option<()> {
     // The many folders below a `.build-id` stall together.
     let folder: Vec<_> = path.parent()?.iter().take_while(|part| *part != ".build-id").collect();
     let folder = Resource::Folder(rustc_hash::FxBuildHasher.hash_one((root.map(|root| root.0.as_raw_fd()), folder)));
-    (!folder.is_stalled()).then(|| workers::touch(folder))
+    workers::approach(folder)
 }
 
 /// Opening a FIFO would hang and opening a device has effects, so the type is checked on an `O_PATH` handle first.

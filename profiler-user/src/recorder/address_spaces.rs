@@ -132,7 +132,7 @@ impl AddressSpaces {
                     let original = known.files.above(region.start).next().filter(|it| it.start < region.end());
                     let original =
                         original.map(|it| Original { mapping: it.clone(), is_program: it.binary() == known.program });
-                    return Some(Job::Mapping(region.clone(), known.origin.clone(), original));
+                    return Some(Job::Mapping(Box::new(region.clone()), known.origin.clone(), original));
                 }
                 _ => {}
             }

@@ -19,7 +19,7 @@ pub enum Job {
     /// The executable memory of a running process.
     Regions(Pid),
     /// With the file's code that was last mapped there.
-    Mapping(Region, Origin, Option<Original>),
+    Mapping(Box<Region>, Origin, Option<Original>),
     Credentials(Pid),
     /// A stack, checked, and finished from its copy if it has one.
     Frames(Arc<Unfinished>, Snapshot),

@@ -113,8 +113,7 @@ impl Debuginfod {
             None => self.fetch_into_cache(id, binary),
         };
         // A home folder may be on a file server.
-        let cache = Resource::Folder(FxBuildHasher.hash_one(&self.cache));
-        (!cache.is_stalled()).then(|| workers::touch(cache))?;
+        workers::approach(Resource::Folder(FxBuildHasher.hash_one(&self.cache)))?;
         self.invoker.act(|| Ok(fetch())).ok()?
     }
 

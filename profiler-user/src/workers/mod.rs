@@ -10,5 +10,5 @@ mod worker;
 
 pub use isolate::isolated;
 pub use stalls::Resource;
-pub use watch::{POLL, Watch, Watchdog, is_given_up, touch, unwatched};
+pub use watch::{POLL, Watch, Watchdog, approach, is_given_up, touch, unwatched};
 pub use worker::{Worker, spawn};

@@ -81,6 +81,11 @@ pub fn touch(resource: Resource) {
     }
 }
 
+/// The same, unless a worker is stuck on it already.
+pub fn approach(resource: Resource) -> Option<()> {
+    (!resource.is_stalled()).then(|| touch(resource))
+}
+
 /// Whether the calling worker has been replaced. It should then do no more.
 pub fn is_given_up() -> bool {
     update(|state| state.given_up_on.is_some()) == Some(true)

@@ -66,7 +66,7 @@ fn files_past_a_limit_are_refused_within_little_memory() {
     let lab = Lab::new();
     let whole = fs::read(saved("wall")).unwrap();
     let plain = limits::unpack(whole.clone()).unwrap();
-    let version = plain.windows(8).position(|window| window == b"#bprof 2").unwrap() + 7;
+    let version = plain.windows(8).position(|window| window == b"#bprof 1").unwrap() + 7;
     lab.put("cut.pb.gz", &whole[..whole.len() / 2]);
     lab.put("cut.pb", &plain[..plain.len() - 10]);
     lab.put("newer.pb", [&plain[..version], b"9", &plain[version + 1..]].concat());

@@ -4,6 +4,7 @@
 //! Rust's older mangling calls all closures of a function `{{closure}}`.
 
 use std::cell::RefCell;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use gimli::constants::*;
@@ -115,11 +116,10 @@ impl<'a> Qualifier<'a> {
             std::iter::from_fn(|| all.next().ok()?).collect()
         });
         let header = *headers[..headers.partition_point(|it| it.debug_info_offset() <= Some(entry))].last()?;
-        let (mut units, key) = (self.units.borrow_mut(), key_of(&header)?);
-        if !units.contains_key(&key) {
-            units.insert(key, Rc::new(dwarf.unit(header).ok()?));
+        match self.units.borrow_mut().entry(key_of(&header)?) {
+            Entry::Occupied(known) => Some(known.get().clone()),
+            Entry::Vacant(new) => Some(new.insert(Rc::new(dwarf.unit(header).ok()?)).clone()),
         }
-        units.get(&key).cloned()
     }
 }
 
