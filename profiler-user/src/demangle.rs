@@ -58,7 +58,7 @@ impl Name {
 }
 
 /// Compilers split and specialise functions, and mark the pieces: `parse.constprop.0.cold` is still `parse`.
-fn without_clone_suffix(symbol: &str) -> &str {
+pub fn without_clone_suffix(symbol: &str) -> &str {
     const MARKS: [&str; 10] =
         ["cold", "warm", "org", "part", "isra", "constprop", "lto_priv", "llvm", "localalias", "__uniq"];
     let mut base = symbol;

@@ -39,6 +39,8 @@ pub struct Binary {
     file: Arc<Mmap>,
     /// Where in the file it begins.
     start: usize,
+    /// Reading it would fill its holes, at the cost of whoever owns it.
+    has_holes_in_memory: bool,
     fingerprint: u64,
     build_id: Option<Vec<u8>>,
     segments: Segments,
@@ -54,7 +56,8 @@ impl Binary {
         workers::approach(resource).ok_or(io::ErrorKind::TimedOut)?;
         let stamp = is_local(&file).then(|| (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()));
         let image = Self::image(Arc::new(map_untrusted(&file)?), 0, path, resource);
-        Ok(Self { root, owner: metadata.uid(), stamp, ..image })
+        let has_holes_in_memory = is_in_memory(&file) && metadata.blocks().saturating_mul(512) < metadata.len();
+        Ok(Self { root, owner: metadata.uid(), stamp, has_holes_in_memory, ..image })
     }
 
     /// The ELF image that begins at this offset of the file, as in an archive that stores it uncompressed.
@@ -75,6 +78,7 @@ impl Binary {
             owner: 0,
             resource,
             stamp: None,
+            has_holes_in_memory: false,
             fingerprint: fingerprint(bytes),
             build_id: build_id.filter(|id| (2..=64).contains(&id.len())).map(Vec::from),
             segments: Segments::parse(bytes),
@@ -150,6 +154,10 @@ impl Binary {
         self.root.as_deref()
     }
 
+    pub fn has_holes_in_memory(&self) -> bool {
+        self.has_holes_in_memory
+    }
+
     pub fn owner(&self) -> u32 {
         self.owner
     }
@@ -219,6 +227,10 @@ pub fn map_untrusted(file: &File) -> io::Result<Mmap> {
 fn fingerprint(bytes: &[u8]) -> u64 {
     let edge = bytes.len().min(8192);
     FxBuildHasher.hash_one((&bytes[..edge], &bytes[bytes.len() - edge..]))
+}
+
+fn is_in_memory(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|system| [libc::TMPFS_MAGIC, libc::HUGETLBFS_MAGIC].contains(&system.f_type))
 }
 
 fn is_local(file: &File) -> bool {

@@ -36,7 +36,7 @@ impl AddressSpace {
     pub fn new(id: u64, pid: Pid, is_live: bool, birth: Option<Nanos>) -> Self {
         let mut space = Self::default();
         (space.id, space.pid, space.is_live) = (id, pid, is_live);
-        space.birth = birth.map(|time| Birth { time: Some(time.0.into()), parent: None });
+        space.birth = birth.map(|time| Birth { time: Some(time.0.into()), was_seen: true, parent: None });
         space
     }
 

@@ -76,9 +76,8 @@ impl Files {
 
     /// The mapping as a part of an ELF image that begins on an earlier page of the file.
     fn embedded(&mut self, outer: &Binary, region: &Region) -> Option<Mapping> {
-        // A JIT maps its own memory twice through such a file, and reading the holes in that would fill them.
-        let offset =
-            Some(region.offset.0 as usize).filter(|_| !region.path.as_os_str().as_bytes().starts_with(b"/memfd:"))?;
+        // A JIT maps its own memory twice through such a file.
+        let offset = Some(region.offset.0 as usize).filter(|_| !outer.has_holes_in_memory())?;
         let mut starts = (offset.saturating_sub(MAX_BYTES_BEFORE_CODE)..=offset).rev().step_by(PAGE_BYTES as usize);
         let found = starts.find_map(|start| {
             let image = outer.bytes().get(start..).filter(|image| image.starts_with(b"\x7fELF"))?;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::dwarf::Claim;
-use crate::demangle::Name;
+use crate::demangle::{Name, without_clone_suffix};
 
 /// The whole name of merged functions lists this many.
 const MAX_LISTED: usize = 8;
@@ -26,15 +26,16 @@ impl Function {
         let is_own_function = |(other, is_alias): &&(String, bool)| {
             is_mangled(other) || is_first_name && !is_alias && !other.starts_with('_')
         };
-        let mut names = vec![Name::of_symbol(symbol)];
+        let mut names = vec![Name::of_symbol(without_clone_suffix(symbol))];
         for other in aliases.iter().filter(is_own_function).filter(|(other, _)| other != symbol) {
-            let other = Name::of_symbol(&other.0);
+            let other = Name::of_symbol(without_clone_suffix(&other.0));
             if !names.iter().any(|name| is_same_function(name, &other)) {
                 names.push(other);
             }
         }
         let symbols = aliases.into_iter().map(|(alias, _)| alias).chain([symbol.to_owned()]).collect();
-        Self { is_merged: names.len() > 1, name: either_of(names), addresses, symbols }
+        let is_merged = names.len() > 1;
+        Self { is_merged, name: if is_merged { either_of(names) } else { Name::of_symbol(symbol) }, addresses, symbols }
     }
 
     /// Whether DWARF speaks of this function. Where it has no mangled name, it has only the last part of the name.
@@ -54,13 +55,12 @@ impl Function {
 
 /// Also `fopen` and `fopen64`, or `malloc` and `je_malloc`.
 fn is_same_function(one: &Name, other: &Name) -> bool {
+    const ALLOCATORS: [&str; 3] = ["je_", "mi_", "tc_"];
     let extends = |long: &str, short: &str| {
-        long.strip_suffix("64") == Some(short) || long.strip_suffix(short).is_some_and(|prefix| prefix.ends_with('_'))
+        long.strip_suffix("64") == Some(short)
+            || long.strip_suffix(short).is_some_and(|prefix| ALLOCATORS.contains(&prefix))
     };
-    // What follows the last parenthesis, or in C the first dot, only marks a compiler's clone.
-    let signature =
-        |name: &Name| name.full.rsplit_once(')').map_or_else(|| name.short.clone(), |(start, _)| start.to_owned());
-    signature(one) == signature(other) || extends(&one.short, &other.short) || extends(&other.short, &one.short)
+    one.full == other.full || extends(&one.full, &other.full) || extends(&other.full, &one.full)
 }
 
 /// Nothing in a sample says which of them was called.
@@ -92,6 +92,9 @@ mod tests {
         assert_eq!(name(&["fopen", "fopen64", "_IO_fopen", "old_open?", "fopen.localalias"]), "fopen");
         assert_eq!(name(&["_ZN3BoxC1Ev", "_ZN3BoxC2Ev"]), "Box::Box");
         assert_eq!(name(&["scan", "count"]), "count or scan");
+        assert_eq!(name(&["scan", "table_scan"]), "scan or table_scan");
+        let methods = ["a", "b"].map(|method| format!("_ZN30_$LT$$LP$$RP$$u20$as$u20$T$GT$1{method}E"));
+        assert!(name(&[&methods[0], &methods[1]]).contains(" or "));
         assert_eq!(name(&["_ZN1A3getEv", "_ZN1B3getEv?", "_ZN1C3getEv?"]), "A::get or 2 others");
     }
 }

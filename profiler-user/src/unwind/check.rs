@@ -11,7 +11,7 @@ use super::code::with_room;
 use super::derived::Derived;
 use super::{AddressSpace, Code, UnwindInfo};
 use crate::arch::idioms::Vicinity;
-use crate::arch::{audit, go};
+use crate::arch::{audit, derive, go};
 use crate::profile::Truncation;
 use crate::units::{ElfAddress, VirtualAddress};
 
@@ -45,8 +45,10 @@ type Key = (u64, u64);
 #[derive(Default)]
 pub(super) struct Checker {
     sites: FxHashMap<Key, Site>,
-    /// By the callee's address, the call's, and whether the callee is in a call.
-    verdicts: FxHashMap<(Key, Option<Key>, bool), Verdict>,
+    /// By the callee's address and the call's.
+    verdicts: FxHashMap<(Key, Option<Key>, Step), Verdict>,
+    /// Whether a stack that ends at this address ends falsely.
+    entries: FxHashMap<Key, bool>,
     /// By the function's start.
     fits_code: FxHashMap<Key, bool>,
     /// The end of each function whose table is wrong, by its start.
@@ -62,6 +64,14 @@ struct Site {
     callee: Option<u64>,
     may_be_indirect: bool,
     hides_callers: bool,
+}
+
+/// How a frame was left.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Step {
+    in_call: bool,
+    /// By its instructions, wherever its table is wrong.
+    is_mended: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -111,18 +121,19 @@ impl Checker {
                     _ => Verdict::Holds,
                 },
                 (Some(_), Method::Branches) => Verdict::Holds,
+                (Some(last), _) if is_last && stack.truncation.is_none() => match self.is_false_entry(last, in_call) {
+                    true => Verdict::WrongTable,
+                    false => break,
+                },
                 (Some(_), _)
                     if is_last && !matches!(stack.truncation, Some(Truncation::WrongRule | Truncation::Unreadable)) =>
                 {
                     break;
                 }
-                (Some(callee), Method::Tables) if self.is_distrusted(callee.info, callee.pc) => {
-                    match index < from_source {
-                        true => Verdict::WrongTable,
-                        false => Verdict::Holds,
-                    }
+                (Some(callee), _) => {
+                    let is_mended = index >= from_source && self.is_distrusted(callee.info, callee.pc);
+                    self.judge(callee, caller, Step { in_call, is_mended }, method)
                 }
-                (Some(callee), _) => self.judge(callee, caller, in_call, method),
             };
             in_call = verdict != Verdict::Signal;
             stack.truncation = match verdict {
@@ -151,8 +162,30 @@ impl Checker {
         before_end.map(|((_, start), end)| *start..*end).take_while(move |function| function.end > start)
     }
 
-    pub fn is_distrusted(&self, info: &UnwindInfo, pc: u64) -> bool {
+    /// One table may cover a whole interpreter and be wrong in a single helper, so it is judged place by place.
+    pub fn is_known_wrong(&self, info: &UnwindInfo, pc: u64, after_call: bool) -> bool {
+        self.is_distrusted(info, pc) && is_contradicted(info, pc, after_call)
+    }
+
+    fn is_distrusted(&self, info: &UnwindInfo, pc: u64) -> bool {
         !self.distrusted.is_empty() && self.distrusted(info, &(pc..pc.saturating_add(1))).next().is_some()
+    }
+
+    fn is_wrong(&mut self, frame: Frame, in_call: bool) -> bool {
+        let follows_syscall =
+            || Vicinity::around(frame.pc.wrapping_add(1), frame.info.reader()).is_some_and(|it| it.follows_syscall());
+        !self.table_fits_code(frame.info, frame.pc)
+            && is_contradicted(frame.info, frame.pc, in_call || follows_syscall())
+    }
+
+    /// Whether the table says that threads begin in a function that returns.
+    fn is_false_entry(&mut self, frame: Frame, in_call: bool) -> bool {
+        let key = frame.key();
+        if frame.site.function.is_some() && !self.entries.contains_key(&key) {
+            let is_false = frame.info.rule_at(frame.pc) == Rule::ENTRY && self.is_wrong(frame, in_call);
+            with_room(&mut self.entries).insert(key, is_false);
+        }
+        self.entries.get(&key) == Some(&true)
     }
 
     pub fn table_fits_code(&mut self, info: &UnwindInfo, pc: u64) -> bool {
@@ -187,19 +220,20 @@ impl Checker {
         Some(Frame { info, pc, site })
     }
 
-    fn judge(&mut self, callee: Frame, caller: Option<Frame>, in_call: bool, method: Method) -> Verdict {
+    fn judge(&mut self, callee: Frame, caller: Option<Frame>, step: Step, method: Method) -> Verdict {
         let Some(start) = callee.site.function else {
             return if callee.site.hides_callers { Verdict::Gap } else { Verdict::Holds };
         };
         let is_called = |caller: &Frame| caller.site.callee == Some(start) && caller.key().0 == callee.key().0;
-        if caller.as_ref().is_some_and(is_called) && method == Method::Tables {
+        // Assembly is mostly a leaf, and its table may also hide what it does to its caller's registers.
+        if step.in_call && caller.as_ref().is_some_and(is_called) && method == Method::Tables {
             return Verdict::Holds;
         }
-        let key = (callee.key(), caller.map(|caller| caller.key()), in_call);
+        let key = (callee.key(), caller.map(|caller| caller.key()), step);
         if let Some(known) = self.verdicts.get(&key) {
             return *known;
         }
-        let verdict = self.judge_closely(callee, start, caller, in_call, method);
+        let verdict = self.judge_closely(callee, start, caller, step, method);
         with_room(&mut self.verdicts).insert(key, verdict);
         verdict
     }
@@ -209,11 +243,10 @@ impl Checker {
         callee: Frame,
         start: u64,
         caller: Option<Frame>,
-        in_call: bool,
+        step: Step,
         method: Method,
     ) -> Verdict {
-        if method == Method::Tables && !self.table_fits_code(callee.info, callee.pc) && is_contradicted(callee, in_call)
-        {
+        if method == Method::Tables && !step.is_mended && self.is_wrong(callee, step.in_call) {
             return Verdict::WrongTable;
         }
         let rule = || callee.info.rule_at(callee.pc);
@@ -235,15 +268,10 @@ impl Checker {
     }
 }
 
-/// Whether the instructions fail to give the rule that the table states here.
-fn is_contradicted(frame: Frame, in_call: bool) -> bool {
-    let ip = frame.pc.wrapping_add(1);
-    let after_call = in_call || Vicinity::around(ip, frame.info.reader()).is_some_and(|it| it.follows_syscall());
-    let (stated, derived) = (frame.info.rule_at(frame.pc), Derived::at(frame.info, frame.pc, after_call));
-    let derived = derived.proposals.into_iter().flatten().next();
-    stated.kind == kind::OFFSET
-        && !audit::keeps_frame_pointer(&stated)
-        && derived.is_none_or(|rule| (rule.kind, rule.base, rule.offset) != (stated.kind, stated.base, stated.offset))
+/// Whether the instructions give another rule than the table states here.
+fn is_contradicted(info: &UnwindInfo, pc: u64, after_call: bool) -> bool {
+    let derived = Derived::at(info, pc, after_call).proposals.into_iter().flatten().next();
+    derived.is_some_and(|derived| audit::contradicts(&derived, &info.rule_at(pc)))
 }
 
 /// Whether a call of `target` can get to the function at `start` by jumps.
@@ -263,7 +291,9 @@ fn can_lead_to(caller: &UnwindInfo, target: u64, callee: &UnwindInfo, start: u64
         }
     }
     // An exception can land in a function's cold part, which no jump leads to.
-    !audit::is_rule_on_entry(&callee.rule_at(start))
+    let returns_at_once =
+        || derive::until_plain_return(&callee.reader(), start).is_some_and(|rule| audit::is_rule_on_entry(&rule));
+    !audit::is_rule_on_entry(&callee.rule_at(start)) && !returns_at_once()
 }
 
 /// Code that the kernel, the C library or Go has a function return to. Its frame has the return address itself.

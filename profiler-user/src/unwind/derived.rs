@@ -1,11 +1,11 @@
 //! What the instructions of a file say about one address, where its unwind table says nothing or is wrong.
 
-use profiler_common::arch::Rule;
+use profiler_common::arch::{Rule, kind};
 
 use super::UnwindInfo;
 use super::expression::Computed;
-use crate::arch::derive;
 use crate::arch::idioms::Vicinity;
+use crate::arch::{audit, derive};
 
 #[derive(Clone)]
 pub(super) struct Derived {
@@ -18,6 +18,8 @@ pub(super) struct Derived {
     pub begins_fiber: bool,
     /// Whether the file has unwind information for the address.
     pub is_described: bool,
+    /// The instructions can mislead too, as in an interpreter, whose handlers share one frame.
+    pub stated: Option<Rule>,
 }
 
 impl Derived {
@@ -29,7 +31,9 @@ impl Derived {
             Some(rule) => ([Some(rule), None], None),
             None => propose_with_symbols(info, pc, ip, in_call),
         };
+        let proposals = proposals.map(|rule| rule.filter(audit::is_on_own_stack));
         let has_none = proposals == [None; 2];
+        let extent = || info.binary().symbol(pc).filter(|symbol| symbol.sized).map(|symbol| symbol.addresses);
         Self {
             computed: info.computed_at(pc),
             proposals,
@@ -38,8 +42,9 @@ impl Derived {
             begins_fiber: in_call
                 && has_none
                 && !info.embeds_v8()
-                && start.is_some_and(|start| derive::calls_without_frame(&read, start, ip)),
+                && start.is_some_and(|start| derive::begins_fiber(&read, start, ip, extent().as_ref())),
             is_described: info.described_at(pc).is_some(),
+            stated: Some(info.rule_at(pc)).filter(|rule| rule.kind == kind::OFFSET),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use profiler_common::arch::register::{self, FRAME_POINTER, RESULT};
-use profiler_common::arch::{PAGE_BYTES, Registers, Rule, kind, step};
+use profiler_common::arch::{Registers, Rule, kind, step};
 use profiler_common::unwind::{MAX_FRAMES, Memory, Step};
 use rustc_hash::FxHashMap;
 
@@ -150,8 +150,7 @@ impl Unwinder {
         Some(Truncation::TooDeep)
     }
 
-    /// A stack that was made by hand ends in a return address of 0, or where its memory ends. A call never puts its
-    /// return address at the start of a page, as the stack is aligned.
+    /// A stack that was made by hand ends in a return address of 0.
     fn is_top_of_stack(
         &mut self,
         info: &UnwindInfo,
@@ -163,8 +162,7 @@ impl Unwinder {
         let Some(slot) = audit::return_slot(rule, registers, stack).filter(|slot| *slot >= registers.sp()) else {
             return false;
         };
-        stack.read(slot).map_or(slot % PAGE_BYTES == 0, |address| address == 0)
-            && self.checker.table_fits_code(info, pc)
+        stack.read(slot) == Some(0) && self.checker.table_fits_code(info, pc)
     }
 
     fn stated(&mut self, info: &UnwindInfo, pc: u64, registers: &Registers) -> Stated {
@@ -182,7 +180,7 @@ impl Unwinder {
                 Rule::UNKNOWN if info.binary().go_function(ip).is_some_and(|it| it.addresses.start == ip) => {
                     (info.rule_at(ip), true)
                 }
-                _ if self.checker.is_distrusted(info, pc) => (Rule::UNKNOWN, false),
+                _ if self.checker.is_known_wrong(info, pc, after_call) => (Rule::UNKNOWN, false),
                 rule => (rule, false),
             };
             Stated { rule, planted, follows_call }
@@ -204,7 +202,7 @@ impl Unwinder {
             return Outcome::Entry;
         }
         let computed = derived.computed.and_then(|computed| computed.rule(registers, stack));
-        for rule in computed.iter().chain(derived.proposals.iter().flatten()) {
+        for rule in computed.iter().chain(derived.proposals.iter().flatten()).chain(&derived.stated) {
             if let Some(caller) = self.try_rule(rule, registers, stack, space) {
                 return Outcome::Caller { registers: caller, exact_sp: rule.base != FRAME_POINTER };
             }

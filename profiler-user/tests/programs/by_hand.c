@@ -1,6 +1,7 @@
 /* Stacks that the unwind tables do not tell the truth about: assembly that moves the stack pointer, and fibers. */
 #include "known.h"
 #include <sys/mman.h>
+#include <ucontext.h>
 
 /* Leaves return addresses below the stack pointer, where the next function's wrong table looks for its own. */
 FRAME void helper(void) { KEEP_FRAME(); }
@@ -13,9 +14,11 @@ __asm__(".text;"
         FUNCTION("says_too_little", "push %rbx; .cfi_adjust_cfa_offset 8; sub $16, %rsp;" LOOP "add $16, %rsp; pop %rbx; .cfi_adjust_cfa_offset -8; ret;")
         FUNCTION("finds_data", "push $-1;" LOOP "pop %rax; ret;")
         FUNCTION("finds_zero", "push $0;" LOOP "pop %rax; ret;")
+        FUNCTION("claims_entry", ".cfi_undefined rip;" LOOP "ret;")
+        FUNCTION("hides_pointer", "push %rbp; .cfi_adjust_cfa_offset 8; mov (%rbp), %rbp;" LOOP "pop %rbp; .cfi_adjust_cfa_offset -8; ret;")
         /* Without a table, as most libraries of fibers have it. */
         ".type trampoline, @function; trampoline: call fiber; ud2; .size trampoline, . - trampoline;");
-void says_nothing(long), says_too_little(long), finds_data(long), finds_zero(long), trampoline(void);
+void says_nothing(long), says_too_little(long), finds_data(long), finds_zero(long), claims_entry(long), hides_pointer(long), trampoline(void);
 
 FRAME void caller(void (*volatile kernel)(long)) {
     for (long end = cpu_us() + 200000; cpu_us() < end;) earlier(), kernel(1000000);
@@ -34,12 +37,23 @@ static void start(void (*entry)(void), int words, void *first) {
     __asm__ volatile("mov %0, %%rsp; jmp *%1" : : "r"(top), "r"(entry) : "memory");
 }
 
+static ucontext_t contexts[2];
+FRAME void yield_forever(void) { for (;;) swapcontext(&contexts[1], &contexts[0]); }
+FRAME void switch_contexts(void) {
+    getcontext(&contexts[1]);
+    contexts[1].uc_stack = (stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
+    makecontext(&contexts[1], yield_forever, 0);
+    for (int i = 0; i < 500000; i++) swapcontext(&contexts[0], &contexts[1]);
+}
+
 int main(int argc, char **argv) {
     if (SCENARIO("null")) start(fiber, 1, NULL);
     if (SCENARIO("planted")) start(fiber, 1, fiber_exit);
     if (SCENARIO("trampoline")) start(trampoline, 2, "no code");
     /* By then the kernel has the tables of this code. */
     if (SCENARIO("later")) work();
+    if (SCENARIO("contexts")) return switch_contexts(), 0;
+    if (SCENARIO("pointers")) return caller(claims_entry), caller(hides_pointer), 0;
     caller(says_nothing), caller(says_too_little), caller(finds_data), caller(finds_zero);
     KEEP_FRAME();
 }

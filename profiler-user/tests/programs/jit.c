@@ -53,11 +53,15 @@ static void compile_frameless(void) {
     memcpy(CODE, frameless, 64);
 }
 
+/* jit SCENARIO [dump]: with the second word, `serve` lists its code in a jitdump, and the others have an empty one. */
 int main(int argc, char **argv) {
     mmap(CODE, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     if (SCENARIO("frameless")) return compile_frameless(), run_early(), 0;
-    SCENARIO("dump") ? open_dump() : SCENARIO("unlisted") ? (void)0 : open_map();
-    compile("early", 10);
+    if (argc > 2) SCENARIO("serve") ? open_dump() : (open_dump(), fflush(dump), dump = NULL);
+    SCENARIO("dump") ? open_dump() : SCENARIO("unlisted") || dump ? (void)0 : open_map();
+    compile(SCENARIO("half") ? NULL : "early", 10);
+    if (SCENARIO("half")) fprintf(map, "20000000 40 elsewhere\n");
+    if (dump && SCENARIO("serve")) fflush(dump);
     if (SCENARIO("fork") || SCENARIO("serve")) {
         if (fork() == 0) {
             ready();
@@ -65,6 +69,7 @@ int main(int argc, char **argv) {
             while (SCENARIO("serve"));
             return 0;
         }
+        if (dump) usleep(50000), compile("late", 20), fflush(dump);
         wait(NULL);
     } else {
         run_early();

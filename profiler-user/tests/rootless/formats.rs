@@ -221,3 +221,30 @@ fn a_profile_of_version_2_opens_whole() {
     let live = fs::read_to_string(saved("version-2").replace("pb.gz", "folded")).unwrap();
     assert_eq!(folded_text(&load(fs::read(saved("version-2")).unwrap()), EVERYTHING), live);
 }
+
+#[test]
+fn script_is_read_with_odd_names_relative_modules_and_a_tracepoint_s_text() {
+    let lab = Lab::new();
+    let cases = [
+        (
+            "#1 worker    10 12345.000001: cycles:\n\t  10 work (./app)\n\t  20 main (./app)\n\n",
+            "#1 worker;main;work 1\n",
+        ),
+        ("tmux: server    10          7 cycles:\n\t  10 work (/app)\n\n", "tmux: server;work 7\n"),
+        (
+            "           sleep prev_comm=sleep ==> next_prio=120 ffffffff823e9b3e __schedule\n",
+            "sleep;__schedule_[k] 1\n",
+        ),
+        (
+            "              sh    10 12345.000001: sched:sched_switch: prev_pid=10 ffffffff823e9b3e __schedule\n",
+            "sh;__schedule_[k] 1\n",
+        ),
+    ];
+    for (script, expected) in cases {
+        lab.put("script", script);
+        assert_eq!(lab.script("$0 report script --format folded"), expected);
+    }
+    let line = "             app    10 12345.000001: cycles:      55d000001139 work (/app)\n";
+    lab.put("script", format!("{line}{}", &line[..line.len() - 10]));
+    has(&lab.refusal("$0 report script", 1), &["cut short"]);
+}

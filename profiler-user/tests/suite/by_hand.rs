@@ -33,6 +33,27 @@ fn a_wrong_table_is_mended_and_gives_no_false_caller() {
 }
 
 #[test]
+fn a_table_that_claims_an_entry_or_hides_a_frame_pointer_is_mended() {
+    let lab = Lab::new();
+    let program = lab.build("by_hand.c", &["-fno-omit-frame-pointer"]);
+    let folded = lab.record(&["oncpu", "--unwind", "user", "--", &program, "pointers"]).folded;
+    for kernel in ["claims_entry", "hides_pointer"] {
+        most(kernel, ending_in(&folded, &["main", "caller", kernel]), folded.under(&[kernel]), 0.99);
+    }
+}
+
+#[test]
+fn a_switch_of_contexts_has_one_of_their_stacks_or_a_mark() {
+    let lab = Lab::new();
+    let folded = lab.record(&["oncpu", "--", &lab.build("by_hand.c", &[]), "contexts"]).folded;
+    let whole = folded.under(&["_start", "switch_contexts", "swapcontext"])
+        + folded.under(&["__start_context", "yield_forever", "swapcontext"]);
+    let all = folded.under(&["swapcontext"]);
+    most("whole", whole, all, 0.8);
+    most("whole or marked", whole + folded.under(&[INCOMPLETE, "swapcontext"]), all, 1.0);
+}
+
+#[test]
 fn a_fiber_that_reaches_its_own_entry_is_complete() {
     let lab = Lab::new();
     let program = lab.build("by_hand.c", &[]);

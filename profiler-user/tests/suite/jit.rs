@@ -98,3 +98,28 @@ fn frames_that_a_frame_pointer_passes_over_are_marked_without_another_runtime_s_
     has(&recording.screen(), &["some JIT code keeps no frame pointer"]);
     assert!(!recording.screen().contains("-XX"));
 }
+
+#[test]
+fn a_child_that_has_its_parent_s_jitdump_mapped_reads_it_as_of_the_fork() {
+    let folded =
+        record(&Lab::new(), "mkfifo f; ./jit serve dump >f & read ready <f; sleep 0.2; oncpu -p $! -d 0.5").folded;
+    most("named", folded.under(&["run_early", EARLY]), folded.total(), 0.9);
+}
+
+#[test]
+fn a_jitdump_does_not_hide_the_perf_map() {
+    check_two_functions(&record(&Lab::new(), "oncpu ./jit map dump").folded);
+}
+
+#[test]
+fn unlisted_code_gets_no_name_from_an_older_line_or_from_the_code_after_it() {
+    let stale = "echo '10000000 40 yesterdays' >/tmp/perf-500.map; sleep 0.1";
+    let folded = record(
+        &Lab::new(),
+        &format!("{stale}; oncpu sh -c 'echo 499 >/proc/sys/kernel/ns_last_pid; ./jit half; true'"),
+    )
+    .folded;
+    most("unnamed", folded.under(&["run_early", UNNAMED]), folded.under(&["run_early"]), 0.9);
+    near("the later code", folded.under(&["run_late", LATE]), 500_000, CPU_SLACK);
+    assert_eq!(folded.under(&[r"yesterdays_\[j\]"]), 0);
+}

@@ -18,19 +18,47 @@ fn instructions<'a>(code: &'a [u8], function: &Range<u64>) -> impl Iterator<Item
         .take_while(|it| !it.is_invalid())
 }
 
-/// Whether the rules follow each move of the stack pointer, wherever they go by it. `rules` ascend by first address.
+/// Whether the rules follow each move of the stack pointer wherever they go by it, save the frame pointer before it is
+/// overwritten, and take no function that returns for a thread's first. `rules` ascend by their first address.
 pub fn rules_fit_code(code: &[u8], function: &Range<u64>, rules: &[(u64, Rule)]) -> bool {
-    let offset_at = |address: u64| {
-        let (_, rule) = rules[..rules.partition_point(|(start, _)| *start <= address)].last()?;
-        (address < function.end && rule.kind == kind::OFFSET && rule.base == SP).then_some(i64::from(rule.offset))
-    };
-    instructions(code, function).filter(|it| it.flow_control() == FlowControl::Next).all(|it| {
-        let moved = move_of_stack_pointer(&it);
-        moved == Some(0)
-            || offset_at(it.ip())
-                .zip(offset_at(it.next_ip()))
-                .is_none_or(|(before, after)| moved == Some(before - after))
+    let rule_at = |address: u64| Some(&rules[..rules.partition_point(|(start, _)| *start <= address)].last()?.1);
+    let by_stack_pointer =
+        |address| rule_at(address).filter(|it| address < function.end && it.kind == kind::OFFSET && it.base == SP);
+    instructions(code, function).all(|it| match it.flow_control() {
+        FlowControl::Return => rule_at(it.ip()) != Some(&Rule::ENTRY),
+        FlowControl::Next
+            if it.op0_register() == Register::RBP
+                && matches!(
+                    it.mnemonic(),
+                    Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Xor | Mnemonic::Add | Mnemonic::Sub
+                ) =>
+        {
+            by_stack_pointer(it.ip()).is_none_or(|rule| rule.saved[0] != Rule::UNCHANGED)
+        }
+        FlowControl::Next => {
+            let moved = move_of_stack_pointer(&it);
+            let stated = || {
+                Some(i64::from(by_stack_pointer(it.ip())?.offset) - i64::from(by_stack_pointer(it.next_ip())?.offset))
+            };
+            moved == Some(0) || stated().is_none_or(|stated| moved == Some(stated))
+        }
+        _ => true,
     })
+}
+
+/// Whether a rule from the instructions shows the stated one to be wrong.
+pub fn contradicts(derived: &Rule, stated: &Rule) -> bool {
+    let loses_pointer =
+        stated.saved[0] == Rule::UNCHANGED && ![Rule::UNCHANGED, Rule::LOST].contains(&derived.saved[0]);
+    let differs =
+        (derived.kind, derived.base, derived.offset) != (stated.kind, stated.base, stated.offset) || loses_pointer;
+    *stated == Rule::ENTRY || stated.kind == kind::OFFSET && stated.base == SP && differs
+}
+
+/// A function that switches stacks is given the other one in an argument.
+pub fn is_on_own_stack(rule: &Rule) -> bool {
+    const FIRST_ARGUMENTS: [u8; 3] = [5, 4, 1];
+    if rule.kind == kind::OFFSET { !FIRST_ARGUMENTS.contains(&rule.base) } else { [SP, BP].contains(&rule.base) }
 }
 
 /// None if it is not a constant.

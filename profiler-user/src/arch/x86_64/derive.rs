@@ -71,10 +71,15 @@ pub fn is_in_interpreted_frame(read: ReadCode, ip: u64) -> Option<bool> {
     })
 }
 
-/// Whether the call before `ip` is made on the stack as it was at `start`. Nothing can have called such code, as the
-/// stack would not be aligned: it is where a fiber begins.
-pub fn calls_without_frame(read: ReadCode, start: u64, ip: u64) -> bool {
+/// Whether the call before `ip` is made on the stack as it was at `start`, and nothing after it leads on. Nothing can have
+/// called such code, as the stack would not be aligned.
+pub fn begins_fiber(read: ReadCode, start: u64, ip: u64, function: Option<&Range<u64>>) -> bool {
+    let path = Path { ip, machine: Machine::new(), doubtful_calls: Vec::new() };
+    let leads_on = |_: &Path, it: &Instruction| {
+        matches!(it.flow_control(), FlowControl::Return | FlowControl::IndirectBranch).then_some(())
+    };
     rule_on_arrival(read, start, ip, true).is_some_and(|rule| rule.base == SP && rule.offset == 8)
+        && (function.is_some_and(|function| function.end == ip) || explore(read, path, function, leads_on).is_none())
 }
 
 /// The rule at `ip`, by what the function that begins at `start` has done to get there.

@@ -105,7 +105,13 @@ impl<'t> Header<'t> {
             header.period = period.and_then(|period| period.text.parse().ok());
             event.or(period).or(time).map_or(0, |last| last.end() + 1)
         } else {
-            let at = leading.iter().position(|word| word.event().is_some() || word.is_address());
+            // A name may end in a colon too, as in `tmux: server`, but then no number precedes it.
+            let after_number = (1..leading.len())
+                .find(|at| leading[*at].event().is_some() && is_number(leading[at - 1].text.trim_matches(['[', ']'])));
+            let ends_fields = |word: &Word| {
+                word.event().is_some() && after_number.is_none() || word.is_address() || word.text.contains('=')
+            };
+            let at = leading.iter().position(ends_fields).into_iter().chain(after_number).min();
             let next = leading.split_off(at.unwrap_or(leading.len())).first().copied();
             header.event = next.and_then(Word::event);
             let rest = next.filter(|_| header.event.is_some()).or(leading.last().copied());
@@ -167,7 +173,9 @@ impl<'t> Frame<'t> {
         let first = words(rest).next()?;
         let is_padded = |word: &Word| word.width >= ADDRESS_WIDTH && hex(word.text).is_some();
         let frames = words(rest).filter(is_padded).take(MAX_LEADING_WORDS).filter_map(at);
-        let last = frames.filter(|frame| is_padded(&first) || !frame.module.is_empty()).last();
+        let last = frames
+            .filter(|frame| is_padded(&first) || !frame.module.is_empty() || !frame.name.contains([' ', '=']))
+            .last();
         last.or_else(|| at(first).filter(|frame| !frame.module.is_empty()))
     }
 

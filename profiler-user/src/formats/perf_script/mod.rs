@@ -23,7 +23,7 @@ const LATEST_TIME: f64 = 1e10;
 /// By its first lines. Each line of folded stacks ends in a number, and none has a time or an address in its own column.
 pub fn is_perf_script(bytes: &[u8]) -> bool {
     let (start, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1 << 20)]);
-    start.lines().filter(|line| !is_blank(line) && !line.starts_with('#')).take(4).enumerate().any(|(index, line)| {
+    start.lines().filter(|line| !is_blank(line) && !is_comment(line)).take(4).enumerate().any(|(index, line)| {
         let header = Header::parse(line, true);
         // `-F +phys_addr` ends a line in a number too, but pads it.
         let ends_in_number = line
@@ -37,6 +37,20 @@ pub fn is_perf_script(bytes: &[u8]) -> bool {
     })
 }
 
+/// A thread's name may start with `#` too.
+fn is_comment(line: &str) -> bool {
+    line == "#" || line.starts_with("# ") || line.starts_with('#') && Header::parse(line, true).tid.is_none()
+}
+
+/// Else parentheses at the end of a frame belong to its name. With `-F +srcline`, inlined frames have no module.
+fn has_modules(text: &str) -> bool {
+    let frames =
+        text.lines().filter_map(|line| Frame::on_own_line(line, true).or_else(|| Header::parse(line, true).frame));
+    let modules: Vec<&str> =
+        frames.take(1000).map(|frame| frame.module).filter(|module| *module != "inlined").collect();
+    modules.iter().any(|module| module.starts_with(['/', '['])) || !modules.is_empty() && !modules.contains(&"")
+}
+
 fn is_blank(line: &str) -> bool {
     line.trim().is_empty()
 }
@@ -44,17 +58,15 @@ fn is_blank(line: &str) -> bool {
 /// Of several events it takes the one named, or else the first.
 pub fn read(bytes: &[u8], packed_bytes: Option<usize>, wanted: Option<&str>) -> Result<Profile> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let has_modules = [" (/", " (["].iter().any(|start| text.contains(start));
-    let unfinished =
-        text.rsplit('\n').next().filter(|last| has_modules && !is_blank(last) && !last.trim_end().ends_with(')'));
+    let has_modules = has_modules(&text);
+    // What may follow a frame's module, on its line or on the next, is indented a little.
+    let unfinished = text.rsplit('\n').next().filter(|last| has_modules && !is_blank(last) && !last.contains(')'));
     ensure!(
-        unfinished
-            .is_none_or(|last| Frame::on_own_line(last, true).is_none() && Header::parse(last, true).frame.is_some()
-                || last.starts_with(' ') && !last.starts_with("   ")),
+        unfinished.is_none_or(|last| last.starts_with([' ', '|']) && !last.starts_with("   ")),
         "it is cut short, in the middle of a line. Run `perf script` again, or read the perf.data"
     );
     let mut reader = Reader { event: wanted, has_modules, importer: Importer::new(packed_bytes), ..Reader::default() };
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.starts_with('#')) {
+    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !is_comment(line)) {
         let start = || printable(&line.trim().chars().take(60).collect::<String>()).into_owned();
         reader.line(line).with_context(|| format!("line {number} (`{}`)", start()))?;
     }

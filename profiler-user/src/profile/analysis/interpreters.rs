@@ -1,6 +1,6 @@
 //! Interpreters, by the functions that run a program's code. Time there has the interpreter's frames, and not the program's.
 
-use crate::profile::{CodeKind, Function, Profile};
+use crate::profile::{CodeKind, Function, FunctionId, Profile};
 
 /// The language, what gives its functions' names, and the functions. Some of these survive stripping.
 const INTERPRETERS: &[(&str, &str, &[&str])] = &[
@@ -51,11 +51,21 @@ impl Sign {
     }
 }
 
-/// The interpreter that hides the innermost function of the program. `signs` are innermost first.
-pub(super) fn hiding(mut signs: impl Iterator<Item = Sign>) -> Option<usize> {
-    let Sign::Interpreter(index) = signs.find(|sign| *sign != Sign::None)? else { return None };
+/// What stands in the place of the program's innermost function.
+pub(super) enum Hidden {
+    /// With an index for `advice`.
+    ByInterpreter(usize),
+    InUnnamedStub(FunctionId),
+}
+
+/// `frames` are innermost first.
+pub(super) fn hidden(mut frames: impl Iterator<Item = (FunctionId, Sign)>) -> Option<Hidden> {
+    let (_, Sign::Interpreter(index)) = frames.find(|(_, sign)| *sign != Sign::None)? else { return None };
     // With `-X perf`, Python calls its interpreter through a stub that bears the function's name.
-    (INTERPRETERS[index].0 != "Python" || signs.next() != Some(Sign::Compiled { is_named: true })).then_some(index)
+    match frames.next().filter(|_| INTERPRETERS[index].0 == "Python") {
+        Some((stub, Sign::Compiled { is_named })) => (!is_named).then_some(Hidden::InUnnamedStub(stub)),
+        _ => Some(Hidden::ByInterpreter(index)),
+    }
 }
 
 pub(super) fn advice(index: usize) -> String {

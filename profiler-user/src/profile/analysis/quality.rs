@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashSet;
 
-use super::interpreters::{self, Sign};
+use super::interpreters::{self, Hidden, Sign};
 use super::ranked;
 use crate::profile::{CodeKind, FunctionId, LocationId, Mode, Module, Profile, Sample, Truncation};
 
@@ -103,19 +103,24 @@ impl Quality {
             };
             Some((flaw, sample.weight))
         });
+        let hidden = |sample: &Sample| {
+            let has_interpreter = facts[sample.trace.stack.number()].has_interpreter;
+            has_interpreter
+                .then(|| interpreters::hidden(functions(sample).map(|it| (it, signs[it.0 as usize]))))
+                .flatten()
+        };
         let unnamed = samples.iter().filter_map(|sample| {
-            let function =
-                functions(sample).map(|it| &profile[it]).find(|it| profile[it.module].kind != CodeKind::Kernel)?;
+            let function = match hidden(sample) {
+                Some(Hidden::InUnnamedStub(stub)) => &profile[stub],
+                _ => functions(sample).map(|it| &profile[it]).find(|it| profile[it.module].kind != CodeKind::Kernel)?,
+            };
             let module = &profile[function.module];
             (!function.named).then_some(((module.file_name(), &module.unnamed_hint), sample.weight))
         });
-        let interpreted =
-            samples.iter().filter(|sample| facts[sample.trace.stack.number()].has_interpreter).filter_map(|sample| {
-                Some((
-                    interpreters::hiding(functions(sample).map(|function| signs[function.0 as usize]))?,
-                    sample.weight,
-                ))
-            });
+        let interpreted = samples.iter().filter_map(|sample| match hidden(sample)? {
+            Hidden::ByInterpreter(interpreter) => Some((interpreter, sample.weight)),
+            Hidden::InUnnamedStub(_) => None,
+        });
         Self {
             lost: Shortfall::of(
                 &ranked(lost.map(|sample| (Flaw::Cut(Truncation::Lost, None), sample.weight))),
@@ -170,7 +175,9 @@ impl Flaw<'_> {
                 (Truncation::UnknownCode, _) => {
                     detail.unwrap_or("the stack passes through code that was replaced or could not be read").into()
                 }
-                (Truncation::Unreadable, _) => "part of the stack was swapped out, or lay beyond what is copied".into(),
+                (Truncation::Unreadable, _) => {
+                    "the callers lie on another stack, were swapped out, or lay beyond what is copied".into()
+                }
                 (Truncation::BufferFull, _) => format!("bprof fell behind in copying stacks: {do_less}"),
                 (Truncation::TooDeep, _) => {
                     "stacks are deeper than bprof follows: the innermost frames are kept".into()

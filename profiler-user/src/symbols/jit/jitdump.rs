@@ -76,6 +76,11 @@ impl Jitdump {
     }
 }
 
+/// The PID in the header.
+pub(super) fn writer(dump: &[u8]) -> Option<u32> {
+    u32_at(dump, 20)
+}
+
 /// None until all of it has been written.
 fn first_record(rest: &[u8]) -> Option<&[u8]> {
     let stated = u32_at(rest, 4).filter(|size| *size as usize >= RECORD_HEADER_BYTES)? as usize;

@@ -7,6 +7,9 @@ use std::sync::Arc;
 use crate::demangle::Name;
 use crate::units::Nanos;
 
+/// A runtime may list one address any number of times, and each lookup there goes through all of them.
+const MAX_NEARBY: usize = 10_000;
+
 #[derive(Clone)]
 pub(super) struct Entry {
     pub addresses: Range<u64>,
@@ -42,21 +45,22 @@ impl Listing {
         self.entries.insert((bits, entry.addresses.start, self.entries.len()), entry);
     }
 
-    /// In the order in which they were listed.
-    pub fn at(&self, address: u64) -> Vec<&Entry> {
+    /// In the order in which they were listed. None if there are too many to go through.
+    fn at(&self, address: u64) -> Option<Vec<&Entry>> {
         let of_size = |bits: u32| {
             let lowest = 1u64.checked_shl(bits).map_or(0, |size| address.saturating_sub(size));
             self.entries.range((bits, lowest, 0)..=(bits, address, usize::MAX))
         };
-        let nearby = (1..=u64::BITS).filter(|bits| self.sizes >> bits & 1 != 0).flat_map(of_size);
-        let mut entries: Vec<_> = nearby.filter(|(_, entry)| entry.addresses.contains(&address)).collect();
+        let mut nearby = (1..=u64::BITS).filter(|bits| self.sizes >> bits & 1 != 0).flat_map(of_size);
+        let mut entries: Vec<_> =
+            nearby.by_ref().take(MAX_NEARBY).filter(|(_, entry)| entry.addresses.contains(&address)).collect();
         entries.sort_by_key(|((.., number), _)| *number);
-        entries.into_iter().map(|(_, entry)| entry).collect()
+        nearby.next().is_none().then(|| entries.into_iter().map(|(_, entry)| entry).collect())
     }
 
     /// The stretch around `time` in which `owner` gives one answer.
     pub fn stretch(&self, address: u64, time: Nanos) -> Range<Nanos> {
-        let entries = self.at(address);
+        let entries = self.at(address).unwrap_or_default();
         let is_settled = entries.len() < 2 && entries.iter().all(|entry| !entry.is_dated);
         let edges = entries.iter().flat_map(|entry| entry.appeared).filter(|_| !is_settled);
         let start = edges.clone().filter(|edge| *edge <= time).max().unwrap_or_default();
@@ -66,7 +70,7 @@ impl Listing {
     /// The function that was at the address all the time from `first` to `last`. With `has_stayed`, its code is not
     /// known to have been replaced since, so that an entry which came later can mean it too.
     pub fn owner(&self, address: u64, [first, last]: [Nanos; 2], has_stayed: bool) -> Result<&Entry, Unnamed> {
-        let entries = self.at(address);
+        let entries = self.at(address).ok_or(Unnamed::Ambiguous)?;
         let sure = entries.iter().rposition(|entry| entry.appeared[1] <= first).unwrap_or(0);
         let mut possible: Vec<_> = entries[sure..].iter().filter(|entry| entry.appeared[0] <= last).collect();
         if let (None, Some(next)) = (possible.first(), entries.first().filter(|next| !next.is_dated)) {

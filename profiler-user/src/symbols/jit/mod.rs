@@ -48,8 +48,10 @@ pub struct RuntimeProcess {
 
 #[derive(Clone, Default)]
 pub struct Birth {
-    /// Of its exec or its fork, on the monotonic clock.
+    /// Of its exec or its fork, on the monotonic clock. It is negative if the machine has slept since.
     pub time: Option<i128>,
+    /// Else the time is rounded, and the parent may have adopted it.
+    pub was_seen: bool,
     /// The process whose memory it began with.
     pub parent: Option<Arc<RuntimeProcess>>,
 }
@@ -65,7 +67,8 @@ pub struct State {
 
 #[derive(Default)]
 struct Known {
-    listing: Listing,
+    /// That of the jitdump, which is asked first, and that of the perf map. Neither need have all the code.
+    listings: [Listing; 2],
     found: Found,
     last_look: Nanos,
     last_sweep: Nanos,
@@ -77,26 +80,25 @@ struct Known {
 impl RuntimeProcess {
     /// Reads what the runtime has listed since the last time. It can stall.
     pub fn look(&self) {
-        let Some(mut files) = self.state.files.try_lock().ok().filter(|_| !self.state.is_closed.load(Relaxed)) else {
+        let Some(mut files) = self.state.files.try_lock().ok().filter(|_| !self.is_closed()) else {
             return;
         };
-        let entries = files.read(self, self.birth().time);
-        if self.is_live && self.lists_all_at_once() {
-            self.find_replaced_code(!entries.is_empty());
-        }
+        let entries = files.read(self, self.birth());
+        self.reconsider_sites(entries.iter().flatten().map(|entry| entry.addresses.clone()).collect());
         let known = &mut *self.known();
         (known.found, known.last_look, known.map_written) = (files.found, files.last_look, files.written);
-        for entry in entries {
-            for (_, open) in known.sites.range_mut(entry.addresses.clone()) {
-                open.stretch = None;
-            }
-            known.listing.add(entry);
+        for (listing, entries) in known.listings.iter_mut().zip(entries) {
+            entries.into_iter().for_each(|entry| listing.add(entry));
         }
     }
 
     /// From now on its PID, and so its files, may be another's.
     pub fn close(&self) {
         self.state.is_closed.store(true, Relaxed);
+    }
+
+    fn is_closed(&self) -> bool {
+        self.state.is_closed.load(Relaxed)
     }
 
     fn birth(&self) -> &Birth {
@@ -115,14 +117,14 @@ impl RuntimeProcess {
                         ..Self::default()
                     })
                 });
-            Birth { time: Some(start.time), parent }
+            Birth { time: Some(start.time), was_seen: false, parent }
         })
     }
 
     /// Those whose memory it began with, each with the time of the fork.
     fn ancestors(&self) -> impl Iterator<Item = (&Self, Nanos)> {
         fn parent(child: &RuntimeProcess) -> Option<(&RuntimeProcess, Nanos)> {
-            let Birth { time, parent } = child.birth.get()?;
+            let Birth { time, parent, .. } = child.birth.get()?;
             Some((parent.as_deref()?, Nanos((*time)?.max(0) as u64)))
         }
         std::iter::successors(parent(self), |(child, _)| parent(child)).take(MAX_ANCESTORS)

@@ -25,16 +25,32 @@ impl RuntimeProcess {
                 .unwrap_or_default();
             Frame { file, line, ..Frame::named(Name::of_jit_entry(&entry.name)) }
         };
-        let mut named = self.known().listing.owner(site.address, times, has_stayed).map(frame);
+        let mut named = self.owner(site.address, times, has_stayed);
+        let was_fork_seen = self.birth.get().is_some_and(|birth| birth.was_seen);
         for (ancestor, fork) in self.ancestors() {
+            // What an ancestor listed after the fork says nothing of this process, unless both have that code.
+            let is_inherited = |entry: &Entry| {
+                site.is_as_in_parent || entry.appeared[1] <= fork + FORK_ROUNDING && (was_fork_seen || entry.is_dated)
+            };
             for time in [fork, fork + FORK_ROUNDING] {
-                if named == Err(Unnamed::Unlisted) {
-                    let has_stayed = ancestor.lists_all_at_once();
-                    named = ancestor.known().listing.owner(site.address, [time; 2], has_stayed).map(frame).or(named);
+                if matches!(named, Err(Unnamed::Unlisted)) {
+                    named = ancestor
+                        .owner(site.address, [time; 2], true)
+                        .ok()
+                        .filter(is_inherited)
+                        .ok_or(Unnamed::Unlisted);
                 }
             }
         }
-        named.map_err(|why| self.why_unnamed(why))
+        named.as_ref().map(frame).map_err(|why| self.why_unnamed(*why))
+    }
+
+    fn owner(&self, address: u64, times: [Nanos; 2], has_stayed: bool) -> Result<Entry, Unnamed> {
+        let [dump, map] = &self.known().listings;
+        match dump.owner(address, times, has_stayed) {
+            Err(Unnamed::Unlisted) => map.owner(address, times, has_stayed).cloned(),
+            owner => owner.cloned(),
+        }
     }
 
     fn why_unnamed(&self, why: Unnamed) -> String {

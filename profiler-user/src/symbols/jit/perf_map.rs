@@ -30,6 +30,10 @@ pub(super) struct Look {
 }
 
 impl PerfMap {
+    pub fn is_unread(&self) -> bool {
+        self.read == 0
+    }
+
     /// Passes over all that the file has now.
     pub fn skip(&mut self, map: &[u8]) {
         (self.read, self.tail) = (map.len(), tail_hash(map));

@@ -21,12 +21,14 @@ pub struct JitSite {
     pub(super) first: Nanos,
     pub(super) last: AtomicU64,
     pub(super) was_replaced: AtomicBool,
+    /// Whether its parent had the same code there when it was first sampled.
+    pub(super) is_as_in_parent: bool,
 }
 
 pub(super) struct OpenSite {
     site: Arc<JitSite>,
     /// The times whose samples may join it. None when new entries may have changed that.
-    pub stretch: Option<Range<Nanos>>,
+    stretch: Option<Range<Nanos>>,
     /// The code there, and the last look at the files before it was read.
     code: Option<(Code, Nanos)>,
 }
@@ -40,18 +42,29 @@ impl RuntimeProcess {
             self.look();
         }
         let code = self.is_read_due(address).then(|| self.code_at(address)).flatten();
-        let Known { listing, sites, last_look, .. } = &mut *self.known();
+        let parent = self.ancestors().next().map(|(parent, _)| parent);
+        let is_as_in_parent = code.is_some() && parent.is_some_and(|parent| parent.code_at(address) == code);
+
+        let Known { listings, sites, last_look, .. } = &mut *self.known();
         let old_code = sites.get(&address).and_then(|open| open.code);
         let has_changed = old_code.zip(code).is_some_and(|((old, _), new)| differs(&old, &new));
         let code = code.map(|code| (code, *last_look)).or(old_code);
-        if let Some(open) = sites.get_mut(&address).filter(|_| !has_changed)
-            && open.stretch.get_or_insert_with(|| listing.stretch(address, open.site.first)).contains(&time)
-        {
-            open.code = code;
-            open.site.last.fetch_max(until.0, Relaxed);
-            return open.site.clone();
+        let mut was_as_in_parent = false;
+        if let Some(open) = sites.get_mut(&address) {
+            let stretch = open.stretch.get_or_insert_with(|| {
+                let [one, other] = listings.each_ref().map(|listing| listing.stretch(address, open.site.first));
+                one.start.max(other.start)..one.end.min(other.end)
+            });
+            if !has_changed && stretch.contains(&time) {
+                open.code = code;
+                open.site.last.fetch_max(until.0, Relaxed);
+                return open.site.clone();
+            }
+            open.site.was_replaced.fetch_or(has_changed, Relaxed);
+            was_as_in_parent = open.site.is_as_in_parent && !has_changed;
         }
-        let site = Arc::new(JitSite { address, first: time, last: until.0.into(), was_replaced: false.into() });
+        let (last, is_as_in_parent) = (until.0.into(), is_as_in_parent || was_as_in_parent);
+        let site = Arc::new(JitSite { address, first: time, last, was_replaced: false.into(), is_as_in_parent });
         // The change may have come after some of the samples that are still on their way.
         let stretch = has_changed.then_some(time..*last_look);
         sites.insert(address, OpenSite { site: site.clone(), stretch, code });
@@ -69,21 +82,31 @@ impl RuntimeProcess {
         let (known, has_dump) = (self.known(), self.jitdump.get().is_some());
         match known.sites.get(&address) {
             Some(open) => has_dump && open.code.is_some_and(|(_, look)| look < known.last_look),
-            None => self.is_live && (has_dump || self.lists_all_at_once()),
+            None => self.is_live,
         }
     }
 
-    /// A map that is written later names the code that is there then.
-    pub(super) fn find_replaced_code(&self, has_new_entries: bool) {
+    /// An entry names the code that is there when it is written, which need not be the code that was sampled before.
+    /// So the sites at the `listed` addresses are read again, and all of them now and then where the map comes last.
+    pub(super) fn reconsider_sites(&self, mut listed: Vec<Range<u64>>) {
         let mut known = self.known();
-        if !has_new_entries && now() < known.last_sweep + Nanos(PAUSE_FOR_EACH_SITE * known.sites.len() as u64) {
-            return;
+        if self.lists_all_at_once() && now() >= known.last_sweep + Nanos(PAUSE_FOR_EACH_SITE * known.sites.len() as u64)
+        {
+            known.last_sweep = now();
+            listed.push(0..u64::MAX);
         }
-        known.last_sweep = now();
-        let sites: Vec<_> = known.sites.iter().filter_map(|(address, open)| Some((*address, open.code?.0))).collect();
+        listed.sort_unstable_by_key(|range| range.start);
+        let (mut done, mut codes) = (0, Vec::new());
+        for range in listed {
+            for (address, open) in known.sites.range_mut(range.start.max(done)..range.end.max(done)) {
+                open.stretch = None;
+                codes.extend(open.code.map(|(code, _)| (*address, code)));
+            }
+            done = done.max(range.end);
+        }
         drop(known);
         for (address, _) in
-            sites.iter().filter(|(address, old)| self.code_at(*address).is_some_and(|new| differs(old, &new)))
+            codes.iter().filter(|(address, old)| self.code_at(*address).is_some_and(|new| differs(old, &new)))
         {
             self.known().sites.remove(address).into_iter().for_each(|open| open.site.was_replaced.store(true, Relaxed));
         }
@@ -91,7 +114,8 @@ impl RuntimeProcess {
 
     fn code_at(&self, address: u64) -> Option<Code> {
         let mut code = Code::default();
-        (proc::read_memory(self.pid, VirtualAddress(address), &mut code) == code.len()).then_some(code)
+        (!self.is_closed() && proc::read_memory(self.pid, VirtualAddress(address), &mut code) == code.len())
+            .then_some(code)
     }
 }
 
