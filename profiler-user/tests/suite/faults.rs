@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
@@ -113,11 +113,17 @@ fn while_bprof_is_stopped_the_buffers_fill_and_the_loss_has_its_weight() {
 #[test]
 fn thread_totals_stay_exact_while_bprof_is_stopped() {
     let lab = Lab::new();
-    let mut target = lab.start(&[&lab.build("storm.c", &[]), "switches", "300000"]);
+    let mut target = lab.start(&[&lab.build("storm.c", &[]), "switches", "20000", "1000000"]);
     let profiler = begin(&lab, &[], &["wall", "--unwind", "user", "-p", &target.pid]);
     send(&profiler, Signal::STOP);
-    target.go_on();
-    target.read_line();
+    // A storm is sampled at a fixed rate, so the ring fills by time: in some 2 s for each 16 CPUs.
+    let cpus = std::thread::available_parallelism().unwrap().get().next_power_of_two();
+    let end = Instant::now() + Duration::from_secs(6 * cpus.div_ceil(16) as u64);
+    while Instant::now() < end {
+        target.go_on();
+        target.read_line();
+    }
+    target.signal(Signal::KILL);
     send(&profiler, Signal::CONT);
     let recording = lab.recording(profiler.wait_with_output().unwrap());
     let parts =

@@ -15,14 +15,16 @@ fn elapsed(thread: &serde_json::Value) -> u64 {
 fn check_totals(lab: &Lab, recording: &Recording) {
     let (folded, truth) = (&recording.folded, lab.truth());
     let [lived, ran, queued] = ["all_lived", "all_ran", "all_queued"].map(|name| truth[name][0]);
-    let waited = folded.under(&[r"\[(runnable|lock|sleep|pipe|disk|page fault|other)\]"]);
+    // A thread cannot time its own exit, where thousands may queue for a lock.
+    let alive = |pattern| folded.under(&[pattern]) - folded.under(&[r"do_exit_\[k\]", pattern]);
+    let waited = alive(r"\[(runnable|lock|sleep|pipe|disk|page fault|other)\]");
     let running = recording.rows("threads").map(|thread| number(&thread["running_us"])).sum();
     near("all time", waited + running, lived, 0.02);
     if recording.json["mode"] == "wall" {
-        near("the stacks of all time", folded.total(), lived, 0.02);
+        near("the stacks of all time", alive(".*"), lived, 0.02);
     }
     let slack = lived / 50 + (CPU_SLACK * ran as f64) as u64;
-    for (state, got, want) in [("running", running, ran), ("runnable", folded.under(&[r"\[runnable\]"]), queued)] {
+    for (state, got, want) in [("running", running, ran), ("runnable", alive(r"\[runnable\]"), queued)] {
         assert!(got.abs_diff(want) <= slack, "{state}: {got}, and the scheduler says {want}");
     }
 }
