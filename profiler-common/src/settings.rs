@@ -107,6 +107,8 @@ pub struct CpuState {
     pub threads_without_storage: u64,
     /// Errors for which the table had no row.
     pub dropped_errors: u64,
+    /// Threads that left the CPU although no switch to them was reported.
+    pub unreported_switches: u64,
 }
 
 macro_rules! fields {

@@ -113,6 +113,12 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
         if thread.waits.phase != state::RUNNING.into() {
             // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
             (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
+            if thread.waits.phase != Waits::UNKNOWN
+                && settings::is_recording()
+                && let Some(cpu) = cpu::state()
+            {
+                cpu.unreported_switches += 1;
+            }
         }
         if thread.waits.has_kept() || !returns_unchanged(task) && settings::is_recording() {
             user = id::LOST;

@@ -59,6 +59,10 @@ impl Losses {
                 "failed calls are not counted as errors: there were too many kinds",
             ),
             (
+                cpus.iter().map(|cpu| cpu.unreported_switches).sum(),
+                "waits are missing, because the kernel did not report their end",
+            ),
+            (
                 self.hooks.iter().filter_map(skipped_runs).sum(),
                 "events are missing, because each came while the same hook was running",
             ),
