@@ -44,7 +44,7 @@ pub struct Binary {
     fingerprint: u64,
     build_id: Option<Vec<u8>>,
     segments: Segments,
-    symbols: OnceLock<SymbolTable>,
+    symbols: OnceLock<Arc<SymbolTable>>,
     go: OnceLock<Option<GoTable>>,
 }
 
@@ -202,8 +202,13 @@ impl Binary {
     }
 
     pub fn symbol(&self, address: u64) -> Option<Symbol<'_>> {
-        let parse = || self.elf().map(|elf| SymbolTable::parse(&elf)).unwrap_or_default();
+        let parse = || self.elf().map(|elf| SymbolTable::parse(&elf)).unwrap_or_default().into();
         self.symbols.get_or_init(parse).find(self.bytes(), address)
+    }
+
+    /// None unless unwinding has needed them.
+    pub fn parsed_symbols(&self) -> Option<Arc<SymbolTable>> {
+        self.symbols.get().cloned()
     }
 
     pub fn go(&self) -> Option<&GoTable> {

@@ -28,7 +28,7 @@ pub(super) struct FileNames {
     binary: Arc<Binary>,
     /// It tells where functions without a symbol begin.
     info: UnwindInfo,
-    own_symbols: SymbolTable,
+    own_symbols: Arc<SymbolTable>,
     /// The debug file or the MiniDebugInfo, with its symbols.
     more_symbols: Option<(Binary, SymbolTable)>,
     dwarf: Option<RefCell<Dwarf>>,
@@ -50,7 +50,7 @@ impl FileNames {
         let mut names = Self {
             binary: binary.clone(),
             info: UnwindInfo::new(binary.clone()),
-            own_symbols: SymbolTable::default(),
+            own_symbols: Arc::default(),
             more_symbols: None,
             dwarf: None,
             plt: Plt::default(),
@@ -62,7 +62,7 @@ impl FileNames {
             _ if !binary.is_unchanged() => names.trouble = Some(Trouble::Overwritten),
             // Of a 32-bit file only the symbols are read.
             None => match ElfFile32::<LittleEndian>::parse(binary.bytes()) {
-                Ok(elf) => names.own_symbols = SymbolTable::parse(&elf),
+                Ok(elf) => names.own_symbols = SymbolTable::parse(&elf).into(),
                 Err(_) => names.trouble = Some(Trouble::Damaged),
             },
             Some(elf) => names.load(binary, &elf, options),
@@ -71,7 +71,7 @@ impl FileNames {
     }
 
     fn load(&mut self, binary: &Binary, elf: &Elf, options: &Options) {
-        self.own_symbols = SymbolTable::parse(elf);
+        self.own_symbols = binary.parsed_symbols().unwrap_or_else(|| SymbolTable::parse(elf).into());
         self.plt = Plt::parse(elf);
         let mut search = Search::new(binary, options);
         let debug_file = if has_dwarf(elf) { None } else { search.debug_file(elf) };
@@ -165,7 +165,7 @@ impl FileNames {
 
     fn function(&self, address: u64) -> Option<Rc<Function>> {
         let more = self.more_symbols.as_ref().map(|(file, symbols)| (file, symbols));
-        let tables = || more.into_iter().chain([(&*self.binary, &self.own_symbols)]);
+        let tables = || more.into_iter().chain([(&*self.binary, &*self.own_symbols)]);
         let found = tables().filter_map(|(file, symbols)| symbols.find(file.bytes(), address));
         let symbol = found.max_by_key(|symbol| (symbol.sized, symbol.addresses.start))?;
         let (start, text) = (symbol.addresses.start, |name| String::from_utf8_lossy(name).into_owned());

@@ -26,9 +26,12 @@ impl Function {
         let is_own_function = |(other, is_alias): &&(String, bool)| {
             is_mangled(other) || is_first_name && !is_alias && !other.starts_with('_')
         };
-        let mut names = vec![Name::of_symbol(without_clone_suffix(symbol))];
-        for other in aliases.iter().filter(is_own_function).filter(|(other, _)| other != symbol) {
-            let other = Name::of_symbol(without_clone_suffix(&other.0));
+        let others = aliases.iter().filter(is_own_function).map(|(other, _)| &**other).filter(|other| *other != symbol);
+        // Demangling is slow, and most functions have one name.
+        let first = others.clone().next().map(|_| symbol);
+        let mut names = Vec::new();
+        for other in first.into_iter().chain(others) {
+            let other = Name::of_symbol(without_clone_suffix(other));
             if !names.iter().any(|name| is_same_function(name, &other)) {
                 names.push(other);
             }

@@ -17,6 +17,8 @@ use crate::units::{ElfAddress, VirtualAddress};
 
 /// A call that leads through more functions than this by jumps is believed.
 const MAX_TAIL_CALLS: usize = 16;
+/// A function is read this far beyond its samples. Reading all of a compiler's long ones doubles bprof's work.
+const BYTES_AHEAD: u64 = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Unwound {
@@ -49,8 +51,8 @@ pub(super) struct Checker {
     verdicts: FxHashMap<(Key, Option<Key>, Step), Verdict>,
     /// Whether a stack that ends at this address ends falsely.
     entries: FxHashMap<Key, bool>,
-    /// By the function's start.
-    fits_code: FxHashMap<Key, bool>,
+    /// How far each function's table is known to fit its code, by its start. None if it does not.
+    fits_until: FxHashMap<Key, Option<u64>>,
     /// The end of each function whose table is wrong, by its start.
     distrusted: BTreeMap<Key, u64>,
 }
@@ -171,28 +173,38 @@ impl Checker {
         !self.distrusted.is_empty() && self.distrusted(info, &(pc..pc.saturating_add(1))).next().is_some()
     }
 
-    fn is_wrong(&mut self, frame: Frame, in_call: bool) -> bool {
+    /// The function is read up to `last`.
+    fn is_wrong(&mut self, frame: Frame, in_call: bool, last: u64) -> bool {
         let follows_syscall =
             || Vicinity::around(frame.pc.wrapping_add(1), frame.info.reader()).is_some_and(|it| it.follows_syscall());
-        !self.table_fits_code(frame.info, frame.pc)
-            && is_contradicted(frame.info, frame.pc, in_call || follows_syscall())
+        !self.table_fits_code(frame.info, last) && is_contradicted(frame.info, frame.pc, in_call || follows_syscall())
     }
 
     /// Whether the table says that threads begin in a function that returns.
     fn is_false_entry(&mut self, frame: Frame, in_call: bool) -> bool {
         let key = frame.key();
         if frame.site.function.is_some() && !self.entries.contains_key(&key) {
-            let is_false = frame.info.rule_at(frame.pc) == Rule::ENTRY && self.is_wrong(frame, in_call);
+            let last = || frame.info.described_at(frame.pc).map_or(frame.pc, |function| function.end - 1);
+            let is_false = frame.info.rule_at(frame.pc) == Rule::ENTRY && self.is_wrong(frame, in_call, last());
             with_room(&mut self.entries).insert(key, is_false);
         }
         self.entries.get(&key) == Some(&true)
     }
 
+    /// From the function's start to some way beyond `pc`.
     pub fn table_fits_code(&mut self, info: &UnwindInfo, pc: u64) -> bool {
         let Some(function) = info.described_at(pc) else { return true };
-        *with_room(&mut self.fits_code).entry((info.binary().id().0, function.start)).or_insert_with(|| {
-            audit::rules_fit_code(info.binary().bytes_at(function.start), &function, &info.rules_in(function.clone()))
-        })
+        let key = (info.binary().id().0, function.start);
+        let known = with_room(&mut self.fits_until).entry(key).or_insert(Some(function.start));
+        let (needed, end) = (pc.saturating_add(BYTES_AHEAD).min(function.end), function.end);
+        if let Some(start) = known.filter(|start| *start < needed) {
+            let part = start..needed.saturating_add(BYTES_AHEAD).min(end);
+            let rules = info.rules_in(start..part.end.saturating_add(1).min(end));
+            let until = audit::fit_rules_to_code(info.binary().bytes_at(start), &part, &rules);
+            // What follows bytes that are no instruction is taken on trust.
+            *known = until.map(|until| if until < needed { end } else { until });
+        }
+        known.is_some()
     }
 
     fn distrust(&mut self, index: usize, stack: &mut Unwound, space: &impl AddressSpace) -> Option<usize> {
@@ -224,16 +236,20 @@ impl Checker {
         let Some(start) = callee.site.function else {
             return if callee.site.hides_callers { Verdict::Gap } else { Verdict::Holds };
         };
-        let is_called = |caller: &Frame| caller.site.callee == Some(start) && caller.key().0 == callee.key().0;
-        // Assembly is mostly a leaf, and its table may also hide what it does to its caller's registers.
-        if step.in_call && caller.as_ref().is_some_and(is_called) && method == Method::Tables {
+        let is_called = method == Method::Tables
+            && caller.is_some_and(|caller| caller.site.callee == Some(start) && caller.key().0 == callee.key().0);
+        if is_called && step.in_call {
             return Verdict::Holds;
         }
         let key = (callee.key(), caller.map(|caller| caller.key()), step);
         if let Some(known) = self.verdicts.get(&key) {
             return *known;
         }
-        let verdict = self.judge_closely(callee, start, caller, step, method);
+        // Assembly is mostly a leaf, and a bare table also hides what it does to its caller's frame pointer.
+        let verdict = match is_called && audit::states_save_of_frame_pointer(&callee.info.rule_at(callee.pc)) {
+            true => Verdict::Holds,
+            false => self.judge_closely(callee, start, caller, step, method),
+        };
         with_room(&mut self.verdicts).insert(key, verdict);
         verdict
     }
@@ -246,7 +262,7 @@ impl Checker {
         step: Step,
         method: Method,
     ) -> Verdict {
-        if method == Method::Tables && !step.is_mended && self.is_wrong(callee, step.in_call) {
+        if method == Method::Tables && !step.is_mended && self.is_wrong(callee, step.in_call, callee.pc) {
             return Verdict::WrongTable;
         }
         let rule = || callee.info.rule_at(callee.pc);

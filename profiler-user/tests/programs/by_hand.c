@@ -12,13 +12,15 @@ FRAME void earlier(void) { helper(); KEEP_FRAME(); }
 __asm__(".text;"
         FUNCTION("says_nothing", "sub $16, %rsp;" LOOP "add $16, %rsp; ret;")
         FUNCTION("says_too_little", "push %rbx; .cfi_adjust_cfa_offset 8; sub $16, %rsp;" LOOP "add $16, %rsp; pop %rbx; .cfi_adjust_cfa_offset -8; ret;")
+        /* Its first loop is sampled too, and reading the code around that one finds nothing wrong. */
+        FUNCTION("errs_late", "push %rdi; .cfi_adjust_cfa_offset 8;" LOOP "pop %rdi; .cfi_adjust_cfa_offset -8; .fill 9000, 1, 0x90; sub $16, %rsp;" LOOP "add $16, %rsp; ret;")
         FUNCTION("finds_data", "push $-1;" LOOP "pop %rax; ret;")
         FUNCTION("finds_zero", "push $0;" LOOP "pop %rax; ret;")
         FUNCTION("claims_entry", ".cfi_undefined rip;" LOOP "ret;")
         FUNCTION("hides_pointer", "push %rbp; .cfi_adjust_cfa_offset 8; mov (%rbp), %rbp;" LOOP "pop %rbp; .cfi_adjust_cfa_offset -8; ret;")
         /* Without a table, as most libraries of fibers have it. */
         ".type trampoline, @function; trampoline: call fiber; ud2; .size trampoline, . - trampoline;");
-void says_nothing(long), says_too_little(long), finds_data(long), finds_zero(long), claims_entry(long), hides_pointer(long), trampoline(void);
+void says_nothing(long), says_too_little(long), errs_late(long), finds_data(long), finds_zero(long), claims_entry(long), hides_pointer(long), trampoline(void);
 
 FRAME void caller(void (*volatile kernel)(long)) {
     for (long end = cpu_us() + 200000; cpu_us() < end;) earlier(), kernel(1000000);
@@ -54,6 +56,6 @@ int main(int argc, char **argv) {
     if (SCENARIO("later")) work();
     if (SCENARIO("contexts")) return switch_contexts(), 0;
     if (SCENARIO("pointers")) return caller(claims_entry), caller(hides_pointer), 0;
-    caller(says_nothing), caller(says_too_little), caller(finds_data), caller(finds_zero);
+    caller(says_nothing), caller(says_too_little), caller(errs_late), caller(finds_data), caller(finds_zero);
     KEEP_FRAME();
 }

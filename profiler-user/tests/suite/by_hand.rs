@@ -2,12 +2,13 @@
 
 use crate::support::{CPU_SLACK, Folded, INCOMPLETE, Lab, most, near};
 
-const KERNELS: [&str; 4] = ["says_nothing", "says_too_little", "finds_data", "finds_zero"];
+const KERNELS: [&str; 5] = ["says_nothing", "says_too_little", "errs_late", "finds_data", "finds_zero"];
 
-/// The weight of the stacks that end in exactly these frames, and have no mark.
+/// The weight of the stacks that end in exactly these frames, but for interrupts, and have no mark.
 fn ending_in(folded: &Folded, frames: &[&str]) -> u64 {
     let is_it = |stack: &[String]| {
-        stack.iter().rev().take(frames.len()).eq(frames.iter().rev()) && !stack.iter().any(|it| it == "[incomplete]")
+        let own = stack.iter().rev().skip_while(|it| it.ends_with("_[k]"));
+        own.take(frames.len()).eq(frames.iter().rev()) && !stack.iter().any(|it| it == "[incomplete]")
     };
     folded.0.iter().filter(|(stack, _)| is_it(stack)).map(|(_, weight)| weight).sum()
 }

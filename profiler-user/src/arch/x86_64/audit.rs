@@ -19,12 +19,12 @@ fn instructions<'a>(code: &'a [u8], function: &Range<u64>) -> impl Iterator<Item
 }
 
 /// Whether the rules follow each move of the stack pointer wherever they go by it, save the frame pointer before it is
-/// overwritten, and take no function that returns for a thread's first. `rules` ascend by their first address.
-pub fn rules_fit_code(code: &[u8], function: &Range<u64>, rules: &[(u64, Rule)]) -> bool {
+/// overwritten, and take no function that returns for a thread's first. If they do, gives the end of the last whole
+/// instruction in `part`. `code` starts there too, and `rules` ascend by their first address.
+pub fn fit_rules_to_code(code: &[u8], part: &Range<u64>, rules: &[(u64, Rule)]) -> Option<u64> {
     let rule_at = |address: u64| Some(&rules[..rules.partition_point(|(start, _)| *start <= address)].last()?.1);
-    let by_stack_pointer =
-        |address| rule_at(address).filter(|it| address < function.end && it.kind == kind::OFFSET && it.base == SP);
-    instructions(code, function).all(|it| match it.flow_control() {
+    let by_stack_pointer = |address| rule_at(address).filter(|it| it.kind == kind::OFFSET && it.base == SP);
+    let fits = |it: &Instruction| match it.flow_control() {
         FlowControl::Return => rule_at(it.ip()) != Some(&Rule::ENTRY),
         FlowControl::Next
             if it.op0_register() == Register::RBP
@@ -33,17 +33,18 @@ pub fn rules_fit_code(code: &[u8], function: &Range<u64>, rules: &[(u64, Rule)])
                     Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Xor | Mnemonic::Add | Mnemonic::Sub
                 ) =>
         {
-            by_stack_pointer(it.ip()).is_none_or(|rule| rule.saved[0] != Rule::UNCHANGED)
+            by_stack_pointer(it.ip()).is_none_or(states_save_of_frame_pointer)
         }
         FlowControl::Next => {
-            let moved = move_of_stack_pointer(&it);
+            let moved = move_of_stack_pointer(it);
             let stated = || {
                 Some(i64::from(by_stack_pointer(it.ip())?.offset) - i64::from(by_stack_pointer(it.next_ip())?.offset))
             };
             moved == Some(0) || stated().is_none_or(|stated| moved == Some(stated))
         }
         _ => true,
-    })
+    };
+    instructions(code, part).try_fold(part.start, |_, it| fits(&it).then(|| it.next_ip()))
 }
 
 /// Whether a rule from the instructions shows the stated one to be wrong.
@@ -102,6 +103,10 @@ pub fn jumps_out_of(code: &[u8], function: &Range<u64>) -> Option<Vec<u64>> {
 /// Whether this is the rule of a function's first instruction. A cold part begins with its function's frame.
 pub fn is_rule_on_entry(rule: &Rule) -> bool {
     *rule == Rule::offset_from(SP, 8)
+}
+
+pub fn states_save_of_frame_pointer(rule: &Rule) -> bool {
+    rule.saved[0] != Rule::UNCHANGED
 }
 
 /// Whether the frame is in the chain of frame pointers at that point.
