@@ -126,12 +126,14 @@ impl CallTree {
         std::iter::successors(heavy_child(&Self::ROOT), heavy_child).collect()
     }
 
-    /// The least weight at which no more than `most` nodes are that heavy.
+    /// A weight at which no more than `most` nodes are that heavy.
     pub fn threshold(&self, most: usize) -> u64 {
         if self.nodes.len() <= most {
             return 1;
         }
         let mut totals: Vec<_> = self.nodes.iter().map(|node| node.total).collect();
-        totals.select_nth_unstable_by(most, |a, b| b.cmp(a)).1.saturating_add(1)
+        // Single samples differ in weight by chance, so they all go together.
+        let two_samples = totals.iter().min().map_or(0, |lightest| lightest.saturating_mul(2));
+        totals.select_nth_unstable_by(most, |a, b| b.cmp(a)).1.saturating_add(1).max(two_samples)
     }
 }
