@@ -71,6 +71,9 @@ pub struct Waits {
     /// When a window's edge last cut a wait, and when that wait began. It is the open one while `since` equals `cut`.
     pub cut: u64,
     pub began: u64,
+    /// The task's state when it last left a CPU, and when it was last woken while it still had one.
+    pub sleep_state: u64,
+    pub woken_early: u64,
     pub totals: ThreadTotals,
     /// Waits that a filter leaves out are still sampled: they may be the cause of others.
     pub unwanted: Ledger,
@@ -136,7 +139,7 @@ impl Thread {
     pub fn enrol(&mut self, task: Task, now: u64, state: Option<u8>) {
         self.serial = serial_of(task);
         self.read_ids(task);
-        self.waits.since = now;
+        (self.waits.since, self.waits.sleep_state) = (now, 0);
         self.waits.phase = state.map_or(Waits::UNKNOWN, u64::from);
         self.waits.key.who.kernel = Waits::NOT_TAKEN;
         self.waits.key.who.user = if state == Some(state::RUNNABLE) { id::NONE } else { Waits::NOT_TAKEN };

@@ -18,6 +18,9 @@ use crate::task::{Remote, Task};
 use crate::thread::{Pending, Thread, Waits};
 use crate::{arch, counts, cpu, helpers, identities, stacks};
 
+/// The longest that a wake-up can be ahead of the switch-out of the sleep that it ends.
+const EARLY_WAKE_NS: u64 = 1_000_000;
+
 impl Waits {
     /// A waker on another CPU acts on the phase, so it changes last.
     #[inline(always)]
@@ -64,13 +67,21 @@ impl Waits {
 
     /// While the task still sleeps, so that it shows why.
     #[inline(always)]
-    fn end_sleep(&mut self, task: Task, now: u64) -> bool {
-        let sleep_state = task.state();
+    fn end_sleep(&mut self, task: Task, sleep_state: u32, now: u64) -> bool {
         let is_kept = self.end_wait(state::BLOCKED, kind_of_sleep(sleep_state), now);
         if is_kept {
             describe_sleep(task, sleep_state, &mut self.key);
         }
         is_kept
+    }
+
+    /// Whether the thread, which is getting a CPU, was asleep for all that the hooks have seen.
+    #[inline(always)]
+    fn missed_its_wake(&self) -> bool {
+        let began = if self.since == self.cut { self.began } else { self.since };
+        (self.phase == state::BLOCKED.into() || self.phase == Self::UNKNOWN)
+            && self.sleep_state != 0
+            && self.woken_early + EARLY_WAKE_NS < began
     }
 
     #[inline(always)]
@@ -144,20 +155,23 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
     {
         thread.waits.key.who.kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
     }
-    thread.waits.enter(if sleep_state == 0 { state::RUNNABLE } else { state::BLOCKED }.into());
+    // A signal can cancel the sleep, which only the task's own state shows.
+    let is_asleep = sleep_state != 0 && task.state() != 0;
+    thread.waits.sleep_state = sleep_state.into();
+    thread.waits.enter(if is_asleep { state::BLOCKED } else { state::RUNNABLE }.into());
 }
 
 /// The running task, or an interrupt, wakes this one.
 ///
-/// A wake-up that comes before the switch-out finds the thread running and is ignored: `arrive` then sees a sleep
-/// that no one ended, and counts it as runnable. So does a sleep that a signal cancelled.
+/// A wake-up that comes before the switch-out finds the thread running. `arrive` then counts the wait as runnable.
 #[inline(always)]
 pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
     let phase = thread.waits.phase;
     if phase != state::BLOCKED.into() && (phase != Waits::UNKNOWN || task.is_on_cpu()) {
+        thread.waits.woken_early = settings::now();
         return;
     }
-    if thread.waits.end_sleep(task, settings::now())
+    if thread.waits.end_sleep(task, task.state(), settings::now())
         && let Some(scratch) = Scratch::of(Hook::Wake)
     {
         let waker_task = Task::current();
@@ -177,7 +191,11 @@ pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stac
     if thread.waits.phase == Waits::RETIRED {
         return;
     }
-    thread.waits.end_wait(state::RUNNABLE, wanted::RUNNABLE, now);
+    if !thread.waits.missed_its_wake() {
+        thread.waits.end_wait(state::RUNNABLE, wanted::RUNNABLE, now);
+    } else if thread.waits.end_sleep(task, thread.waits.sleep_state as u32, now) {
+        thread.waits.key.waker.identity = id::LOST;
+    }
     thread.waits.enter(state::RUNNING.into());
     if !thread.waits.has_kept() {
         return;
@@ -225,6 +243,9 @@ pub fn resume(context: *mut c_void) {
 /// The recording begins. Without the resume hook, this is the only chance to get the stack of a wait outside a call.
 #[inline(always)]
 pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
+    if thread.waits.phase == Waits::UNKNOWN && !task.is_on_cpu() {
+        thread.waits.sleep_state = task.state().into();
+    }
     if setting!(has_resume_hook) == 0 && !task.is_on_cpu() && !returns_unchanged(task) {
         let user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
         if thread.waits.phase == Waits::UNKNOWN {
