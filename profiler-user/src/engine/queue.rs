@@ -48,11 +48,10 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// Hands out copies, and sends the originals back to be freed. Freeing them here would take the lock of the
+    /// Sends events back to be freed, once their clones have been dealt with. Freeing them here would take the lock of the
     /// draining thread's heap, and on a full machine this thread can be preempted with it for longer than the ring lasts.
-    pub fn unpack(&self, events: Vec<Event>, take: impl FnMut(Event)) {
+    pub fn give_back(&self, events: Vec<Event>) {
         if !events.is_empty() {
-            events.iter().cloned().for_each(take);
             let _ = self.returns.try_send(events);
         }
     }

@@ -22,16 +22,16 @@ struct Shelf(Arc<Mutex<Option<Box<Desk>>>>);
 struct Desk {
     recorder: Recorder,
     queue: Consumer,
-    /// Events that have been received, with their size, and the size of those that the recorder is at.
+    /// Events that have been received, and those that the recorder is at, each with their size.
     backlog: VecDeque<(Vec<Event>, usize)>,
-    bytes_in_recorder: usize,
+    in_recorder: (Vec<Event>, usize),
     windows: mpsc::Sender<Box<Window>>,
 }
 
 /// Gives the windows as they end. The recorder runs until the queue's other end is dropped.
 pub fn spawn(recorder: Recorder, queue: Consumer, drain: Handle) -> io::Result<mpsc::Receiver<Box<Window>>> {
     let (finished, windows) = mpsc::channel();
-    let desk = Desk { recorder, queue, backlog: VecDeque::new(), bytes_in_recorder: 0, windows: finished };
+    let desk = Desk { recorder, queue, backlog: VecDeque::new(), in_recorder: Default::default(), windows: finished };
     let (shelf, watchdog) = (Shelf(Arc::new(Mutex::new(Some(Box::new(desk))))), Watchdog::default());
     let worker = start_worker(&shelf, watchdog.watch(), &drain)?;
     workers::spawn("bprof-watch", move || supervise(worker, watchdog, &shelf, &drain))?;
@@ -103,14 +103,13 @@ impl Desk {
                 Next::Job(job) => return Some(job),
                 Next::Window(window) => self.windows.send(window).ok()?,
                 Next::Idle => {
-                    self.queue
-                        .gauges
-                        .queued_bytes
-                        .fetch_sub(std::mem::take(&mut self.bytes_in_recorder), Ordering::Relaxed);
+                    let (events, bytes) = std::mem::take(&mut self.in_recorder);
+                    self.queue.give_back(events);
+                    self.queue.gauges.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
                     self.queue.gauges.stacks_taken.store(self.recorder.stacks_taken(), Ordering::Relaxed);
                     if let Some((events, bytes)) = self.backlog.pop_front() {
-                        self.queue.unpack(events, |event| self.recorder.push(event));
-                        self.bytes_in_recorder = bytes;
+                        events.iter().for_each(|event| self.recorder.push(event.clone()));
+                        self.in_recorder = (events, bytes);
                     } else {
                         let batch = self.queue.batches.recv().ok()?;
                         self.receive(batch);
@@ -126,7 +125,8 @@ impl Desk {
                 !changes.iter().any(|it| matches!(it, Event::Change(change) if self.recorder.follows(change)));
             self.queue.gauges.hears_only_strangers.store(are_strangers, Ordering::Relaxed);
         }
-        self.queue.unpack(changes, |change| self.recorder.push(change));
+        changes.iter().for_each(|change| self.recorder.push(change.clone()));
+        self.queue.give_back(changes);
         self.backlog.push_back((others, bytes));
     }
 }

@@ -99,6 +99,12 @@ impl Frame<'_> {
     fn key(&self) -> Key {
         (self.info.binary().id().0, self.pc)
     }
+
+    fn is_contradicted(&self, in_call: bool) -> bool {
+        let follows_syscall =
+            || Vicinity::around(self.pc.wrapping_add(1), self.info.reader()).is_some_and(|it| it.follows_syscall());
+        is_contradicted(self.info, self.pc, in_call || follows_syscall())
+    }
 }
 
 impl Checker {
@@ -173,19 +179,14 @@ impl Checker {
         !self.distrusted.is_empty() && self.distrusted(info, &(pc..pc.saturating_add(1))).next().is_some()
     }
 
-    /// The function is read up to `last`.
-    fn is_wrong(&mut self, frame: Frame, in_call: bool, last: u64) -> bool {
-        let follows_syscall =
-            || Vicinity::around(frame.pc.wrapping_add(1), frame.info.reader()).is_some_and(|it| it.follows_syscall());
-        !self.table_fits_code(frame.info, last) && is_contradicted(frame.info, frame.pc, in_call || follows_syscall())
-    }
-
     /// Whether the table says that threads begin in a function that returns.
     fn is_false_entry(&mut self, frame: Frame, in_call: bool) -> bool {
         let key = frame.key();
         if frame.site.function.is_some() && !self.entries.contains_key(&key) {
             let last = || frame.info.described_at(frame.pc).map_or(frame.pc, |function| function.end - 1);
-            let is_false = frame.info.rule_at(frame.pc) == Rule::ENTRY && self.is_wrong(frame, in_call, last());
+            let is_false = frame.info.rule_at(frame.pc) == Rule::ENTRY
+                && !self.table_fits_code(frame.info, last())
+                && frame.is_contradicted(in_call);
             with_room(&mut self.entries).insert(key, is_false);
         }
         self.entries.get(&key) == Some(&true)
@@ -262,7 +263,11 @@ impl Checker {
         step: Step,
         method: Method,
     ) -> Verdict {
-        if method == Method::Tables && !step.is_mended && self.is_wrong(callee, step.in_call, callee.pc) {
+        if method == Method::Tables
+            && !step.is_mended
+            && !self.table_fits_code(callee.info, callee.pc)
+            && callee.is_contradicted(step.in_call)
+        {
             return Verdict::WrongTable;
         }
         let rule = || callee.info.rule_at(callee.pc);

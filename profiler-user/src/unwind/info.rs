@@ -140,7 +140,10 @@ impl UnwindInfo {
             cfi.spans(file, self.binary.segments(), range, &mut spans);
         }
         // Each new thread's first stack lies there, and would have to be copied.
-        let ends = spans.iter().map(|(span, _)| span.end).chain(self.described_before(range.start).map(|it| it.end));
+        let is_continued = |index: usize| spans.get(index + 1).is_some_and(|next| next.0.start == spans[index].0.end);
+        let ends = (0..spans.len()).filter(|index| !is_continued(*index)).map(|index| spans[index].0.end);
+        let is_covered = spans[1..].iter().any(|(span, _)| span.contains(&range.start));
+        let ends = ends.chain((!is_covered).then(|| self.described_before(range.start)).flatten().map(|it| it.end));
         let clones: Vec<Span> = ends.filter_map(|end| idioms::end_of_clone(self.binary.bytes_at(end), end)).collect();
         spans.extend(clones);
         spans.sort_by_key(|(span, _)| span.start);

@@ -1,17 +1,17 @@
 //! A thread's stack as it was when the sample was taken: pieces of memory, maybe with holes between them.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use profiler_common::unwind::Memory;
 
 use crate::elf::u64_at;
 use crate::units::VirtualAddress;
 
+/// A clone shares the bytes.
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy {
-    bytes: Vec<u8>,
-    /// Each piece's address, and its range in `bytes`.
-    pieces: Vec<(u64, Range<usize>)>,
+    /// Ascending by their addresses.
+    pieces: Vec<(u64, Arc<[u8]>)>,
 }
 
 /// A copy as the step reads it.
@@ -23,26 +23,47 @@ pub(super) struct StackReader<'a> {
 
 impl StackCopy {
     pub fn add(&mut self, VirtualAddress(address): VirtualAddress, bytes: &[u8]) {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(bytes);
-        match self.pieces.last_mut() {
-            Some((last, part)) if last.wrapping_add(part.len() as u64) == address => part.end = self.bytes.len(),
-            _ => self.pieces.push((address, start..self.bytes.len())),
-        }
+        self.pieces.insert(self.pieces.partition_point(|(start, _)| *start <= address), (address, bytes.into()));
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.capacity()
+        self.pieces.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+
+    /// From `address` to the end of its piece.
+    fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+        let (start, bytes) = self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].last()?;
+        bytes.get((address - start) as usize..)
+    }
+
+    fn word_at(&self, address: u64) -> Option<u64> {
+        let head = self.bytes_at(address)?;
+        u64_at(head, 0).or_else(|| {
+            let tail = self.bytes_at(address.checked_add(head.len() as u64)?)?.get(..8 - head.len())?;
+            u64_at(&[head, tail].concat(), 0)
+        })
     }
 }
 
 impl Memory for StackReader<'_> {
     fn read(&mut self, address: u64) -> Option<u64> {
-        let in_piece = |(start, part): &(u64, Range<usize>)| {
-            u64_at(&self.copy.bytes[part.clone()], address.checked_sub(*start)? as usize)
-        };
-        let word = self.copy.pieces.iter().find_map(in_piece);
+        let word = self.copy.word_at(address);
         self.missed |= word.is_none();
         word
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_may_lie_across_two_pieces_but_not_across_a_hole() {
+        let mut copy = StackCopy::default();
+        for (address, bytes) in [(104, &[5, 6, 7, 8, 9, 10][..]), (100, &[1, 2, 3, 4]), (111, &[0; 8])] {
+            copy.add(VirtualAddress(address), bytes);
+        }
+        let words = [99, 100, 102, 103, 111, 112].map(|address| copy.word_at(address));
+        assert_eq!(words, [None, Some(0x0807_0605_0403_0201), Some(0x0a09_0807_0605_0403), None, Some(0), None]);
     }
 }

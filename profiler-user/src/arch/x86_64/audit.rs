@@ -50,7 +50,7 @@ pub fn fit_rules_to_code(code: &[u8], part: &Range<u64>, rules: &[(u64, Rule)]) 
 /// Whether a rule from the instructions shows the stated one to be wrong.
 pub fn contradicts(derived: &Rule, stated: &Rule) -> bool {
     let loses_pointer =
-        stated.saved[0] == Rule::UNCHANGED && ![Rule::UNCHANGED, Rule::LOST].contains(&derived.saved[0]);
+        !states_save_of_frame_pointer(stated) && ![Rule::UNCHANGED, Rule::LOST].contains(&derived.saved[0]);
     let differs =
         (derived.kind, derived.base, derived.offset) != (stated.kind, stated.base, stated.offset) || loses_pointer;
     *stated == Rule::ENTRY || stated.kind == kind::OFFSET && stated.base == SP && differs

@@ -137,3 +137,18 @@ impl CallTree {
         totals.select_nth_unstable_by(most, |a, b| b.cmp(a)).1.saturating_add(1).max(two_samples)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowded_tree_leaves_out_all_single_samples_and_no_pair() {
+        let mut builder = TreeBuilder::default();
+        (0..50).for_each(|frame| _ = builder.add(&[FrameId(frame)], 800 + 8 * u64::from(frame), false));
+        builder.add(&[FrameId(50)], 1600, false);
+        let tree = builder.finish();
+        let kept = |most| tree.nodes().iter().filter(|node| node.total >= tree.threshold(most)).count();
+        assert_eq!([kept(52), kept(30), kept(1)], [52, 2, 1]);
+    }
+}

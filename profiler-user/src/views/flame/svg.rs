@@ -60,7 +60,7 @@ pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
     options.palette_map = Some(&mut palette);
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    out.write_all(finish(&String::from_utf8_lossy(&svg), flame).as_bytes())
+    finish(String::from_utf8(svg).map_err(io::Error::other)?, flame, out)
 }
 
 /// Ends the bars from `depth` on, each with a folded line for its own weight.
@@ -75,7 +75,7 @@ fn close(path: &mut Vec<(String, u64)>, depth: usize, lines: &mut Vec<String>) {
     }
 }
 
-fn finish(svg: &str, flame: &Flame) -> String {
+fn finish(mut svg: String, flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
     let mut legend = String::new();
     for (name, [r, g, b]) in &flame.legend {
         let _ = write!(legend, r#"<tspan dx="12" fill="rgb({r},{g},{b})">█</tspan> {name}"#);
@@ -92,10 +92,26 @@ fn finish(svg: &str, flame: &Flame) -> String {
         escape(&flame.subtitle),
     );
     // Its script labels a bar with the title; only the first line of ours is meant for that.
-    let svg = svg.replacen(r#""title").textContent.replace("#, r#""title").textContent.split("\n")[0].replace("#, 2);
-    let svg = svg.replacen("opacity:0.1;", "opacity:0.6;", 1);
+    let label = (r#""title").textContent.replace("#, r#""title").textContent.split("\n")[0].replace("#);
     // The root has no name by which to give it a title.
-    let root = format!("<title>all (0 {SUBTITLE}, 100%)<");
-    let svg = svg.replacen(&root, &format!("<title>all ({})<", escape(&flame.bars[0].size)), 1);
-    svg.replace(SUBTITLE, &subtitle).replace(NEWLINE, "\n").replace(|c| u32::from(c) >= FIRST_BAR, "")
+    let root = (format!("<title>all (0 {SUBTITLE}, 100%)<"), format!("<title>all ({})<", escape(&flame.bars[0].size)));
+    for (old, new) in [label, label, ("opacity:0.1;", "opacity:0.6;"), (&root.0, &root.1)] {
+        if let Some(start) = memchr::memmem::find(svg.as_bytes(), old.as_bytes()) {
+            svg.replace_range(start..start + old.len(), new);
+        }
+    }
+    // Every mark takes four bytes, and starts with one of these two.
+    let mut written = 0;
+    for start in memchr::memchr2_iter(0xf3, 0xf4, svg.as_bytes()) {
+        let replacement = match svg[start..].chars().next() {
+            Some(NEWLINE) => "\n",
+            Some(SUBTITLE) => &subtitle,
+            Some(mark) if u32::from(mark) >= FIRST_BAR => "",
+            _ => continue,
+        };
+        out.write_all(&svg.as_bytes()[written..start])?;
+        out.write_all(replacement.as_bytes())?;
+        written = start + NEWLINE.len_utf8();
+    }
+    out.write_all(&svg.as_bytes()[written..])
 }
