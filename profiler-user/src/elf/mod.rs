@@ -21,7 +21,8 @@ pub const MAX_NAME: usize = 16 << 10;
 /// The string at `offset`, up to its NUL.
 pub fn string_at(bytes: &[u8], offset: usize) -> Option<&[u8]> {
     let rest = bytes.get(offset..)?;
-    rest[..rest.len().min(MAX_NAME)].split(|byte| *byte == 0).next()
+    let rest = &rest[..rest.len().min(MAX_NAME)];
+    Some(memchr::memchr(0, rest).map_or(rest, |end| &rest[..end]))
 }
 
 pub fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {

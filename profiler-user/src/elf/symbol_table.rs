@@ -87,7 +87,8 @@ impl SymbolTable {
             // A label at or inside a function says nothing of the code after that function.
             nearby().all(|entry| !entry.sized || entry.end <= last.start).then_some(last)
         })?;
-        let aliases = nearby().filter(|it| it.start == found.start && it.sized == found.sized && address < it.end);
+        let aliases = nearby().take_while(|it| it.start >= found.start);
+        let aliases = aliases.filter(|it| it.start == found.start && it.sized == found.sized && address < it.end);
         let (entry, name) = aliases
             .filter_map(|entry| Some((entry, without_version(string_at(file, entry.name_in_file)?))))
             .filter(|(_, name)| !name.is_empty())
@@ -101,5 +102,5 @@ impl SymbolTable {
 }
 
 fn without_version(name: &[u8]) -> &[u8] {
-    name.split(|byte| *byte == b'@').next().unwrap_or(name)
+    memchr::memchr(b'@', name).map_or(name, |end| &name[..end])
 }

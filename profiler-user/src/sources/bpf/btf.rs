@@ -6,13 +6,16 @@
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 
+const POINTER: u32 = 2;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const TYPEDEF: u32 = 8;
+const FUNCTION: u32 = 12;
 /// Types that only qualify another: typedef, volatile, const, restrict, type tag.
 const ALIASES: [u32; 5] = [TYPEDEF, 9, 10, 11, 18];
 
 pub struct Btf<'a> {
+    header: &'a [u8],
     types: &'a [u8],
     strings: &'a [u8],
     /// By type id less one, in words.
@@ -27,8 +30,13 @@ impl<'a> Btf<'a> {
             bytes.get(start..start + word(bytes, header_word + 1) as usize).context("it is cut short")
         };
         ensure!(word(bytes, 0) as u16 == 0xeb9f, "it does not start as BTF does");
-        let mut btf =
-            Self { types: section(2)?, strings: section(4)?, starts: Vec::new(), named: FxHashMap::default() };
+        let mut btf = Self {
+            header: bytes,
+            types: section(2)?,
+            strings: section(4)?,
+            starts: Vec::new(),
+            named: FxHashMap::default(),
+        };
         let mut at = 0;
         while at < btf.types.len() / 4 {
             btf.starts.push(at);
@@ -59,6 +67,29 @@ impl<'a> Btf<'a> {
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.named.contains_key(&(TYPEDEF, format!("btf_trace_{name}").as_bytes()))
+    }
+
+    /// BTF that has these typedefs and functions under their true ids, and blanks for the types before them. That is all
+    /// that aya needs to attach a program, and is parsed in a fraction of the time.
+    pub fn excerpt(&self, names: &[String]) -> Vec<u8> {
+        const HEADER_BYTES: u32 = 24;
+        let (mut types, mut strings) = (Vec::<[u32; 3]>::new(), vec![0]);
+        for (index, &at) in self.starts.iter().enumerate() {
+            let (kind, _) = self.kind_and_items(at);
+            if matches!(kind, TYPEDEF | FUNCTION) && names.iter().any(|name| self.is_named(at, name)) {
+                types.resize(index, [0, POINTER << 24, 0]);
+                types.push([strings.len() as u32, kind << 24, 0]);
+                strings.extend(self.name(at).iter().chain(&[0]));
+            }
+        }
+        let type_bytes = size_of_val(&types[..]) as u32;
+        let header = [word(self.header, 0), HEADER_BYTES, 0, type_bytes, type_bytes, strings.len() as u32];
+        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()
+    }
+
+    fn is_named(&self, at: usize, name: &str) -> bool {
+        let from = self.strings.get(word(self.types, at) as usize..).unwrap_or_default();
+        from.get(name.len()) == Some(&0) && from.starts_with(name.as_bytes())
     }
 
     /// Its type and its bit offset, also within anonymous members.
@@ -111,5 +142,10 @@ mod tests {
         assert_eq!(btf.bit_offset("pt_regs.nothing"), None);
         assert!(btf.has_tracepoint("sched_switch") && !btf.has_tracepoint("nothing"));
         assert!(Btf::parse(&bytes[..1000]).is_err());
+
+        let whole = aya::Btf::parse(&bytes, Default::default()).unwrap();
+        let excerpt = aya::Btf::parse(&btf.excerpt(&["btf_trace_sched_switch".into()]), Default::default()).unwrap();
+        let id = |btf: &aya::Btf| btf.id_by_type_name_kind("btf_trace_sched_switch", TYPEDEF.try_into().unwrap());
+        assert_eq!(id(&excerpt).unwrap(), id(&whole).unwrap());
     }
 }

@@ -60,11 +60,10 @@ impl Sizes {
 }
 
 pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_bytes }: Sizes) -> Result<Ebpf> {
-    // aya parses the kernel's BTF for itself, and wants a second copy for attaching. Each takes some 30 ms.
+    // aya parses the kernel's BTF for itself, which takes some 30 ms.
     let loader = thread::spawn(EbpfLoader::new);
     let bytes = fs::read(KERNEL_BTF).with_context(|| format!("cannot read {KERNEL_BTF}"))?;
     let btf = Btf::parse(&bytes).with_context(|| format!("cannot read {KERNEL_BTF}"))?;
-    let for_attaching = aya::Btf::parse(&bytes, Default::default())?;
     let mut loader = loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 
     let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
@@ -118,6 +117,9 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     if plan.traces_calls() {
         hooks.extend([("on_enter", "sys_enter"), ("on_exit", "sys_exit")]);
     }
+    let attach_points = hooks.iter().map(|(_, tracepoint)| format!("btf_trace_{tracepoint}"));
+    let attach_points: Vec<_> = attach_points.chain(["bpf_iter_task".into()]).collect();
+    let for_attaching = aya::Btf::parse(&btf.excerpt(&attach_points), Default::default())?;
     for (name, tracepoint) in hooks {
         prepare(&mut object, name, |hook: &mut BtfTracePoint| {
             hook.load(tracepoint, &for_attaching)?;

@@ -40,12 +40,13 @@ impl KernelNames for Kallsyms {
 impl Table {
     fn parse(text: String) -> Self {
         let (mut lines, mut start, mut end, mut offset) = (Vec::new(), 0, 0, 0);
-        for line in text.split_inclusive('\n') {
+        for line_end in memchr::memchr_iter(b'\n', text.as_bytes()) {
+            let line = &text[offset..=line_end];
             // Hidden addresses read as 0.
-            if let Some((address, rest)) = line.split_once(' ')
-                && let Ok(address @ 1..) = u64::from_str_radix(address, 16)
+            if let Some(digits) = memchr::memchr(b' ', line.as_bytes())
+                && let Ok(address @ 1..) = u64::from_str_radix(&line[..digits], 16)
             {
-                match rest.get(2..) {
+                match line.get(digits + 3..) {
                     Some("_text\n") => start = address,
                     Some("_etext\n") => end = address,
                     _ => {}
