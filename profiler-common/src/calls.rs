@@ -34,6 +34,21 @@ pub fn index(call: u64) -> usize {
     (call as u32 as usize).min(half - 1) + if call & COMPAT == 0 { 0 } else { half }
 }
 
+/// How to find what a call waits on.
+pub mod subject {
+    pub const NONE: u8 = 0;
+    /// These three have a descriptor as their first argument.
+    pub const INPUT: u8 = 1;
+    pub const OUTPUT: u8 = 2;
+    pub const FILE_LOCK: u8 = 3;
+    pub const FUTEX: u8 = 4;
+    /// From here on, it can only be found while the thread sleeps.
+    pub const POLL: u8 = 5;
+    pub const EPOLL: u8 = 6;
+    pub const RING: u8 = 7;
+    pub const CHILD: u8 = 8;
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CallTotals {

@@ -6,6 +6,7 @@
 
 pub mod arch;
 pub mod calls;
+pub mod fields;
 pub mod records;
 pub mod sampling;
 pub mod settings;

@@ -14,6 +14,7 @@ pub mod tag {
     pub const PIECE: u32 = 4;
     pub const INTERVAL: u32 = 5;
     pub const THREAD: u32 = 6;
+    pub const OBJECT: u32 = 7;
 }
 
 /// Ids that are no hash.
@@ -48,6 +49,64 @@ pub struct ThreadIdentity {
     pub tid: u32,
     pub thread_name: [u8; 16],
     pub process_name: [u8; 16],
+}
+
+/// Enough of a task to identify it later, if it is still there.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Glimpse {
+    /// The address of its `task_struct`.
+    pub task: u64,
+    pub serial: u64,
+    /// These are 0 unless it is a target.
+    pub enrolled_ns: u64,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// What a thread waited on. Followed by the parts of its name, innermost first, each ending in a NUL.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Object {
+    pub tag: u32,
+    /// One of `object`.
+    pub kind: u32,
+    pub id: u64,
+    pub time_ns: u64,
+    /// Of a futex: its process, and the thread that a mutex names as its owner.
+    pub pid: u32,
+    pub owner: u32,
+    /// A futex's address, or a socket's port.
+    pub number: u64,
+    /// An IP address. One of version 4 has the first four bytes.
+    pub address: [u8; 16],
+    /// A socket's `AF_*`.
+    pub family: u16,
+    /// Whether the thread waited to write to it.
+    pub is_output: u8,
+    /// Whether the outer parts of its name did not fit.
+    pub is_cut: u8,
+    pub name_bytes: u32,
+}
+
+pub mod object {
+    pub const FILE: u32 = 1;
+    pub const DEVICE: u32 = 2;
+    pub const PIPE: u32 = 3;
+    /// An eventfd, a signalfd, a timerfd or the like.
+    pub const EVENT: u32 = 4;
+    /// A connection that this side opened.
+    pub const PEER: u32 = 5;
+    /// A connection that this side accepted.
+    pub const CLIENT: u32 = 6;
+    pub const LISTENER: u32 = 7;
+    /// Any other socket.
+    pub const SOCKET: u32 = 8;
+    pub const MUTEX: u32 = 9;
+    /// Any other futex.
+    pub const CONDITION: u32 = 10;
+    pub const CHILD: u32 = 11;
+    pub const QUOTA: u32 = 12;
 }
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
@@ -128,7 +187,9 @@ pub mod state {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct CountKey {
     pub who: StackIds,
+    /// In a wait for a CPU: who had it. In a call: `id::LOST` if it slept, and nothing more is known.
     pub waker: StackIds,
+    pub object: u64,
     /// The call that was under way, or `calls::NONE`.
     pub call: u64,
     /// In a sleep: the task's `__state`.
@@ -159,6 +220,8 @@ pub struct Count {
     pub intervals: u64,
     /// How many times a stack was taken.
     pub stacks: u64,
+    /// The longest of the intervals.
+    pub max_ns: u64,
 }
 
 impl Count {
@@ -189,6 +252,8 @@ pub mod purpose {
     pub const SLOWEST: u32 = 4;
     /// The wait had not ended at `end_ns`, which is the edge of a window.
     pub const UNFINISHED: u32 = 8;
+    /// It passed the filters, so its length belongs among those of its kind.
+    pub const LENGTH: u32 = 16;
 }
 
 /// All of a thread's time so far. Sent when it exits, and at the end of each window.

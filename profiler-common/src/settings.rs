@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::fields::Field;
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Settings {
@@ -12,9 +14,11 @@ pub struct Settings {
     pub ring_bytes: u64,
     /// A bit for each `calls::index`.
     pub wanted_calls: [u64; crate::calls::INDICES / 64],
+    /// The `calls::subject` of each `calls::index`.
+    pub subjects: [u8; crate::calls::INDICES],
     /// The name for `select::NAME`, padded with NULs.
     pub name: [u64; NAME_BYTES / 8],
-    /// The bit offset of each `Field` in the running kernel.
+    /// The bit offset of each `Field` in the running kernel, or `Field::ABSENT`.
     pub fields: [u32; Field::PATHS.len().next_multiple_of(2)],
     pub pid_namespace: u32,
     pub own_pid: u32,
@@ -96,6 +100,12 @@ pub struct CpuState {
     pub last_wake_ns: u64,
     /// The thread that the last switch was to, by its id in the initial namespace.
     pub arrived: u64,
+    /// Its CPU time at that switch.
+    pub arrived_runtime: u64,
+    /// The last task that had this CPU for long, and from when to when.
+    pub hog: crate::records::Glimpse,
+    pub hog_start: u64,
+    pub hog_end: u64,
     /// Whether the running thread has a wait that still needs its user stack.
     pub stack_due: u64,
     pub hits: crate::sampling::Hits,
@@ -109,62 +119,4 @@ pub struct CpuState {
     pub dropped_errors: u64,
     /// Threads that left the CPU although no switch to them was reported.
     pub unreported_switches: u64,
-}
-
-macro_rules! fields {
-    ($($name:ident = $path:expr,)*) => {
-        /// The kernel's members that the programs read. Rust has no CO-RE, so the loader looks them up in BTF.
-        #[derive(Clone, Copy)]
-        pub enum Field { $($name,)* }
-
-        impl Field {
-            pub const PATHS: &[&str] = &[$($path,)*];
-        }
-    };
-}
-
-fields! {
-    State = "task_struct.__state",
-    ExitState = "task_struct.exit_state",
-    OnCpu = "task_struct.on_cpu",
-    Flags = "task_struct.flags",
-    CompatFlags = crate::arch::COMPAT_FLAGS_FIELD,
-    ExitSignal = "task_struct.exit_signal",
-    InIowait = "task_struct.in_iowait",
-    InExecve = "task_struct.in_execve",
-    Storage = "task_struct.bpf_storage",
-    Comm = "task_struct.comm",
-    GlobalTid = "task_struct.pid",
-    StartTime = "task_struct.start_time",
-    VoluntarySwitches = "task_struct.nvcsw",
-    InvoluntarySwitches = "task_struct.nivcsw",
-    Parent = "task_struct.real_parent",
-    Leader = "task_struct.group_leader",
-    ThreadPid = "task_struct.thread_pid",
-    ThreadPointer = crate::arch::THREAD_POINTER_FIELD,
-    Signal = "task_struct.signal",
-    SignalFlags = "signal_struct.flags",
-    Mm = "task_struct.mm",
-    Files = "task_struct.files",
-    Cgroups = "task_struct.cgroups",
-    ExecPages = "mm_struct.exec_vm",
-    StartStack = "mm_struct.start_stack",
-    EnvironmentEnd = "mm_struct.env_end",
-    ExeFile = "mm_struct.exe_file",
-    PidLevel = "pid.level",
-    PidNumbers = "pid.numbers",
-    PidNumber = "upid.nr",
-    PidNamespace = "upid.ns",
-    NamespaceInode = "pid_namespace.ns.inum",
-    FileTable = "files_struct.fdt",
-    MaxFds = "fdtable.max_fds",
-    Fds = "fdtable.fd",
-    Inode = "file.f_inode",
-    Dentry = "file.f_path.dentry",
-    DentryName = "dentry.d_name.name",
-    InodeMode = "inode.i_mode",
-    DefaultCgroup = "css_set.dfl_cgrp",
-    CgroupParent = "cgroup.self.parent",
-    CgroupNode = "cgroup.kn",
-    NodeId = "kernfs_node.id",
 }

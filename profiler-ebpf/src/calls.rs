@@ -4,8 +4,8 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::btf_map;
 use profiler_common::arch::calls as numbers;
-use profiler_common::calls::{self, BUCKETS, CallError, CallTotals};
-use profiler_common::records::{CountKey, StackIds, id, purpose, role, state};
+use profiler_common::calls::{self, BUCKETS, CallError, CallTotals, subject};
+use profiler_common::records::{id, purpose, role, state};
 use profiler_common::sampling::Kept;
 
 use crate::maps::{self, SIZED_AT_LOAD};
@@ -13,7 +13,7 @@ use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
 use crate::task::{Remote, Task};
 use crate::thread::{Calls, Thread};
-use crate::{counts, cpu, helpers, identities, stacks};
+use crate::{counts, cpu, helpers, identities, objects, stacks};
 
 /// By `calls::row`.
 #[btf_map]
@@ -46,7 +46,25 @@ pub fn enter(task: Task, thread: &mut Thread, number: u64) {
     if numbers::is_exec(call) || numbers::is_exit(call) {
         enter_last_call(task, thread);
     }
-    thread.calls.start = helpers::monotonic_ns();
+    (thread.calls.has_slept, thread.calls.start) = (0, helpers::monotonic_ns());
+}
+
+/// The running task, or an interrupt, wakes this one.
+#[inline(always)]
+pub fn wake(task: Task, thread: &mut Thread) {
+    let call = task.call_under_way();
+    (thread.calls.has_slept, thread.calls.object) = (1, id::NONE);
+    match objects::subject_of(call) {
+        subject::FUTEX | subject::FILE_LOCK => {
+            let waker = Task::current();
+            identities::note(waker, Thread::of(waker).map(|waker| &*waker), &mut thread.calls.waker);
+        }
+        subject::POLL.. if let Some(scratch) = Scratch::of(Hook::Wake) => {
+            let length = helpers::monotonic_ns() - thread.calls.start;
+            thread.calls.object = objects::of_call(task, thread, call, length, 0, scratch);
+        }
+        _ => {}
+    }
 }
 
 #[inline(never)]
@@ -85,14 +103,34 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
         && let Some(keep) = tally(&ended)
         && let Some(scratch) = Scratch::of(Hook::Resume)
     {
+        scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who = thread.calls.caller;
         if start <= Calls::OUTSIDE || !numbers::is_exec(ended.call) {
             scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
             scratch.interval.key.who.user =
                 stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
         }
+        describe_ended(task, thread, &ended, scratch);
         record(&ended, keep, scratch);
     }
+}
+
+#[inline(always)]
+fn describe_ended(task: Task, thread: &Thread, ended: &Ended, scratch: &mut Scratch) {
+    let (subject, has_slept) = (objects::subject_of(ended.call), thread.calls.has_slept != 0);
+    scratch.interval.key.object = match subject {
+        subject::POLL.. if has_slept => thread.calls.object,
+        subject::POLL.. => id::NONE,
+        _ => objects::of_call(task, thread, ended.call, 0, 0, scratch),
+    };
+    // A time-out or a signal is no doing of the task that it lands on.
+    scratch.interval.key.waker.identity = match subject {
+        _ if !has_slept => id::NONE,
+        subject::FUTEX | subject::FILE_LOCK if ended.result == 0 => {
+            identities::identify_later(&thread.calls.waker, &mut scratch.identity)
+        }
+        _ => id::LOST,
+    };
 }
 
 /// The recording has ended. `exit` still runs, and whichever takes the call first records it.
@@ -110,8 +148,13 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
     }
     let ended = Ended { call, start: from, end, result: 0, is_whole: false };
     if let Some(keep) = tally(&ended) {
+        scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
         scratch.interval.key.who.user = user;
+        let owner = objects::owner_of_mutex(task, call, reader);
+        scratch.interval.key.object = objects::of_call(task, thread, call, end - from, owner, scratch);
+        let has_slept = task.state() != 0 || thread.calls.has_slept != 0;
+        scratch.interval.key.waker.identity = if has_slept { id::LOST } else { id::NONE };
         record(&ended, keep, scratch);
     }
 }
@@ -167,7 +210,7 @@ fn tally(ended: &Ended) -> Option<Keep> {
         return (purposes != 0).then_some(Keep { totals, row, kept, purposes });
     };
     cpu.limiter.charge(ended.end);
-    Some(Keep { totals, row, kept, purposes: purposes | purpose::COUNT })
+    Some(Keep { totals, row, kept, purposes: purposes | purpose::COUNT | purpose::LENGTH })
 }
 
 /// Gives the row that the call is counted in: its own, or where the table is full, this CPU's row of other calls.
@@ -190,9 +233,8 @@ fn count_error(row: u64, errno: u64) -> bool {
 
 #[inline(always)]
 fn record(ended: &Ended, keep: Keep, scratch: &mut Scratch) {
-    let who = StackIds { kernel: id::NONE, ..scratch.interval.key.who };
-    scratch.interval.key =
-        CountKey { who, call: calls::call_of_row(keep.row), state: state::IN_CALL, ..bytemuck::zeroed() };
+    let key = &mut scratch.interval.key;
+    (key.who.kernel, key.call, key.state) = (id::NONE, calls::call_of_row(keep.row), state::IN_CALL);
     scratch.interval.purposes = keep.purposes;
     counts::weigh(&mut scratch.interval, keep.kept, ended.start, ended.end);
     if !counts::record(&mut scratch.interval) && keep.kept.sampled {

@@ -19,7 +19,7 @@ static COUNTS_1: HashMap<CountKey, Count, SIZED_AT_LOAD> = HashMap::new();
 #[inline(always)]
 pub fn weigh(interval: &mut Interval, kept: Kept, start_ns: u64, end_ns: u64) {
     let intervals = if kept.sampled { Count::ONE * kept.weight / (end_ns - start_ns).max(1) } else { Count::ONE };
-    interval.count = Count { weight: kept.weight, intervals, stacks: 1 };
+    interval.count = Count { weight: kept.weight, intervals, stacks: 1, max_ns: end_ns - start_ns };
     interval.key.sampled = kept.sampled.into();
     (interval.began_ns, interval.start_ns, interval.end_ns) = (start_ns, start_ns, end_ns);
 }
@@ -69,5 +69,6 @@ fn add(interval: &Interval) -> bool {
     count.weight += interval.count.weight;
     count.intervals += interval.count.intervals;
     count.stacks += 1;
+    count.max_ns = count.max_ns.max(interval.count.max_ns);
     true
 }

@@ -37,6 +37,14 @@ pub fn read_kernel_string<T: Pod>(value: &mut T, address: u64) {
     unsafe { raw::bpf_probe_read_kernel_str(into, size, address as *const c_void) };
 }
 
+/// Gives the length of the string, with its NUL; or 0 if the address is bad.
+#[inline(always)]
+pub fn read_kernel_text(into: &mut [u8], address: u64) -> u32 {
+    let (into, size) = (into.as_mut_ptr().cast(), into.len() as u32);
+    // SAFETY: the helper writes `into` and no more.
+    unsafe { raw::bpf_probe_read_kernel_str(into, size, address as *const c_void) }.max(0) as u32
+}
+
 /// From the current task's memory. It cannot fault pages in.
 #[inline(always)]
 pub fn read_user_into(into: &mut [u8], address: u64) -> bool {

@@ -1,36 +1,58 @@
 //! A thread's names, as an id that user space has been told about.
 
-use profiler_common::records::{ThreadIdentity, id, tag};
-use profiler_common::settings::Field;
+use profiler_common::fields::Field;
+use profiler_common::records::{Glimpse, ThreadIdentity, id, tag};
 
 use crate::helpers::{self, mix};
 use crate::ring::{self, Priority};
-use crate::task::{self, Task};
+use crate::task::{self, Pointer, Task};
 use crate::thread::{self, Thread};
 
+#[repr(C)]
+pub struct Buffer {
+    record: ThreadIdentity,
+    glimpse: Glimpse,
+}
+
 /// `thread` is None for a task that is no target.
-#[inline(never)]
-pub fn identify(task: Task, thread: Option<&Thread>, identity: &mut ThreadIdentity) -> u64 {
-    let mut names = [[0u64; 2]; 2];
-    helpers::read_kernel_string(&mut names[0], task.pointer().address_of(Field::Comm));
-    helpers::read_kernel_string(&mut names[1], task.pointer().follow(Field::Leader).address_of(Field::Comm));
-    (identity.thread, identity.since_ns, identity.tid) = match thread {
-        Some(thread) => (thread.serial, thread.enrolled_ns, thread.tid),
-        None => (thread::serial_of(task), 0, 0),
+#[inline(always)]
+pub fn note(task: Task, thread: Option<&Thread>, glimpse: &mut Glimpse) {
+    glimpse.task = task.pointer().0;
+    (glimpse.serial, glimpse.enrolled_ns, glimpse.pid, glimpse.tid) = match thread {
+        Some(thread) => (thread.serial, thread.enrolled_ns, thread.pid, thread.tid),
+        None => (thread::serial_of(task.pointer()), 0, 0, 0),
     };
-    let words = [identity.since_ns, identity.tid.into(), names[0][0], names[0][1], names[1][0], names[1][1]];
-    identity.id = words.into_iter().fold(identity.thread, mix) | id::HASHED;
+}
+
+#[inline(always)]
+pub fn identify(task: Task, thread: Option<&Thread>, buffer: &mut Buffer) -> u64 {
+    note(task, thread, &mut buffer.glimpse);
+    introduce(buffer)
+}
+
+/// `id::LOST` if the task's memory has been reused since.
+#[inline(always)]
+pub fn identify_later(glimpse: &Glimpse, buffer: &mut Buffer) -> u64 {
+    buffer.glimpse = *glimpse;
+    if thread::serial_of(Pointer(glimpse.task)) == glimpse.serial { introduce(buffer) } else { id::LOST }
+}
+
+#[inline(never)]
+fn introduce(Buffer { record: identity, glimpse }: &mut Buffer) -> u64 {
+    let (task, mut names) = (Pointer(glimpse.task), [[0u64; 2]; 2]);
+    helpers::read_kernel_string(&mut names[0], task.address_of(Field::Comm));
+    helpers::read_kernel_string(&mut names[1], task.follow(Field::Leader).address_of(Field::Comm));
+    let words = [glimpse.enrolled_ns, glimpse.tid.into(), names[0][0], names[0][1], names[1][0], names[1][1]];
+    identity.id = words.into_iter().fold(glimpse.serial, mix) | id::HASHED;
     let known = ring::introduce(identity.id, || {
-        identity.tag = tag::IDENTITY;
-        identity.profiled = thread.is_some().into();
+        (identity.tag, identity.thread, identity.since_ns) = (tag::IDENTITY, glimpse.serial, glimpse.enrolled_ns);
+        identity.profiled = (glimpse.enrolled_ns != 0).into();
         identity.thread_name = bytemuck::cast(names[0]);
         identity.process_name = bytemuck::cast(names[1]);
-        match thread {
-            Some(thread) => identity.pid = thread.pid,
-            None => {
-                (identity.pid, identity.tid) = (task::visible_pid(task.pointer()), task::visible_id(task.pointer()))
-            }
-        }
+        (identity.pid, identity.tid) = match glimpse.enrolled_ns {
+            0 => (task::visible_pid(task), task::visible_id(task)),
+            _ => (glimpse.pid, glimpse.tid),
+        };
         ring::send(identity, Priority::High)
     });
     if known { identity.id } else { id::LOST }

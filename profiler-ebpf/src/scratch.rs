@@ -2,12 +2,12 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use profiler_common::records::{Interval, ThreadIdentity};
+use profiler_common::records::Interval;
 use profiler_common::settings::SCRATCH_SPACES;
 
 use crate::maps::{self, SIZED_AT_LOAD};
 use crate::selection::Search;
-use crate::{cpu, stacks};
+use crate::{cpu, identities, stacks};
 
 /// By the CPU's slot, and then by hook.
 #[btf_map]
@@ -33,8 +33,10 @@ const _: () = assert!(Hook::SpareEdge as u32 + 1 == SCRATCH_SPACES);
 
 #[repr(C)]
 pub struct Scratch {
+    /// Its place in the table, for the other tables that have the same places.
+    pub index: u64,
     pub interval: Interval,
-    pub identity: ThreadIdentity,
+    pub identity: identities::Buffer,
     pub search: Search,
     pub kernel: stacks::kernel::Walk,
     pub user: stacks::user::Walk,
@@ -44,6 +46,9 @@ impl Scratch {
     /// None on a CPU that came online when all slots were taken.
     #[inline(always)]
     pub fn of(hook: Hook) -> Option<&'static mut Self> {
-        maps::value(SCRATCH.get_ptr_mut(cpu::slot(cpu::state()?).wrapping_mul(SCRATCH_SPACES) + hook as u32))
+        let index = cpu::slot(cpu::state()?).wrapping_mul(SCRATCH_SPACES) + hook as u32;
+        let scratch = maps::value(SCRATCH.get_ptr_mut(index))?;
+        scratch.index = index.into();
+        Some(scratch)
     }
 }

@@ -3,7 +3,8 @@
 use aya_ebpf::btf_maps::HashMap;
 use aya_ebpf::macros::btf_map;
 use profiler_common::arch::PAGE_BYTES;
-use profiler_common::settings::{Field, NAME_BYTES, select};
+use profiler_common::fields::Field;
+use profiler_common::settings::{NAME_BYTES, select};
 
 use crate::helpers::{self, Flow, repeat};
 use crate::maps::SIZED_AT_LOAD;

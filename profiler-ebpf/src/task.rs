@@ -4,7 +4,7 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated::{bpf_copy_from_user_task, bpf_get_current_task_btf};
 use bytemuck::Pod;
-use profiler_common::settings::Field;
+use profiler_common::fields::Field;
 
 use crate::helpers::{self, Flow, read_kernel, repeat};
 use crate::settings::setting;
@@ -15,6 +15,17 @@ const PF_KTHREAD: u32 = 0x20_0000;
 #[inline(always)]
 fn bits(field: Field) -> u32 {
     setting!(fields[field as usize])
+}
+
+#[inline(always)]
+pub fn has(field: Field) -> bool {
+    (field as usize) < Field::FIRST_OPTIONAL as usize || bits(field) != Field::ABSENT
+}
+
+/// A member's offset, or a structure's size.
+#[inline(always)]
+pub fn bytes(field: Field) -> u64 {
+    (bits(field) / 8).into()
 }
 
 /// A direct load: much cheaper than `Pointer::read`, but the verifier has to know the structure and accept the type.
@@ -31,7 +42,13 @@ pub struct Pointer(pub u64);
 impl Pointer {
     #[inline(always)]
     pub fn address_of(self, field: Field) -> u64 {
-        self.0.wrapping_add(u64::from(bits(field) / 8))
+        if has(field) { self.0.wrapping_add(bytes(field)) } else { 0 }
+    }
+
+    /// The structure of which this is that member.
+    #[inline(always)]
+    pub fn container(self, field: Field) -> Self {
+        Self(self.0.wrapping_sub(bytes(field)))
     }
 
     #[inline(always)]
@@ -47,6 +64,22 @@ impl Pointer {
     #[inline(always)]
     pub fn is_null(self) -> bool {
         self.0 == 0
+    }
+
+    /// Of a task: the file behind a descriptor, or null.
+    #[inline(always)]
+    pub fn file(self, descriptor: u32) -> Self {
+        let table = self.follow(Field::Files).follow(Field::FileTable);
+        if descriptor >= table.read(Field::MaxFds) {
+            return Self(0);
+        }
+        Self(read_kernel(table.follow(Field::Fds).0 + 8 * u64::from(descriptor)))
+    }
+
+    /// Of a file: the top four bits of its mode.
+    #[inline(always)]
+    pub fn file_type(self) -> u8 {
+        (self.follow(Field::Inode).read::<u16>(Field::InodeMode) >> 12) as u8
     }
 }
 
@@ -145,17 +178,6 @@ impl Task {
     pub fn exec_pages(self) -> u64 {
         let mm: *const c_void = self.load(Field::Mm);
         if mm.is_null() { 0 } else { load(mm, Field::ExecPages) }
-    }
-
-    /// The top four bits of the mode of the file behind a descriptor, or 0.
-    #[inline(always)]
-    pub fn file_type(self, descriptor: u32) -> u8 {
-        let table = self.pointer().follow(Field::Files).follow(Field::FileTable);
-        if descriptor >= table.read(Field::MaxFds) {
-            return 0;
-        }
-        let file = Pointer(read_kernel(table.follow(Field::Fds).0 + 8 * u64::from(descriptor)));
-        (file.follow(Field::Inode).read::<u16>(Field::InodeMode) >> 12) as u8
     }
 }
 

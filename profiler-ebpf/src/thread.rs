@@ -5,14 +5,16 @@ use core::ptr;
 use aya_ebpf::bindings::BPF_LOCAL_STORAGE_GET_F_CREATE;
 use aya_ebpf::helpers::generated::bpf_task_storage_get;
 use aya_ebpf::macros::btf_map;
-use profiler_common::records::{CopySlot, CountKey, StackIds, ThreadTotals, id, state};
+use profiler_common::fields::Field;
+use profiler_common::records::{CopySlot, CountKey, Glimpse, StackIds, ThreadTotals, id, state};
 use profiler_common::sampling::Ledger;
-use profiler_common::settings::Field;
 
 use crate::arch;
 use crate::helpers::mix;
 use crate::maps::ON_DEMAND;
-use crate::task::{self, Task};
+use crate::quotas::Quotas;
+use crate::settings::setting;
+use crate::task::{self, Pointer, Task};
 
 #[btf_map]
 static THREADS: TaskStorage =
@@ -52,6 +54,10 @@ pub struct Calls {
     pub restartable: u64,
     /// Of an exec: when it returns, its caller is gone.
     pub caller: StackIds,
+    /// Whether the call has slept. If so: what on, where only the sleep shows that; and who let go of its lock.
+    pub has_slept: u64,
+    pub object: u64,
+    pub waker: Glimpse,
 }
 
 impl Calls {
@@ -79,7 +85,12 @@ pub struct Waits {
     pub unwanted: Ledger,
     pub blocked: Pending,
     pub runnable: Pending,
+    /// Of `blocked`, and the stacks of both.
     pub key: CountKey,
+    /// Of `runnable`: the identity that had the CPU, or the object that is the quota.
+    pub rival: u64,
+    pub quota: u64,
+    pub quotas: Quotas,
 }
 
 impl Waits {
@@ -137,7 +148,11 @@ impl Thread {
     /// Makes the task a target from `now` on. `state` is a `records::state` if it is known.
     #[inline(always)]
     pub fn enrol(&mut self, task: Task, now: u64, state: Option<u8>) {
-        self.serial = serial_of(task);
+        self.serial = serial_of(task.pointer());
+        if setting!(trace_waits) != 0 {
+            self.waits.quotas.refresh(task);
+            self.waits.quotas.note_start();
+        }
         self.read_ids(task);
         (self.waits.since, self.waits.sleep_state) = (now, 0);
         self.waits.phase = state.map_or(Waits::UNKNOWN, u64::from);
@@ -168,6 +183,6 @@ impl Thread {
 }
 
 #[inline(always)]
-pub fn serial_of(task: Task) -> u64 {
-    mix(mix(0, task.pointer().read(Field::StartTime)), task.global_tid().into())
+pub fn serial_of(task: Pointer) -> u64 {
+    mix(mix(0, task.read(Field::StartTime)), task.read::<u32>(Field::GlobalTid).into())
 }

@@ -16,10 +16,12 @@ use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
 use crate::task::{Remote, Task};
 use crate::thread::{Pending, Thread, Waits};
-use crate::{arch, counts, cpu, helpers, identities, stacks};
+use crate::{arch, counts, cpu, helpers, identities, objects, stacks};
 
 /// The longest that a wake-up can be ahead of the switch-out of the sleep that it ends.
 const EARLY_WAKE_NS: u64 = 1_000_000;
+/// After a wait for a CPU of this length, a quota may have been set that is not known yet.
+const SUSPICIOUS_NS: u64 = 5_000_000;
 
 impl Waits {
     /// A waker on another CPU acts on the phase, so it changes last.
@@ -40,7 +42,7 @@ impl Waits {
     #[inline(always)]
     fn ledger(&mut self, state: u8, kind: u8, length: u64) -> (&mut Ledger, u32) {
         if setting!(wanted_waits) & kind != 0 && settings::is_wanted_length(length) {
-            (&mut self.totals.ledgers[usize::from(state)], purpose::COUNT)
+            (&mut self.totals.ledgers[usize::from(state)], purpose::COUNT | purpose::LENGTH)
         } else {
             (&mut self.unwanted, 0)
         }
@@ -102,7 +104,9 @@ fn describe_sleep(task: Task, sleep_state: u32, key: &mut CountKey) {
     key.sleep_state = sleep_state as u16;
     key.is_exiting = task.is_told_to_exit().into();
     key.in_iowait = task.is_in_iowait().into();
-    key.file_type = if call == calls::NONE { 0 } else { task.file_type(task.first_argument(call) as u32) };
+    key.file_type =
+        if call == calls::NONE { 0 } else { task.pointer().file(task.arguments(call)[0] as u32).file_type() };
+    key.object = id::NONE;
     key.waker = StackIds { identity: id::NONE, user: id::NONE, kernel: id::NONE };
 }
 
@@ -158,6 +162,9 @@ pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state:
     // A signal can cancel the sleep, which only the task's own state shows.
     let is_asleep = sleep_state != 0 && task.state() != 0;
     thread.waits.sleep_state = sleep_state.into();
+    if !is_asleep {
+        thread.waits.quotas.note_start();
+    }
     thread.waits.enter(if is_asleep { state::BLOCKED } else { state::RUNNABLE }.into());
 }
 
@@ -174,6 +181,7 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
     if thread.waits.end_sleep(task, task.state(), settings::now())
         && let Some(scratch) = Scratch::of(Hook::Wake)
     {
+        find_object(task, thread, scratch);
         let waker_task = Task::current();
         let waker = Thread::of(waker_task).map(|waker| &*waker);
         thread.waits.key.waker.identity = identities::identify(waker_task, waker, &mut scratch.identity);
@@ -182,12 +190,27 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
             thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), &mut scratch.user);
         }
     }
+    thread.waits.quotas.note_start();
     thread.waits.enter(state::RUNNABLE.into());
 }
 
-/// The task is about to get a CPU. `kernel_stack` is called only if a wait is kept.
+/// Of the sleep that has just ended.
 #[inline(always)]
-pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stack: impl FnOnce(&mut Scratch) -> u64) {
+fn find_object(task: Task, thread: &mut Thread, scratch: &Scratch) {
+    let length = thread.waits.blocked.end - thread.waits.blocked.began;
+    thread.waits.key.object = objects::of_call(task, thread, thread.waits.key.call, length, 0, scratch);
+}
+
+/// The task is about to get a CPU. Only if a wait is kept is `rival` called, with its start, and `kernel_stack`.
+#[inline(always)]
+pub fn arrive(
+    task: Task,
+    thread: &mut Thread,
+    now: u64,
+    hook: Hook,
+    rival: impl FnOnce(u64, &mut Scratch) -> u64,
+    kernel_stack: impl FnOnce(&mut Scratch) -> u64,
+) {
     if thread.waits.phase == Waits::RETIRED {
         return;
     }
@@ -205,6 +228,17 @@ pub fn arrive(task: Task, thread: &mut Thread, now: u64, hook: Hook, kernel_stac
         (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         return;
     };
+    let Pending { began, end, weight, .. } = thread.waits.runnable;
+    if weight != 0 {
+        let group = thread.waits.quotas.to_blame(began, end, false);
+        (thread.waits.rival, thread.waits.quota) = match group {
+            0 => (rival(began, scratch), id::NONE),
+            _ => (id::NONE, objects::describe_quota(scratch.index, group)),
+        };
+        if end - began >= SUSPICIOUS_NS || thread.waits.quotas.are_stale(task) {
+            thread.waits.quotas.refresh(task);
+        }
+    }
     if thread.waits.key.who.kernel == Waits::NOT_TAKEN {
         thread.waits.key.who.kernel = kernel_stack(scratch);
     }
@@ -224,9 +258,14 @@ pub fn resume(context: *mut c_void) {
         let task = Task::current();
         let is_waiting = |phase: u64| phase == state::RUNNABLE.into() || phase == state::BLOCKED.into();
         if let Some(thread) = Thread::of(task).filter(|thread| is_waiting(thread.waits.phase)) {
-            arrive(task, thread, settings::now(), Hook::Resume, |scratch| {
-                stacks::kernel::of_current(context, &mut scratch.kernel)
-            });
+            arrive(
+                task,
+                thread,
+                settings::now(),
+                Hook::Resume,
+                |_, _| id::NONE,
+                |scratch| stacks::kernel::of_current(context, &mut scratch.kernel),
+            );
         }
     }
     if cpu.stack_due == 0 {
@@ -282,15 +321,15 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
             record_pending(&mut thread.waits, &who, scratch);
         }
         scratch.interval.key = runnable_key(&who);
-        cut(task, &mut thread.waits, since, scratch);
+        cut(task, thread, since, scratch, reader);
     }
     send_totals(task, thread, scratch);
 }
 
 /// Records the part of the open wait from `since` to now, under the stacks in `scratch.interval`.
 #[inline(always)]
-fn cut(task: Task, waits: &mut Waits, since: u64, scratch: &mut Scratch) {
-    let (now, sleep_state) = (settings::now(), task.state());
+fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reader: Remote) {
+    let (now, sleep_state, waits) = (settings::now(), task.state(), &mut thread.waits);
     if now <= since {
         return;
     }
@@ -308,10 +347,15 @@ fn cut(task: Task, waits: &mut Waits, since: u64, scratch: &mut Scratch) {
     if count == 0 {
         return;
     }
-    let part = &mut scratch.interval;
     if is_asleep {
-        describe_sleep(task, sleep_state, &mut part.key);
+        describe_sleep(task, sleep_state, &mut scratch.interval.key);
+        let call = scratch.interval.key.call;
+        let owner = objects::owner_of_mutex(task, call, reader);
+        scratch.interval.key.object = objects::of_call(task, thread, call, now - began, owner, scratch);
+    } else if let group @ 1.. = waits.quotas.to_blame(began, now, true) {
+        scratch.interval.key.object = objects::describe_quota(scratch.index, group);
     }
+    let part = &mut scratch.interval;
     counts::weigh(part, Kept { weight: now - since, sampled: false }, since, now);
     (part.key.state, part.began_ns, part.purposes) = (state, began, purpose::COUNT | purpose::UNFINISHED);
     counts::record(part);
@@ -365,6 +409,7 @@ fn record_pending(waits: &mut Waits, who: &StackIds, scratch: &mut Scratch) {
     scratch.interval.key = CountKey { who: *who, ..waits.key };
     record(&mut waits.blocked, state::BLOCKED, &mut waits.totals, scratch);
     scratch.interval.key = runnable_key(who);
+    (scratch.interval.key.waker.identity, scratch.interval.key.object) = (waits.rival, waits.quota);
     record(&mut waits.runnable, state::RUNNABLE, &mut waits.totals, scratch);
 }
 

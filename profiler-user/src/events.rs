@@ -14,11 +14,11 @@ use rustix::fs::FileType;
 
 use crate::arch;
 use crate::process::Change;
-use crate::profile::Truncation;
+use crate::profile::{self, Truncation};
 use crate::units::{Nanos, Pid, Tid, VirtualAddress};
 use crate::unwind::{Method, StackCopy};
 
-/// Threads and stacks come before what refers to them, and again in each window that does.
+/// Threads, stacks and objects come before what refers to them, and again in each window that does.
 #[derive(Clone)]
 pub enum Event {
     Change(Change),
@@ -30,6 +30,7 @@ pub enum Event {
     /// Innermost first.
     KernelStack(Hash, Vec<VirtualAddress>),
     UserStack(UserStack),
+    Object(Hash, Box<Object>),
     /// Weight without a time.
     Count(Observation, Count),
     Interval(Interval),
@@ -44,7 +45,7 @@ pub enum Event {
     WindowEnd(WindowEnd),
 }
 
-/// The name under which a source has sent a thread or a stack.
+/// The name under which a source has sent a thread, a stack or an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Hash(pub u64);
 
@@ -136,6 +137,13 @@ pub enum StackRef {
     Latest,
 }
 
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub object: profile::Object,
+    /// Of a futex, which may lie in a variable that has a name: its process, the time and its address.
+    pub place: Option<(Pid, Nanos, VirtualAddress)>,
+}
+
 /// A thread, and where it was.
 #[derive(Clone, Copy, Debug)]
 pub struct Position {
@@ -148,8 +156,17 @@ pub struct Position {
 pub struct Observation {
     pub position: Position,
     pub doing: Doing,
+    /// As in `profile::Sample`.
+    pub waker: Option<Position>,
+    pub object: Option<Hash>,
     /// Whether its weight stands for other short intervals too.
     pub is_sampled: bool,
+}
+
+impl Observation {
+    pub fn new(position: Position, doing: Doing) -> Self {
+        Self { position, doing, waker: None, object: None, is_sampled: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -171,7 +188,6 @@ pub struct Sleep {
     pub in_iowait: bool,
     /// Whether it ended because the process is exiting.
     pub is_exiting: bool,
-    pub waker: Option<Position>,
 }
 
 /// A system call, numbered as in `profiler_common::calls`.
@@ -179,10 +195,13 @@ pub struct Sleep {
 pub struct Call(pub u64);
 
 impl Call {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..calls::INDICES as u64 / 2).flat_map(|number| [Self(number), Self(number | calls::COMPAT)])
+    }
+
     /// The calls that `--syscall` means by this name: in both ABIs, unless it says which.
     pub fn named(wanted: &str) -> impl Iterator<Item = Self> {
-        let all = (0..calls::INDICES as u64 / 2).flat_map(|number| [Self(number), Self(number | calls::COMPAT)]);
-        all.filter(move |call| call.name_in_its_abi() == Some(wanted) || call.to_string() == wanted)
+        Self::all().filter(move |call| call.name_in_its_abi() == Some(wanted) || call.to_string() == wanted)
     }
 
     pub fn name_in_its_abi(self) -> Option<&'static str> {
@@ -213,6 +232,8 @@ pub struct Interval {
     pub is_unfinished: bool,
     /// False if its weight comes in an `Event::Count`, or a filter leaves it out.
     pub is_counted: bool,
+    /// False if a filter leaves it out.
+    pub is_wanted: bool,
     /// It may explain another thread's wait.
     pub is_on_timeline: bool,
     /// It is the slowest of its call on its CPU so far.
@@ -250,7 +271,7 @@ impl Event {
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Change(_) => 256,
+                Self::Change(_) | Self::Object(..) => 256,
                 Self::KernelStack(_, frames) => size_of_val(&frames[..]),
                 Self::UserStack(UserStack { frames, rest: Rest::Copy(_, copy), .. }) => {
                     size_of_val(&frames[..]) + size_of::<Registers>() + copy.size()

@@ -11,6 +11,7 @@ mount -t devtmpfs none /dev
 chmod 1777 /tmp
 mount -t securityfs none /sys/kernel/security
 mount -t cgroup2 none /sys/fs/cgroup
+ip link set lo up
 
 echo
 uname -sr

@@ -12,7 +12,7 @@ use crate::cache;
 
 /// Each series, and Debian 12's package that depends on its latest build.
 const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
-const PROGRAMS: [&str; 5] = ["calls", "cpu", "machine", "stalling", "waits"];
+const PROGRAMS: [&str; 6] = ["calls", "cpu", "machine", "objects", "stalling", "waits"];
 /// The RAM disk's driver is an example of a module. FUSE is one in some kernels.
 const MODULES: [&str; 3] = ["brd.ko", "fuse.ko", "overlay.ko"];
 /// What `init.sh` prints after the tests have passed.

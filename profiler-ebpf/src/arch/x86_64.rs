@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use profiler_common::arch::Registers;
 use profiler_common::calls::{self, COMPAT};
-use profiler_common::settings::Field;
+use profiler_common::fields::Field;
 
 use crate::task::Task;
 
@@ -13,12 +13,13 @@ const R10: usize = 7;
 const AX: usize = 10;
 const CX: usize = 11;
 const DX: usize = 12;
+const SI: usize = 13;
 const DI: usize = 14;
 const ORIG_AX: usize = 15;
 const IP: usize = 16;
 const CS: usize = 17;
 const SP: usize = 19;
-const BY_DWARF_NUMBER: [usize; 16] = [AX, DX, CX, BX, 13, DI, 4, SP, 9, 8, R10, 6, 3, 2, 1, 0];
+const BY_DWARF_NUMBER: [usize; 16] = [AX, DX, CX, BX, SI, DI, 4, SP, 9, 8, R10, 6, 3, 2, 1, 0];
 
 const USER_CS: u16 = 0x33;
 const TS_COMPAT: u32 = 0x2;
@@ -111,11 +112,18 @@ impl Task {
             && saved.get(R10) & (MAP_FIXED | MAP_ANONYMOUS) == MAP_FIXED
     }
 
+    /// The first three. They stay in their registers until the call has returned.
     #[inline(always)]
-    pub fn first_argument(self, call: u64) -> u64 {
+    pub fn arguments(self, call: u64) -> [u64; 3] {
         let saved = self.saved();
-        let (native, compat) = (saved.get(DI), saved.get(BX));
-        if call & COMPAT == 0 { native } else { compat }
+        let (native, compat) = ([saved.get(DI), saved.get(SI)], [saved.get(BX), saved.get(CX)]);
+        let [first, second] = if call & COMPAT == 0 { native } else { compat };
+        [first, second, saved.get(DX)]
+    }
+
+    #[inline(always)]
+    pub fn user_stack_pointer(self) -> u64 {
+        self.saved().get(SP)
     }
 }
 

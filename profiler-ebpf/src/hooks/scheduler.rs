@@ -5,18 +5,18 @@ use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 
 use super::task_argument;
-use crate::scratch::Hook;
+use crate::scratch::{Hook, Scratch};
 use crate::stacks::kernel;
 use crate::thread::Thread;
-use crate::{cpu, settings, targets, waits};
+use crate::{cpu, rivals, settings, targets, waits};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch(context: BtfTracePointContext) {
     let (leaving_task, arriving_task) = (task_argument(&context, 1), task_argument(&context, 2));
     let (leaving, arriving) = (targets::current(leaving_task, Hook::Switch), Thread::of(arriving_task));
-    if let Some(cpu) = cpu::state() {
-        (cpu.arrived, cpu.stack_due) = (arriving_task.global_tid().into(), 0);
-    }
+    let Some(cpu) = cpu::state() else { return };
+    cpu.stack_due = 0;
+    let turn = rivals::note_switch(cpu, leaving_task, leaving.as_deref(), arriving_task);
     // Testing both at once compiles to an `or` of two pointers, which older verifiers refuse.
     let mut now = None;
     if let Some(thread) = leaving {
@@ -27,7 +27,9 @@ fn on_switch(context: BtfTracePointContext) {
     }
     if let Some(thread) = arriving {
         let now = now.unwrap_or_else(settings::now);
-        waits::arrive(arriving_task, thread, now, Hook::Switch, |scratch| {
+        let rival =
+            |start, scratch: &mut Scratch| rivals::identify(cpu, start, leaving_task, turn, &mut scratch.identity);
+        waits::arrive(arriving_task, thread, now, Hook::Switch, rival, |scratch| {
             kernel::of_sleeper(arriving_task, &mut scratch.kernel)
         });
     }

@@ -1,8 +1,8 @@
 //! Sends the rest of a stack to user space, a page at a time, for it to finish.
 
 use profiler_common::arch::{PAGE_BYTES as PAGE, RED_ZONE, register};
+use profiler_common::fields::Field;
 use profiler_common::records::{Piece, UserStack, tag};
-use profiler_common::settings::Field;
 
 use crate::cpu;
 use crate::helpers::{self, Flow, repeat};

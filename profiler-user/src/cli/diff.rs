@@ -24,13 +24,25 @@ pub struct DiffArgs {
     old: PathBuf,
     /// The profile after
     new: PathBuf,
-    /// How to make runs of different length comparable [default: duration if both have one, else total]
+    /// How to make runs of different length comparable [default: none for two commands that ran to their end, else duration if both have one, else total]
     #[arg(long, alias = "normalise", value_name = "BY")]
     normalize: Option<Normalisation>,
+    /// Exit with 3 if the total, or a function with 1% of it, has grown by more than this and beyond the sampling's noise, as in 20%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_above: Option<f64>,
     #[command(flatten)]
     source: InputArgs,
     #[command(flatten)]
     outputs: OutputArgs,
+}
+
+const GROWN: u8 = 3;
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').and_then(|number| number.trim_end().parse().ok());
+    percent
+        .filter(|percent: &f64| percent.is_finite() && *percent >= 0.0)
+        .ok_or("give a percentage with its sign, as in 20%")
 }
 
 pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
@@ -50,7 +62,9 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
     let diff = Diff::new(&old, &new, args.normalize)
         .with_context(|| format!("cannot compare {} with {}", args.old.display(), args.new.display()))?;
 
+    let regression = args.fail_above.and_then(|percent| diff.regression(percent));
     let mut blocks = diff.summary();
+    blocks.extend(regression.iter().flat_map(|sentence| [Block::Space, Block::Warning(sentence.clone())]));
     let text = page::render(&blocks, page::WIDTH, false);
     let mut summary_blocks = blocks.len();
     let mut console = Console::Stdout;
@@ -71,6 +85,7 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
             blocks.push(Block::Text(format!("wrote {}", path.display())));
         }
     }
-    console.show(&blocks)?;
-    Ok(ExitCode::SUCCESS)
+    let shown = console.show(&blocks);
+    // A closed pipe must not turn a regression into a success.
+    if regression.is_some() { Ok(ExitCode::from(GROWN)) } else { Ok(shown.map(|()| ExitCode::SUCCESS)?) }
 }

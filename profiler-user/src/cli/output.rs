@@ -33,19 +33,19 @@ pub struct OutputArgs {
     /// Follow each wait with the stack that ended it
     #[arg(long)]
     wakers: bool,
-    /// Follow each wait with what the thread that it waited for did meanwhile
+    /// Follow each wait with what the thread that it waited for, or that had the CPU, did meanwhile
     #[arg(long)]
     causes: bool,
-    /// Keep idle threads in the summary and the pictures
+    /// Keep waiting for work in the summary and the pictures
     #[arg(long)]
     idle: bool,
     /// Draw the latencies of system calls
     #[arg(long)]
     histogram: bool,
-    /// Keep only the stacks with a frame that matches
+    /// Keep only the stacks with a frame that matches, or that waited on something that does
     #[arg(long, value_name = "REGEX")]
     focus: Option<Regex>,
-    /// Drop the stacks with a frame that matches
+    /// Drop those stacks
     #[arg(long, value_name = "REGEX")]
     exclude: Option<Regex>,
     /// Merge stacks from their innermost frame

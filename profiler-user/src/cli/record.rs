@@ -121,6 +121,7 @@ async fn record(request: Request, args: RecordArgs, inheritance: Inheritance) ->
     progress.finish_and_clear();
     let mut profile = session.finish()?;
     let has_failed = failure.is_some();
+    profile.is_whole_run = shares_terminal && matches!(end, End::Command(_));
     profile.notes.extend(failure);
     if profile.samples.is_empty() && profile.syscalls.is_empty() {
         profile.notes.push(why_empty);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use object::LittleEndian as LE;
-use object::elf::{FileHeader32, FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD};
+use object::elf::{FileHeader32, FileHeader64, PF_W, PF_X, PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 use profiler_common::arch::PAGE_BYTES;
 
@@ -15,6 +15,8 @@ const MAX_SEGMENTS: usize = 64;
 #[derive(Debug, Default)]
 pub struct Segments {
     loaded: Vec<Segment>,
+    /// The writable ones, with the zeros that the file does not hold.
+    data: Vec<Range<u64>>,
     pub entry: u64,
     pub eh_frame_hdr: Option<u64>,
 }
@@ -46,7 +48,13 @@ impl Segments {
                 executable: header.p_flags(LE) & PF_X != 0,
             }
         });
+        let data =
+            of_type(PT_LOAD).take(MAX_SEGMENTS).filter(|it| it.p_flags(LE) & (PF_W | PF_X) == PF_W).map(|header| {
+                let start: u64 = header.p_vaddr(LE).into();
+                start..start.saturating_add(header.p_memsz(LE).into())
+            });
         Some(Self {
+            data: data.collect(),
             loaded: loaded.collect(),
             entry: header.e_entry(LE).into(),
             eh_frame_hdr: of_type(PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(LE).into()),
@@ -85,6 +93,10 @@ impl Segments {
 
     pub fn code(&self) -> impl Iterator<Item = &Range<u64>> {
         self.loaded.iter().filter(|segment| segment.executable).map(|segment| &segment.addresses)
+    }
+
+    pub fn is_data(&self, address: u64) -> bool {
+        self.data.iter().any(|data| data.contains(&address))
     }
 
     pub fn is_code(&self, address: u64) -> bool {

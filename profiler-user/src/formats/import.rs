@@ -98,7 +98,7 @@ impl Importer {
 
     /// A stack of which nothing is known but its weight.
     pub fn running_sample(&mut self, identity: IdentityId, trace: Trace, weight: u64) -> Result<()> {
-        self.sample(Sample { identity, trace, state: State::Running, waker: None, cause: None, weight, count: 1 })
+        self.sample(Sample::new(identity, trace, State::Running, weight, 1))
     }
 }
 

@@ -1,13 +1,14 @@
-//! The summary for scripts. It holds every thread, idle or not. Keys may be added, but never change.
+//! The summary for scripts. It holds every wait, idle or not. Keys may be added, but never change.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
 
 use super::{exported, microseconds};
-use crate::profile::analysis::{Activity, Analysis, Quality, total};
-use crate::profile::{Sample, Syscall, Unit};
+use crate::profile::analysis::{Activity, Analysis, Party, Quality, total};
+use crate::profile::{Sample, Syscall, Unit, WakerKind};
 
 #[derive(Serialize)]
 struct Summary<'a> {
@@ -80,7 +81,18 @@ struct WaitRow<'a> {
     #[serde(flatten)]
     place: CauseRow<'a>,
     waits: u64,
+    idle: bool,
+    p99_us: Option<u64>,
+    max_us: Option<u64>,
+    on: Vec<AwaitedRow>,
     ended_by: String,
+    ended_by_tid: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct AwaitedRow {
+    name: String,
+    total_us: u64,
 }
 
 #[derive(Serialize)]
@@ -96,6 +108,8 @@ struct CallRow<'a> {
     p90_us: f64,
     p99_us: f64,
     max_us: f64,
+    idle_us: u64,
+    on: Vec<AwaitedRow>,
 }
 
 pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
@@ -130,7 +144,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         functions: functions.collect(),
         threads: profile.has_waits().then(|| threads(analysis)),
         waiting: profile.has_waits().then(|| waiting(analysis, &samples)),
-        syscalls: profile.has_calls().then(|| analysis.calls().into_iter().map(|id| call(&profile[id])).collect()),
+        syscalls: profile.has_calls().then(|| calls(analysis)),
     };
     serde_json::to_writer_pretty(&mut *out, &summary)?;
     writeln!(out)
@@ -146,7 +160,7 @@ fn threads<'a>(analysis: &'a Analysis) -> Vec<ThreadRow<'a>> {
             running_us: microseconds(times.running_ns),
             runnable_us: microseconds(times.runnable_ns),
             blocked_us: microseconds(times.blocked_ns),
-            idle: analysis.is_idle(times.identity),
+            idle: analysis.is_idle_thread(times.identity),
         }
     });
     rows.collect()
@@ -161,17 +175,45 @@ fn waiting<'a>(analysis: &'a Analysis, samples: &[&Sample]) -> Waiting<'a> {
         };
         CauseRow { site, reason, total_us: microseconds(weight) }
     };
-    let (waits, causes) = analysis.waits(samples);
-    let waits = waits.into_iter().filter(|wait| wait.activity != Activity::Running).map(|wait| WaitRow {
-        place: place(wait.activity, wait.weight),
-        waits: wait.count,
-        ended_by: wait.ended_by.into_iter().next().map(|(name, _)| name).unwrap_or_default(),
-    });
-    let causes = causes.activities.into_iter().map(|(activity, weight)| place(activity, weight));
-    Waiting { waits: waits.collect(), causes: causes.collect() }
+    let sites = analysis.sites(samples);
+    let waits =
+        analysis.waits(samples, &sites).into_iter().filter(|wait| wait.activity != Activity::Running).map(|wait| {
+            let lengths = analysis.lengths(&wait.samples);
+            let wakers = if wait.activity == Activity::Runnable { Vec::new() } else { analysis.wakers(&wait.samples) };
+            let outsider =
+                |party: &Party| if party.kind == Some(WakerKind::NotProfiled) { " (not profiled)" } else { "" };
+            WaitRow {
+                place: place(wait.activity, wait.weight),
+                waits: wait.count,
+                idle: wait.is_idle,
+                p99_us: lengths.as_ref().map(|lengths| microseconds(lengths.percentile_ns(99))),
+                max_us: lengths.as_ref().map(|lengths| microseconds(lengths.max_ns)),
+                on: awaited(analysis, &wait.samples),
+                ended_by: wakers.first().map(|party| party.name.clone() + outsider(party)).unwrap_or_default(),
+                ended_by_tid: wakers.first().and_then(|party| party.tid),
+            }
+        });
+    let causes = analysis.causes_of_blocking(samples, &sites).activities;
+    Waiting {
+        waits: waits.collect(),
+        causes: causes.into_iter().map(|(activity, weight)| place(activity, weight)).collect(),
+    }
 }
 
-fn call(call: &Syscall) -> CallRow<'_> {
+fn awaited(analysis: &Analysis, samples: &[&Sample]) -> Vec<AwaitedRow> {
+    let awaited = analysis.awaited(samples).into_iter();
+    awaited.map(|it| AwaitedRow { name: it.name, total_us: microseconds(it.weight) }).collect()
+}
+
+/// One row for each call, with its exact totals.
+fn calls<'a>(analysis: &'a Analysis) -> Vec<CallRow<'a>> {
+    let mut calls: Vec<_> = analysis.profile.syscalls.iter().map(|call| (call, Vec::new())).collect();
+    analysis.calls().into_iter().for_each(|row| calls[row.id.0 as usize].1.extend(row.samples));
+    calls.sort_by_key(|(call, _)| (Reverse(call.total_ns), &call.name));
+    calls.iter().map(|(totals, samples)| call(analysis, totals, samples)).collect()
+}
+
+fn call<'a>(analysis: &Analysis, call: &'a Syscall, samples: &[&Sample]) -> CallRow<'a> {
     // Most calls take less than a microsecond, so latencies keep their fractions.
     let latency = |nanoseconds: u64| nanoseconds as f64 / 1000.0;
     CallRow {
@@ -186,5 +228,7 @@ fn call(call: &Syscall) -> CallRow<'_> {
         p90_us: latency(call.percentile_ns(90)),
         p99_us: latency(call.percentile_ns(99)),
         max_us: latency(call.max_ns),
+        idle_us: microseconds(samples.iter().filter(|it| analysis.is_idle(it)).map(|it| it.weight).sum()),
+        on: awaited(analysis, samples),
     }
 }

@@ -1,11 +1,13 @@
-//! What each system call waits for, by its name. Reasons and the setting aside of idle threads both read this table.
+//! What each system call waits for, by its name. Reasons, objects and the setting aside of waits all read this table.
 
 use super::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallKind {
     pub awaits: Awaited,
-    pub idleness: Idleness,
+    pub subject: Subject,
+    /// Whether a thread can wait for work in it.
+    pub may_idle: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,45 +18,50 @@ pub enum Awaited {
     Unknown,
 }
 
-/// Whether time in a call is time with nothing to do.
+/// Where the object of a call is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Idleness {
-    Always,
-    /// Threads park in it, and also work through it.
-    IfParked,
-    Never,
+pub enum Subject {
+    None,
+    /// These three have a descriptor as their first argument.
+    Input,
+    Output,
+    FileLock,
+    Futex,
+    Poll,
+    Epoll,
+    Ring,
+    Child,
 }
 
 impl CallKind {
     /// `name` is that of any ABI, as in `Syscall::name`.
     pub fn of(name: &str) -> Self {
         use Awaited::{Always as For, File, Unknown};
-        use Idleness::{Always, IfParked, Never};
-        let (awaits, idleness) = match name.trim_end_matches(" (32-bit)").trim_end_matches("_time64") {
-            "futex" | "futex_wait" | "futex_waitv" | "semop" | "semtimedop" => (For(Reason::Lock), IfParked),
-            "flock" | "fcntl" | "fcntl64" => (For(Reason::Lock), Never),
+        use Subject::{Child, Epoll, FileLock, Futex, Input, None, Output, Poll, Ring};
+        let (awaits, subject, may_idle) = match name.trim_end_matches(" (32-bit)").trim_end_matches("_time64") {
+            "futex" => (For(Reason::Lock), Futex, true),
+            "futex_wait" | "futex_waitv" | "semop" | "semtimedop" => (For(Reason::Lock), None, true),
+            "flock" | "fcntl" | "fcntl64" => (For(Reason::Lock), FileLock, false),
             "nanosleep" | "clock_nanosleep" | "pause" | "rt_sigsuspend" | "sigsuspend" | "rt_sigtimedwait" => {
-                (For(Reason::Sleep), Always)
+                (For(Reason::Sleep), None, true)
             }
-            "poll" | "ppoll" | "select" | "_newselect" | "pselect6" | "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => {
-                (For(Reason::Poll), Always)
-            }
-            "io_uring_enter" => (For(Reason::Poll), IfParked),
-            "wait4" | "waitid" | "waitpid" => (For(Reason::Child), Always),
-            "vfork" | "clone" | "clone3" => (For(Reason::Child), Never),
-            "accept" | "accept4" => (For(Reason::Network), Always),
-            "recvfrom" | "recvmsg" => (For(Reason::Network), IfParked),
-            "connect" | "recvmmsg" | "sendto" | "sendmsg" | "sendmmsg" | "socketcall" => (For(Reason::Network), Never),
-            "io_getevents" | "io_pgetevents" => (For(Reason::Disk), Always),
-            "fsync" | "fdatasync" | "sync" | "syncfs" | "msync" | "sync_file_range" => (For(Reason::Disk), Never),
-            "read" => (File, IfParked),
-            "readv" | "pread64" | "preadv" | "preadv2" | "write" | "writev" | "pwrite64" | "pwritev" | "pwritev2"
-            | "sendfile" | "vmsplice" | "tee" | "getdents64" | "fallocate" | "ftruncate" | "copy_file_range" => {
-                (File, Never)
-            }
-            "mq_timedreceive" | "msgrcv" | "restart_syscall" => (Unknown, Always),
-            _ => (Unknown, Never),
+            "poll" | "ppoll" | "select" | "_newselect" | "pselect6" => (For(Reason::Poll), Poll, true),
+            "epoll_wait" | "epoll_pwait" | "epoll_pwait2" => (For(Reason::Poll), Epoll, true),
+            "io_uring_enter" => (For(Reason::Poll), Ring, true),
+            "wait4" | "waitpid" | "waitid" | "vfork" | "clone" | "clone3" => (For(Reason::Child), Child, true),
+            "accept" | "accept4" | "recvfrom" | "recvmsg" | "recvmmsg" => (For(Reason::Network), Input, true),
+            "connect" | "sendto" | "sendmsg" | "sendmmsg" => (For(Reason::Network), Output, false),
+            "socketcall" => (For(Reason::Network), None, false),
+            "io_getevents" | "io_pgetevents" => (For(Reason::Disk), None, true),
+            "fsync" | "fdatasync" | "syncfs" | "sync_file_range" => (For(Reason::Disk), Output, false),
+            "sync" | "msync" => (For(Reason::Disk), None, false),
+            "read" | "readv" => (File, Input, true),
+            "pread64" | "preadv" | "preadv2" | "tee" | "getdents64" | "copy_file_range" => (File, Input, false),
+            "write" | "writev" | "pwrite64" | "pwritev" | "pwritev2" | "sendfile" | "vmsplice" | "fallocate"
+            | "ftruncate" => (File, Output, false),
+            "mq_timedreceive" | "msgrcv" | "restart_syscall" => (Unknown, None, true),
+            _ => (Unknown, None, false),
         };
-        Self { awaits, idleness }
+        Self { awaits, subject, may_idle }
     }
 }

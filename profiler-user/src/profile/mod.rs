@@ -4,12 +4,16 @@ pub mod analysis;
 mod call_kind;
 mod code;
 pub mod counts;
+mod lengths;
+mod object;
 mod sample;
 mod stacks;
 mod syscall;
 
-pub use call_kind::{Awaited, CallKind, Idleness};
+pub use call_kind::{Awaited, CallKind, Subject};
 pub use code::{CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId};
+pub use lengths::{Lengths, LengthsId};
+pub use object::{Object, ObjectId, ObjectKind};
 pub use sample::{Cause, IdentityId, Reason, Sample, State, ThreadIdentity, Trace, Truncation, Waker, WakerKind};
 pub use stacks::{StackId, Stacks};
 pub use syscall::{Slowest, Syscall, SyscallId};
@@ -26,14 +30,20 @@ pub struct Profile {
     pub duration_ns: u64,
     /// The weight of one CPU or event sample, or 0.
     pub period: u64,
+    /// Whether it is of a command, from its start to its end.
+    pub is_whole_run: bool,
 
     pub modules: Vec<Module>,
     pub functions: Vec<Function>,
     pub locations: Vec<Location>,
     pub stacks: Stacks,
     pub identities: Vec<ThreadIdentity>,
+    pub objects: Vec<Object>,
+    pub lengths: Vec<Lengths>,
     /// Their weights add up to all that was measured: what was lost is here too, as `Truncation::Lost`.
     pub samples: Vec<Sample>,
+    /// Those that a filter has taken out. They are not saved, but still tell which waits are for work.
+    pub filtered_out: Vec<Sample>,
 
     /// Exact totals, in `offcpu` and `wall`.
     pub threads: Vec<ThreadTimes>,

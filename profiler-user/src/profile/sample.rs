@@ -1,6 +1,6 @@
 //! A weight, and all that is known about where it went.
 
-use super::{StackId, SyscallId, table_id};
+use super::{LengthsId, ObjectId, StackId, SyscallId, table_id};
 
 table_id!(IdentityId, ThreadIdentity, identities);
 
@@ -23,13 +23,24 @@ pub struct Sample {
     pub identity: IdentityId,
     pub trace: Trace,
     pub state: State,
-    /// Who ended a `State::Blocked`. None if it lasted to the end of the recording.
+    /// Who ended a `State::Blocked`: None if it lasted to the end of the recording. Who had the CPU during a
+    /// `State::Runnable`. A `State::InCall` has one if it slept.
     pub waker: Option<Waker>,
+    pub object: Option<ObjectId>,
+    /// Shared by the samples that are one wait, split by its causes. None for a lone wait, whose length is its weight.
+    pub lengths: Option<LengthsId>,
     /// A wait with several causes is split into several samples, whose weights and counts add up to the wait's.
     pub cause: Option<Cause>,
     pub weight: u64,
     /// How many samples, waits or calls.
     pub count: u64,
+}
+
+impl Sample {
+    /// One that has nothing but a stack.
+    pub fn new(identity: IdentityId, trace: Trace, state: State, weight: u64, count: u64) -> Self {
+        Self { identity, trace, state, waker: None, object: None, lengths: None, cause: None, weight, count }
+    }
 }
 
 /// User frames, then kernel frames. Empty and not truncated, it is running time that no CPU sample fell in: `[running]`.
@@ -94,7 +105,7 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Waker {
     pub kind: WakerKind,
-    /// None for `Timer` and `Interrupt`.
+    /// None for `Timer`, `Interrupt` and `Unknown`.
     pub identity: Option<IdentityId>,
     /// Only kernel frames, unless the waker is profiled.
     pub trace: Trace,
@@ -110,9 +121,10 @@ pub enum WakerKind {
     Timer,
     /// Any other interrupt.
     Interrupt,
+    Unknown,
 }
 
-/// What the thread at the head of a chain of waiters did during a wait.
+/// What the thread at the head of a chain of waiters did during a wait; or what the one that had the CPU did with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cause {
     pub identity: IdentityId,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{CallKind, IdentityId, Idleness, Trace, table_id};
+use super::{IdentityId, Trace, lengths, table_id};
 
 table_id!(SyscallId, Syscall, syscalls);
 
@@ -40,24 +40,6 @@ impl Syscall {
 
     /// The latency that this percentage of the finished calls did not exceed; 0 if none finished.
     pub fn percentile_ns(&self, percent: u8) -> u64 {
-        let calls: u128 = self.histogram.iter().map(|(_, count)| u128::from(*count)).sum();
-        let rank = (calls * u128::from(percent)).div_ceil(100);
-        let mut seen = 0;
-        let bucket = self.histogram.iter().find(|(_, count)| {
-            seen += u128::from(*count);
-            seen >= rank
-        });
-        bucket.map_or(0, |(middle, _)| self.max_ns.min(*middle))
-    }
-
-    /// Whether time in this call is time spent with nothing to do.
-    pub fn waits_for_work(&self) -> bool {
-        let finished_ns: f64 = self.histogram.iter().map(|(middle, count)| *middle as f64 * *count as f64).sum();
-        match CallKind::of(&self.name).idleness {
-            Idleness::Always => true,
-            // A parked thread's one call lasts from an edge of the recording.
-            Idleness::IfParked => self.unfinished > 0 && finished_ns < 0.1 * self.total_ns as f64,
-            Idleness::Never => false,
-        }
+        lengths::percentile(&self.histogram, percent, self.max_ns)
     }
 }

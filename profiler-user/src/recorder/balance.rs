@@ -6,7 +6,7 @@ use super::explained::Explanations;
 use super::tables::Activity;
 use super::tally::{Row, Weight};
 use crate::events::Count;
-use crate::profile::{IdentityId, Sample, StackId, State, Trace, Truncation};
+use crate::profile::{IdentityId, Lengths, LengthsId, Profile, Sample, StackId, State, Trace, Truncation};
 
 /// `rows` are all that `ledger` accounts for. What they lack gets a row of this state, and of the thread `owner`.
 pub fn balance(rows: &mut Vec<Row>, ledger: &Ledger, state: State, owner: impl FnOnce() -> IdentityId) {
@@ -26,20 +26,26 @@ pub fn balance(rows: &mut Vec<Row>, ledger: &Ledger, state: State, owner: impl F
         // A thread that ran for less than the sampling period may have no sample, and has lost none.
         let truncation = (!is_running || ledger.dropped_short > 0).then_some(Truncation::Lost);
         let trace = Trace { stack: StackId::EMPTY, truncation };
-        let activity = Activity { identity: owner(), trace, state, waker: None };
-        rows.push(Row { activity, exact: Weight { weight: missing, intervals: 0 }, sampled: Weight::default() });
+        let activity = Activity { identity: owner(), trace, state, waker: None, object: None };
+        rows.push(Row::new(activity, Weight { weight: missing, intervals: 0 }));
     }
 }
 
 /// A sample for each of the row's causes.
-pub fn split_by_cause(row: &Row, explanations: &Explanations, samples: &mut Vec<Sample>) {
-    let Activity { identity, trace, state, waker } = row.activity;
+pub fn split_by_cause(row: &Row, explanations: &Explanations, profile: &mut Profile) {
+    let Activity { identity, trace, state, waker, object } = row.activity;
     let weight = row.exact.weight + row.sampled.weight;
     let count = (row.exact.intervals + row.sampled.intervals) / Count::ONE;
     let (causes, shares): (Vec<_>, Vec<_>) = explanations.shares(&row.activity, row.exact.weight).into_iter().unzip();
+    let is_lone = count == 1 && causes == [None] && row.lengths.max_ns == weight;
+    let lengths = (row.lengths.max_ns > 0 && !is_lone).then(|| {
+        let whole = row.lengths.buckets.iter().map(|(bucket, count)| (*bucket, (count + Count::ONE / 2) / Count::ONE));
+        profile.lengths.push(Lengths { max_ns: row.lengths.max_ns, buckets: whole.collect() });
+        LengthsId(profile.lengths.len() as u32 - 1)
+    });
     for (cause, (weight, count)) in causes.into_iter().zip(apportion(weight, &shares).zip(apportion(count, &shares))) {
         if weight > 0 || count > 0 {
-            samples.push(Sample { identity, trace, state, waker, cause, weight, count });
+            profile.samples.push(Sample { identity, trace, state, waker, object, lengths, cause, weight, count });
         }
     }
 }

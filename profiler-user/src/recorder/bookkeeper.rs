@@ -2,8 +2,12 @@
 
 use std::collections::VecDeque;
 
+use profiler_common::records::MAX_SENT;
+
 use super::causes::Causes;
 use super::kernel_stacks::{KernelStacks, KernelTrace};
+use super::mapping::Mapping;
+use super::objects::RawObject;
 use super::reason;
 use super::recent::Recent;
 use super::tables::{Activity, Tables, Transfer};
@@ -13,7 +17,7 @@ use crate::events::{
     CallSummary, Count, Doing, Hash, Interval, KernelNames, Observation, Position, Role, StackName, StackRef, Thread,
     ThreadSerial, ThreadTotals, WindowEnd,
 };
-use crate::profile::{LocationId, Slowest, StackId, State, Trace, Truncation, Waker, WakerKind};
+use crate::profile::{LocationId, Object, Slowest, StackId, State, Trace, Truncation, Waker, WakerKind};
 use crate::units::{Nanos, VirtualAddress};
 
 /// How long an exited thread is remembered: a wait that it ended is reported only when the waiter runs.
@@ -24,6 +28,8 @@ pub struct Bookkeeper {
     window: Window,
     threads: Recent<Hash, Thread>,
     user: Recent<StackName, Trace>,
+    objects: Recent<Hash, RawObject>,
+    objects_received: usize,
     pub kernel: KernelStacks,
     causes: Causes,
     totals: Totals,
@@ -39,6 +45,8 @@ impl Bookkeeper {
             window: Window::default(),
             threads: Recent::default(),
             user: Recent::default(),
+            objects: Recent::default(),
+            objects_received: 0,
             kernel: KernelStacks::new(names),
             causes: Causes::default(),
             totals: Totals::default(),
@@ -63,6 +71,17 @@ impl Bookkeeper {
         self.user.insert(name, trace(&mut self.window.tables));
     }
 
+    /// `variable` is a futex's address, if that lies in the data of this mapping's file.
+    pub fn object(&mut self, hash: Hash, object: Object, variable: Option<(VirtualAddress, &Mapping)>) {
+        let variable = variable.map(|(address, mapping)| self.window.tables.native_frame_id(address, Some(mapping)));
+        self.objects.insert(hash, RawObject { object: object.into(), variable });
+        // The kernel remembers no more than so many, and sends the others again.
+        self.objects_received += 1;
+        if self.objects_received.is_multiple_of(MAX_SENT) {
+            self.objects.age(|_| {});
+        }
+    }
+
     pub fn count(&mut self, observation: &Observation, count: &Count) {
         if let Some(activity) = self.activity(observation) {
             self.window.tally.add(activity, observation.is_sampled, count);
@@ -72,8 +91,12 @@ impl Bookkeeper {
 
     pub fn interval(&mut self, interval: &Interval) {
         let Some(activity) = self.activity(&interval.observation) else { return };
+        let is_part = interval.is_unfinished || interval.began != interval.span.start;
+        if interval.is_wanted && !is_part {
+            self.window.tally.add_length(activity, interval);
+        }
         if interval.is_counted {
-            if interval.is_unfinished || interval.began != interval.span.start {
+            if is_part {
                 self.window.tally.add_part(self.window.tables.thread(activity.identity).serial, activity, interval);
             } else {
                 self.window.tally.add(activity, interval.observation.is_sampled, &interval.count);
@@ -103,8 +126,8 @@ impl Bookkeeper {
 
     pub fn lost(&mut self, weight: u64) {
         let identity = self.window.tables.identity(window::unknown_thread());
-        let activity = Activity { identity, trace: LOST, state: State::Running, waker: None };
-        self.window.tally.add(activity, false, &Count { weight, intervals: 0, stacks: 0 });
+        let activity = Activity { identity, trace: LOST, state: State::Running, waker: None, object: None };
+        self.window.tally.add(activity, false, &Count { weight, ..Count::default() });
     }
 
     pub fn tick(&mut self, now: Nanos) {
@@ -133,6 +156,7 @@ impl Bookkeeper {
             let transfer = &mut Transfer::new(&ended.tables, &mut self.window.tables, &rename);
             self.threads.age(|_| {});
             self.user.age(|trace| *trace = transfer.trace(*trace));
+            self.objects.age(|object| *object = transfer.object(object));
             self.kernel.age(transfer);
             self.causes.age(transfer);
         }
@@ -140,7 +164,12 @@ impl Bookkeeper {
     }
 
     pub fn cached(&self) -> usize {
-        self.threads.len() + self.user.len() + self.kernel.len() + self.causes.len() + self.totals.len()
+        self.threads.len()
+            + self.user.len()
+            + self.objects.len()
+            + self.kernel.len()
+            + self.causes.len()
+            + self.totals.len()
     }
 
     fn note_stacks(&mut self, observation: &Observation, count: &Count) {
@@ -168,7 +197,7 @@ impl Bookkeeper {
     }
 
     /// None for a sample of a CPU that had nothing to do.
-    fn activity(&mut self, &Observation { position, doing, .. }: &Observation) -> Option<Activity> {
+    fn activity(&mut self, &Observation { position, doing, waker, object, .. }: &Observation) -> Option<Activity> {
         let (thread, is_running) = (self.thread_by(position.thread), matches!(doing, Doing::Running));
         let role = if is_running { Role::Sample } else { Role::Wait };
         let user = self.user_trace(position.user, StackName::Latest(thread.serial, role));
@@ -184,15 +213,16 @@ impl Bookkeeper {
         };
         let trace = join(tables, user, kernel, if is_running { kernel.frames() } else { kernel.frames_of_wait() });
         let identity = tables.identity(thread);
-        let waker = match doing {
-            Doing::Blocked(sleep) => sleep.waker.map(|waker| self.waker(waker, thread.serial, sleep.is_exiting)),
-            _ => None,
-        };
-        Some(Activity { identity, trace, state, waker })
+        let object = object.and_then(|hash| Some(tables.objects.id(self.objects.get(&hash)?.clone(), trace.stack)));
+        let is_exiting = matches!(doing, Doing::Blocked(sleep) if sleep.is_exiting);
+        let waker = waker.map(|waker| self.waker(waker, thread.serial, is_exiting));
+        Some(Activity { identity, trace, state, waker, object })
     }
 
     fn waker(&mut self, position: Position, waiter: ThreadSerial, is_exiting: bool) -> Waker {
-        let thread = self.thread_by(position.thread);
+        let Some(&mut thread) = self.threads.get(&position.thread) else {
+            return Waker { kind: WakerKind::Unknown, identity: None, trace: Trace::default() };
+        };
         let user = self.user_trace(position.user, StackName::Latest(waiter, Role::Waker));
         let (kernel, tables) = (self.kernel.get(position.kernel), &mut self.window.tables);
         if kernel.facts.serves_interrupt && !is_exiting {

@@ -40,7 +40,7 @@ pub struct Causes {
 struct Arrival {
     activity: Activity,
     thread: ThreadSerial,
-    /// The profiled thread that ended it.
+    /// The profiled thread that ended it, or that had the CPU.
     waker: Option<Head>,
     start: Nanos,
     end: Nanos,
@@ -135,6 +135,17 @@ impl Causes {
         let Activity { identity, trace, state, .. } = activity;
         let factor = if end > start { weight as f64 / length(start, end) } else { 1.0 };
         let mut parts = Parts::default();
+        if let Some(rival) = waker.filter(|_| state == State::Runnable) {
+            let samples = self.samples(rival, start, end);
+            explanations.add(
+                activity,
+                weight,
+                samples.chain([(Part::Running(rival.identity), length(start, end))]),
+                factor,
+            );
+        }
+        // To whoever waits for this thread, its wait for a CPU is a cause in itself.
+        let waker = waker.filter(|_| state != State::Runnable);
         if let Some(waker) = waker {
             self.explain(waker, start, end, 1.0, MAX_CHAIN, &mut parts);
             self.limit_threads(&mut parts);
@@ -150,6 +161,16 @@ impl Causes {
             timeline.spans.push_back(Span { start, end, factor, waker, parts: parts.into_iter().collect() });
             timeline.compact();
         }
+    }
+
+    /// The CPU samples that the thread had at that time.
+    fn samples(&self, head: Head, start: Nanos, end: Nanos) -> impl Iterator<Item = (Part, f64)> {
+        let spans =
+            self.timelines.peek(&head.thread).into_iter().flat_map(move |timeline| {
+                timeline.spans.range(timeline.spans.partition_point(|span| span.end <= start)..)
+            });
+        let parts = spans.take_while(move |span| span.start < end).flat_map(|span| span.parts.iter().copied());
+        parts.filter(move |(part, _)| matches!(part, Part::Sample(identity, _) if *identity == head.identity))
     }
 
     /// The time of the threads that do not fit has no known cause.

@@ -68,6 +68,13 @@ impl Mappings {
         self.above(pc).next().filter(|mapping| mapping.start <= pc)
     }
 
+    /// The code of the file whose data holds `address`. A file's data follows its code.
+    pub fn before_data_at(&self, address: VirtualAddress) -> Option<&Mapping> {
+        self.0.range(..=address).next_back().map(|(_, mapping)| mapping).filter(|mapping| {
+            matches!(&mapping.backing, Backing::Elf(info) if info.binary().segments().is_data(mapping.position_of(address)))
+        })
+    }
+
     /// Those that end above `address`, ascending.
     pub fn above(&self, address: VirtualAddress) -> impl Iterator<Item = &Mapping> {
         self.0.range(VirtualAddress(address.0.saturating_add(1))..).map(|(_, mapping)| mapping)

@@ -17,6 +17,7 @@ mod kernel_stacks;
 mod loader;
 mod mapping;
 mod moved_text;
+mod objects;
 mod reason;
 mod recent;
 mod tables;
@@ -36,7 +37,7 @@ pub use self::loader::{Capacity, KernelTables, Loader};
 use self::mapping::Mapping;
 use self::user_stacks::Arriving;
 pub use self::window::Window;
-use crate::events::{Event, KernelNames};
+use crate::events::{Event, Hash, KernelNames, Object};
 use crate::process::Change;
 use crate::units::Nanos;
 
@@ -184,6 +185,7 @@ impl Recorder {
             }
             Event::KernelStack(hash, addresses) => self.books.kernel_stack(hash, &addresses),
             Event::UserStack(stack) => self.arriving = Some(Arriving::new(stack)),
+            Event::Object(hash, object) => self.object(hash, object),
             Event::Count(observation, count) => self.books.count(&observation, &count),
             Event::Interval(interval) => self.books.interval(&interval),
             Event::ThreadTotals(totals) => self.books.thread_totals(&totals),
@@ -197,6 +199,18 @@ impl Recorder {
             Event::Change(_) | Event::ChangesLost | Event::Recovered => self.push(event),
         }
         None
+    }
+
+    fn object(&mut self, hash: Hash, object: Box<Object>) {
+        let Some((pid, time, address)) = object.place else { return self.books.object(hash, object.object, None) };
+        match self.spaces.at(pid, time) {
+            Some(space) => {
+                let variable = space.mappings.before_data_at(address).map(|mapping| (address, mapping));
+                self.books.object(hash, object.object, variable);
+            }
+            // Its process is read first.
+            None => self.events.push_front(Event::Object(hash, object)),
+        }
     }
 
     /// The next job of the arriving stack. Without one it is entered, unless its process has yet to be read.

@@ -61,7 +61,18 @@ pub fn of_function(name: &str) -> Option<Reason> {
         (Reason::Poll, &["do_sys_poll", "do_restart_poll"]),
         (Reason::Pipe, &["fifo_open", "pipe_wait", "wait_for_partner"]),
         (Reason::Network, &["sk_wait_data", "sk_stream_wait", "unix_stream_", "rpc_wait"]),
-        (Reason::Disk, &["jbd2_log_wait", "wait_transaction_locked", "xlog_wait", "wb_wait_for", "balance_dirty"]),
+        (
+            Reason::Disk,
+            &[
+                "jbd2_log_wait",
+                "wait_transaction_locked",
+                "xlog_wait",
+                "wb_wait_for",
+                "balance_dirty",
+                "request_wait_answer",
+                "fuse_simple_request",
+            ],
+        ),
     ];
     let name = name.trim_start_matches('_');
     PREFIXES

@@ -1,13 +1,16 @@
-//! What a window's ids refer to: its frames, stacks, threads and calls. Each window has tables of its own.
+//! What a window's ids refer to: its frames, stacks, threads, objects and calls. Each window has tables of its own.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::mapping::{Backing, Mapping};
+use super::objects::{Objects, RawObject};
 use crate::events::{Call, Thread};
 use crate::process::BinaryId;
-use crate::profile::{Cause, IdentityId, Location, LocationId, StackId, Stacks, State, SyscallId, Trace, Waker};
+use crate::profile::{
+    Cause, IdentityId, Location, LocationId, ObjectId, StackId, Stacks, State, SyscallId, Trace, Waker,
+};
 use crate::symbols::{JitSite, KernelSymbol, NativeFrame, RawFrame, RuntimeProcess};
 use crate::units::{ElfAddress, FileOffset, VirtualAddress};
 
@@ -18,6 +21,7 @@ pub struct Activity {
     pub trace: Trace,
     pub state: State,
     pub waker: Option<Waker>,
+    pub object: Option<ObjectId>,
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +33,7 @@ pub struct Tables {
     /// By `IdentityId`.
     threads: Vec<Thread>,
     thread_ids: FxHashMap<Thread, IdentityId>,
+    pub objects: Objects,
     /// By `SyscallId`.
     calls: Vec<Call>,
 }
@@ -195,13 +200,18 @@ impl<'a> Transfer<'a> {
         Cause { identity: self.identity(identity), trace: self.trace(trace), state: self.state(state) }
     }
 
-    pub fn activity(&mut self, Activity { identity, trace, state, waker }: Activity) -> Activity {
+    pub fn object(&mut self, raw: &RawObject) -> RawObject {
+        RawObject { object: raw.object.clone(), variable: raw.variable.map(|frame| self.frame(frame)) }
+    }
+
+    pub fn activity(&mut self, Activity { identity, trace, state, waker, object }: Activity) -> Activity {
         let Cause { identity, trace, state } = self.cause(Cause { identity, trace, state });
         let waker = waker.map(|waker| Waker {
             kind: waker.kind,
             identity: waker.identity.map(|identity| self.identity(identity)),
             trace: self.trace(waker.trace),
         });
-        Activity { identity, trace, state, waker }
+        let object = object.map(|id| self.object(self.from.objects.get(id)));
+        Activity { identity, trace, state, waker, object: object.map(|raw| self.to.objects.id(raw, trace.stack)) }
     }
 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::tables::{Activity, Transfer};
 use crate::events::{Count, Interval, ThreadSerial};
+use crate::profile::{Lengths, State};
 use crate::units::Nanos;
 
 #[derive(Clone, Default)]
@@ -17,12 +18,20 @@ pub struct Tally {
     cut_waits: BTreeMap<(ThreadSerial, Nanos), CutWait>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Row {
     pub activity: Activity,
     pub exact: Weight,
     /// It stands for the short intervals that got no stack too.
     pub sampled: Weight,
+    /// Its counts are in units of `Count::ONE`.
+    pub lengths: Lengths,
+}
+
+impl Row {
+    pub fn new(activity: Activity, exact: Weight) -> Self {
+        Self { activity, exact, sampled: Weight::default(), lengths: Lengths::default() }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,6 +61,14 @@ impl Tally {
         let row = self.row(activity);
         let sum = if is_sampled { &mut row.sampled } else { &mut row.exact };
         sum.add(Weight { weight: count.weight, intervals: count.intervals });
+        if activity.state != State::Running {
+            row.lengths.max_ns = row.lengths.max_ns.max(count.max_ns);
+        }
+    }
+
+    /// Of a whole wait or call.
+    pub fn add_length(&mut self, activity: Activity, interval: &Interval) {
+        self.row(activity).lengths.add((interval.span.end - interval.span.start).0, interval.count.intervals);
     }
 
     pub fn add_part(&mut self, thread: ThreadSerial, activity: Activity, part: &Interval) {
@@ -71,7 +88,7 @@ impl Tally {
 
     fn row(&mut self, activity: Activity) -> &mut Row {
         let index = *self.row_of.entry(activity).or_insert_with(|| {
-            self.rows.push(Row { activity, exact: Weight::default(), sampled: Weight::default() });
+            self.rows.push(Row::new(activity, Weight::default()));
             self.rows.len() - 1
         });
         &mut self.rows[index]
@@ -79,10 +96,11 @@ impl Tally {
 
     /// Adds the next window's. A wait that has ended in it is from then on a wait like any other.
     pub fn merge(&mut self, later: &Self, transfer: &mut Transfer) {
-        for Row { activity, exact, sampled } in &later.rows {
+        for Row { activity, exact, sampled, lengths } in &later.rows {
             let row = self.row(transfer.activity(*activity));
             row.exact.add(*exact);
             row.sampled.add(*sampled);
+            row.lengths.merge(lengths);
         }
         for (key, part) in &later.cut_waits {
             self.join(*key, CutWait { activity: transfer.activity(part.activity), ..*part });
@@ -92,7 +110,9 @@ impl Tally {
 
     fn settle(&mut self, is_due: impl Fn(&(ThreadSerial, Nanos), &CutWait) -> bool) {
         for (_, wait) in self.cut_waits.extract_if(.., |key, wait| is_due(key, wait)).collect::<Vec<_>>() {
-            self.row(wait.activity).exact.add(wait.so_far);
+            let row = self.row(wait.activity);
+            row.exact.add(wait.so_far);
+            row.lengths.add(wait.so_far.weight, Count::ONE);
         }
     }
 

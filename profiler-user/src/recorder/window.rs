@@ -154,10 +154,8 @@ impl Window {
         let mut accounts: Vec<Vec<Row>> = accounts.into_values().collect();
         accounts.iter_mut().for_each(|rows| rows.sort_by_key(|row| (row.activity.identity, row.activity.trace.stack)));
         accounts.sort_by_key(|rows| rows.first().map(|row| row.activity.identity));
-        accounts
-            .into_iter()
-            .flatten()
-            .for_each(|row| balance::split_by_cause(&row, &self.explanations, &mut profile.samples));
+        accounts.into_iter().flatten().for_each(|row| balance::split_by_cause(&row, &self.explanations, &mut profile));
+        profile.objects = self.tables.objects.named(&profile);
         profile.syscalls = self.tables.calls().iter().map(|call| self.syscall(call)).collect();
         profile.identities = identities(self.tables.threads(), &self.thread_counts);
         profile.stacks = self.tables.stacks;

@@ -1,6 +1,6 @@
 //! The names of one binary's code, from all that describes it: its symbols, its debug files, Go's table, its PLT.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::io::Read;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use super::debug_files::Search;
 use super::dwarf::{Claim, Dwarf, Inlining, has_dwarf};
 use super::function::Function;
 use super::plt::{Callee, Plt};
+use super::variables::Variables;
 use super::{Options, file_name};
 use crate::arch::code;
 use crate::demangle::Name;
@@ -33,6 +34,7 @@ pub(super) struct FileNames {
     more_symbols: Option<(Binary, SymbolTable)>,
     dwarf: Option<RefCell<Dwarf>>,
     plt: Plt,
+    variables: OnceCell<Variables>,
     /// By the symbol's start. A hot function has hundreds of sampled addresses.
     functions: RefCell<FxHashMap<u64, Rc<Function>>>,
     trouble: Option<Trouble>,
@@ -54,6 +56,7 @@ impl FileNames {
             more_symbols: None,
             dwarf: None,
             plt: Plt::default(),
+            variables: OnceCell::new(),
             functions: RefCell::default(),
             trouble: None,
             refusal: None,
@@ -92,11 +95,14 @@ impl FileNames {
         self.more_symbols = debug_file.and_then(with_symbols).or_else(|| with_symbols(mini_debug_info(elf)?));
     }
 
-    /// The real function, then those inlined into it. Never empty.
+    /// The real function, then those inlined into it; or in data, the variable. Never empty.
     pub fn frames(&self, address: u64) -> Vec<Frame> {
         let unnamed = |start| vec![Frame::unnamed_in(self.binary.path(), start)];
         if matches!(self.trouble, Some(Trouble::Overwritten)) {
             return unnamed(address);
+        }
+        if self.binary.segments().is_data(address) && !self.binary.segments().is_code(address) {
+            return self.variables().name_at(address).map_or_else(|| unnamed(address), |name| vec![Frame::named(name)]);
         }
         if let Some(stub) = self.plt.stub(address) {
             return self.stub_name(&stub).map_or_else(|| unnamed(stub.start), |name| vec![Frame::named(name)]);
@@ -150,6 +156,13 @@ impl FileNames {
     /// A sentence on debug information that was refused.
     pub fn note(&self) -> Option<String> {
         Some(format!("Some debug information is not used: {}.", self.refusal.as_ref()?))
+    }
+
+    fn variables(&self) -> &Variables {
+        self.variables.get_or_init(|| {
+            let files = self.more_symbols.iter().map(|(file, _)| file).chain([&*self.binary]);
+            Variables::parse(files.filter_map(Binary::elf), |address| self.binary.segments().is_data(address))
+        })
     }
 
     fn has_all_symbols(&self) -> bool {

@@ -15,6 +15,7 @@ mod plt;
 mod proxy;
 mod raw_frame;
 mod symbolizer;
+mod variables;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};

@@ -26,6 +26,8 @@ pub struct Table {
     /// For each column: whether it is aligned to the right, and never cut.
     pub numeric: Vec<bool>,
     pub rows: Vec<Vec<String>>,
+    /// How many lines may be added, so that a row's last cell goes below the one before it and neither is cut.
+    pub spare_lines: usize,
 }
 
 impl Table {
@@ -35,13 +37,51 @@ impl Table {
             headers: headers.iter().map(|header| header.trim_start_matches('>').into()).collect(),
             numeric: headers.iter().map(|header| header.starts_with('>')).collect(),
             rows: rows.into_iter().collect(),
+            spare_lines: 0,
         }
+    }
+
+    /// Text may run on over the empty cells that end its row.
+    fn runs_on(&self, row: &[String], column: usize) -> bool {
+        !self.numeric[column] && column + 1 < row.len() && row[column + 1..].iter().all(String::is_empty)
+    }
+
+    /// With the last cell of each row moved down where it does not fit. The first rows have the first say in that.
+    fn folded(&self, width: usize) -> Self {
+        let (last, cell_width) = (self.headers.len() - 1, |cell: &String| printable(cell).width());
+        let widest = |column: usize| self.rows.iter().chain([&self.headers]).map(|row| cell_width(&row[column])).max();
+        let before: usize = (0..last - 1).map(|column| widest(column).unwrap_or(0) + GUTTER.len()).sum();
+        let room = width.saturating_sub(1 + before).max(2 * NARROWEST);
+        let fits = |row: &Vec<String>, first: usize| {
+            cell_width(&row[last - 1]) <= first && first + GUTTER.len() + cell_width(&row[last]) <= room
+        };
+        let fitting = |first: &usize| self.rows.iter().take(NARROWEST).map(|row| fits(row, *first)).collect::<Vec<_>>();
+        let first = (0..room).rev().max_by_key(fitting).unwrap_or(0);
+        let (mut table, mut spare) = (Self { rows: Vec::new(), spare_lines: 0, ..self.clone() }, self.spare_lines);
+        for mut row in self.rows.iter().cloned() {
+            let moved = if fits(&row, first) { String::new() } else { std::mem::take(&mut row[last]) };
+            table.rows.push(row);
+            for line in wrap(&moved, room - GUTTER.len()).iter().filter(|line| !line.is_empty()).take(spare) {
+                table.rows.push_mut(vec![String::new(); last + 1])[last - 1] = format!("{GUTTER}{line}");
+                spare -= 1;
+            }
+        }
+        if table.rows.iter().all(|row| row[last].is_empty()) {
+            table.headers[last].clear();
+        }
+        table
     }
 
     /// The headers' line, then each row's.
     pub fn lines(&self, width: usize) -> Vec<String> {
+        if self.spare_lines > 0 {
+            return self.folded(width).lines(width);
+        }
         let rows = || std::iter::once(&self.headers).chain(&self.rows);
-        let widest = |column: usize| rows().map(|row| printable(&row[column]).width()).max().unwrap_or(0).min(width);
+        let widest = |column: usize| {
+            let bound = rows().filter(|row| !self.runs_on(row, column));
+            bound.map(|row| printable(&row[column]).width()).max().unwrap_or(0).min(width)
+        };
         let mut widths: Vec<_> = (0..self.headers.len()).map(widest).collect();
         while widths.iter().map(|width| width + GUTTER.len()).sum::<usize>() > width + 1 {
             let text =
@@ -50,11 +90,16 @@ impl Table {
             *widest -= 1;
         }
         let line = |row: &Vec<String>| {
-            let cells = row.iter().zip(&widths).zip(&self.numeric).map(|((cell, width), numeric)| {
-                let cell = shorten(&printable(cell), *width);
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                if *numeric { padding + &cell } else { cell + &padding }
-            });
+            let cells =
+                row.iter().zip(&widths).zip(&self.numeric).enumerate().map(|(column, ((cell, own), numeric))| {
+                    let start = 1 + widths[..column].iter().map(|width| width + GUTTER.len()).sum::<usize>();
+                    let cell = shorten(
+                        &printable(cell),
+                        if self.runs_on(row, column) { width.saturating_sub(start) } else { *own },
+                    );
+                    let padding = " ".repeat(own.saturating_sub(cell.width()));
+                    if *numeric { padding + &cell } else { cell + &padding }
+                });
             format!(" {}", cells.collect::<Vec<_>>().join(GUTTER)).trim_end().to_owned()
         };
         rows().map(line).collect()

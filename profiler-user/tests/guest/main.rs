@@ -3,7 +3,10 @@
 
 mod machine;
 mod modes;
+#[path = "../suite/objects.rs"]
+mod objects;
 mod privilege;
+mod quotas;
 mod stalls;
 #[path = "../suite/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the suite uses the rest")]

@@ -62,7 +62,7 @@ export function exploreReport() {
 
 export function exploreWaits() {
   const links = () =>
-    ["woken by holder", "caused by holder"].map((link) => Number.parseFloat(searchFor(link) ?? "") > 50).join(" ");
+    ["woken by holder", "caused by holder"].map((link) => Number.parseFloat(searchFor(link) ?? "") > 40).join(" ");
   const notes = [`${text("#summary")}`, `plain: ${links()}`];
   for (const option of ["wakers", "causes"]) {
     find(`#${option}`).click();

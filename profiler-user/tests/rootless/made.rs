@@ -40,35 +40,45 @@ impl Made {
         IdentityId(id)
     }
 
-    /// Frames are joined by spaces. `c:` marks libc's and `k:` the kernel's. Each gets a location of its own.
+    /// Frames are joined by spaces. `c:` marks libc's and `k:` the kernel's. `@N` says which of its calls it is in.
+    /// Equal frames have one location.
     pub fn trace(&mut self, frames: &str) -> Trace {
         let mut stack = StackId::EMPTY;
         for frame in frames.split(' ').filter(|frame| !frame.is_empty()) {
             let marked = [("c:", 1), ("k:", 2)].iter().find_map(|(mark, id)| Some((frame.strip_prefix(mark)?, *id)));
             let (name, module) = marked.unwrap_or((frame, 0));
-            let function = FunctionId(self.0.functions.len() as u32);
-            let (module, named) = (ModuleId(module), !name.contains("+0x"));
-            self.0.functions.push(Function {
-                name: name.into(),
-                full_name: format!("{name}(int)"),
-                file: String::new(),
-                module,
-                named,
-            });
-            self.0.locations.push(Location { address: 0x1000, lines: vec![Line { function, number: 1 }] });
-            stack = self.0.stacks.extend(stack, [LocationId(function.0)]);
+            let (name, call) =
+                name.split_once('@').and_then(|(name, call)| Some((name, call.parse().ok()?))).unwrap_or((name, 0u64));
+            let (module, named, full_name) = (ModuleId(module), !name.contains("+0x"), format!("{name}(int)"));
+            let function = Function { name: name.into(), full_name, file: String::new(), module, named };
+            let lines = vec![Line { function: FunctionId(number_in(&mut self.0.functions, function)), number: 1 }];
+            let location = number_in(&mut self.0.locations, Location { address: 0x1000 + call, lines });
+            stack = self.0.stacks.extend(stack, [LocationId(location)]);
         }
         Trace { stack, truncation: None }
     }
 
     pub fn add(&mut self, identity: IdentityId, frames: &str, state: State, weight: u64) -> &mut Sample {
         let trace = self.trace(frames);
-        self.0.samples.push_mut(Sample { identity, trace, state, waker: None, cause: None, weight, count: 10 })
+        self.0.samples.push_mut(Sample::new(identity, trace, state, weight, 10))
+    }
+
+    pub fn object(&mut self, kind: ObjectKind, name: &str) -> Option<ObjectId> {
+        let object = Object { kind, name: name.into(), is_output: false, owner: None };
+        Some(ObjectId(number_in(&mut self.0.objects, object)))
     }
 
     pub fn saved(&self) -> Vec<u8> {
         written(|out| pprof::write(&self.0, out))
     }
+}
+
+fn number_in<T: PartialEq>(table: &mut Vec<T>, item: T) -> u32 {
+    let index = table.iter().position(|known| *known == item).unwrap_or_else(|| {
+        table.push(item);
+        table.len() - 1
+    });
+    index as u32
 }
 
 pub fn blocked(reason: Reason) -> State {
@@ -108,9 +118,13 @@ pub fn any_profile() -> impl Strategy<Value = Profile> {
         for (identity, own, other, state, truncation, weight) in samples {
             let state = [State::Running, State::Runnable, blocked(Reason::Lock), blocked(Reason::Disk)][state % 4];
             let (identity, trace) = (IdentityId(identity), made.trace(&other));
+            let object = made.object([ObjectKind::Peer, ObjectKind::Client][weight as usize % 2], &other);
+            let lengths = Some(LengthsId(made.0.lengths.len() as u32));
+            made.0.lengths.push_mut(Lengths::default()).add(weight, 10);
             let sample = made.add(identity, &own, state, weight);
             sample.trace.truncation = [None, None, Some(Truncation::NoRule), Some(Truncation::Lost)][truncation];
             if matches!(state, State::Blocked { .. }) {
+                (sample.object, sample.lengths) = (object, lengths);
                 sample.waker = Some(Waker { kind: WakerKind::Profiled, identity: Some(IdentityId(2)), trace });
                 sample.cause = (weight % 2 == 0).then_some(Cause { identity, trace, state: blocked(Reason::Pipe) });
             }

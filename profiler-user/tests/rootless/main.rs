@@ -2,6 +2,7 @@
 
 mod damage;
 mod formats;
+mod idle;
 mod made;
 mod pages;
 mod perf_data;

@@ -59,9 +59,21 @@ fn a_diff_ranks_changes_and_draws_what_vanished() {
         ],
     );
     has(&lab.get("diff.svg"), &["gone (300 to 0 samples, vanished)", "steady (500 to 500 samples, same)"]);
-    has(&lab.get("diff.json"), &[r#""name": "gone", "new": 0, "old": 300"#]);
+    has(&lab.get("diff.json"), &[r#""name": "gone", "new": 0, "noise": 73, "old": 300"#]);
     has(&lab.script("$0 diff old.folded new.folded --normalize none"), &["250 500 +100% steady"]);
     has(&lab.run(&[BPROF, "diff", &saved("wall"), &saved("wall")]), &["duration", "Nothing changed"]);
+}
+
+#[test]
+fn a_change_within_the_sampling_s_noise_is_called_that_and_fails_nothing() {
+    let lab = Lab::new();
+    let diff = |times: u64| {
+        lab.put("old.folded", format!("app;steady {}\napp;rare {}\n", 1000 * times, 20 * times));
+        lab.put("new.folded", format!("app;steady {}\napp;rare {}\n", 1000 * times, 30 * times));
+        "$0 diff old.folded new.folded --normalize none --fail-above 20% >&2"
+    };
+    has(&lab.refusal(diff(1), 0), &["Every change is within the sampling's noise", "20 30 noise rare"]);
+    has(&lab.refusal(diff(10), 3), &["200 300 +50% rare", "Grown by more than 20%: rare (+50%)"]);
 }
 
 #[test]

@@ -39,17 +39,17 @@ fn a_databases_waits_are_told_apart_and_explained() {
     has(
         &text,
         &[
-            "1 busy thread, 1.0 s. 1 idle thread set aside (--idle): WalWriterMain [poll]",
-            "60% 20 30.0 ms XactLockTableWait [poll] holder",
-            "25% 10 25.0 ms secure_read [poll] client (not profiled)",
+            "Work took 1.0 s. Waiting for work, 1.0 s, is set aside (--idle): WalWriterMain [poll]",
+            "60% 20 30.0 ms - - XactLockTableWait [poll] ended by holder/2",
+            "25% 10 25.0 ms - - secure_read [poll] ended by client/3 (not profiled)",
             "13% running",
             "60% is spent waiting for other threads, which meanwhile were 75% in XLogFlush [disk] 25% running",
             "lost 2.0% (bprof could not keep up",
             "unnamed 13% (app is stripped)",
         ],
     );
-    assert!(text.lines().count() <= 24, "{text}");
-    has(&screen(&made, true), &["50% 10 100 ms WalWriterMain [poll] timer"]);
+    assert!(text.lines().count() <= 36, "{text}");
+    has(&screen(&made, true), &["50% 10 100 ms - - WalWriterMain [poll] (idle) ended by timer"]);
 }
 
 #[test]
@@ -80,12 +80,13 @@ fn parked_workers_hide_neither_the_busy_thread_nor_a_deadlock() {
         made.0.threads[worker] =
             ThreadTimes { identity: thread, running_ns: 0, runnable_ns: 30 * MS, blocked_ns: 970 * MS };
     }
+    has(&screen(&made, false), &["200 threads", "All is waiting for work", "pool0 [poll] (idle)"]);
     let stuck = made.thread("stuck");
     made.add(stuck, "transfer c:pthread_mutex_lock", blocked(Reason::Lock), 1000 * MS);
-    has(&screen(&made, false), &["201 threads", "idle, or stuck", "transfer [lock] still waiting"]);
     let busy = made.thread("busy");
     made.add(busy, "main crunch", State::Running, 1000 * MS);
-    has(&screen(&made, false), &["201 idle threads set aside (--idle): transfer [lock], pool0 [poll]", "100% running"]);
+    let rows = ["50% running, mostly in crunch busy/202", "50% 10 100 ms - - transfer [lock] still waiting"];
+    has(&screen(&made, false), &["Work took 2.0 s", "(--idle): pool0 [poll]", rows[0], rows[1]]);
 }
 
 #[test]
@@ -106,6 +107,7 @@ fn calls_that_wait_for_work_are_listed_apart() {
             ..Syscall::default()
         },
     ];
+    made.add(identity, "main serve c:epoll_wait", State::InCall(SyscallId(0)), 900 * MS);
     made.add(identity, "main commit save c:fsync", State::InCall(SyscallId(1)), 150 * MS);
     made.add(identity, "main checkpoint save c:fsync", State::InCall(SyscallId(1)), 50 * MS);
     has(

@@ -1,5 +1,6 @@
 //! Runs the built binary on programs whose answer is known. It needs root, and a quiet machine: `cargo xtask test`.
 
+mod answers;
 mod by_hand;
 mod damage;
 mod debuginfod;
@@ -10,6 +11,7 @@ mod languages;
 mod layouts;
 mod linkers;
 mod names;
+mod objects;
 mod perf_files;
 mod permissions;
 mod processes;

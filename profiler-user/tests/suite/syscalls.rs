@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{LOST, Lab, Recording, near, number};
+use crate::support::{LOST, Lab, Recording, near, number, squeezed};
 
 fn counts(recording: &Recording, name: &str) -> [u64; 3] {
     ["calls", "errors", "unfinished"].map(|key| number(&recording.row("syscalls", name)[key]))
@@ -80,7 +80,7 @@ fn parked_threads_step_aside_in_the_picture() {
     let shell = lab.start(&["sh", "-c", &script]);
     let recording = lab.record(&["syscalls", "-o", "out.svg", "-p", &shell.pid, "-d", "0.5"]);
     assert!(recording.folded.under(&["parked", r"\[pause\]"]) > 1_000_000);
-    assert!(recording.screen().contains("set aside (--idle): parked"), "{}", recording.screen());
+    assert!(squeezed(&recording.screen()).contains("pause (idle) from parked"), "{}", recording.screen());
     assert!(!std::fs::read_to_string(lab.path("out.svg")).unwrap().contains("<title>parked"));
 }
 

@@ -10,6 +10,8 @@ pub const RED_ZONE: u64 = 128;
 /// The smallest size of a page.
 pub const PAGE_BYTES: u64 = 4096;
 
-/// The kernel's members that tell whether a task is in a 32-bit call, and where its thread control block is.
+/// The kernel's members that tell whether a task is in a 32-bit call, where its thread control block is, and where its
+/// kernel stack ends while it sleeps.
 pub const COMPAT_FLAGS_FIELD: &str = "task_struct.thread_info.status";
 pub const THREAD_POINTER_FIELD: &str = "task_struct.thread.fsbase";
+pub const KERNEL_STACK_POINTER_FIELD: &str = "task_struct.thread.sp";

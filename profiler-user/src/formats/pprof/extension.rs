@@ -2,8 +2,8 @@
 //! each version to say.
 
 use crate::profile::{
-    Cause, CodeKind, IdentityId, Location, LocationId, Mode, ModuleId, StackId, State, Syscall, ThreadIdentity,
-    ThreadTimes, Truncation, Unit, Unwinding, Waker,
+    Cause, CodeKind, IdentityId, Lengths, Location, LocationId, Mode, ModuleId, Object, StackId, State, Syscall,
+    ThreadIdentity, ThreadTimes, Truncation, Unit, Unwinding, Waker,
 };
 
 /// The comment is this, the version, a space, and the JSON.
@@ -13,6 +13,9 @@ pub const PREFIX: &str = "#bprof ";
 pub const CONTEXT_LABEL: &str = "bprof_context";
 pub const WAKER_LABEL: &str = "bprof_waker";
 pub const CAUSE_LABEL: &str = "bprof_cause";
+pub const OBJECT_LABEL: &str = "bprof_object";
+/// Its value is 1 if the sample has the next entry of `lengths`, and 2 if it shares the last one.
+pub const LENGTHS_LABEL: &str = "bprof_lengths";
 
 pub type Context = (IdentityId, State, Option<Truncation>);
 
@@ -37,6 +40,9 @@ pub struct Extension {
     pub contexts: Vec<Context>,
     pub wakers: Vec<Waker>,
     pub causes: Vec<Cause>,
+    pub objects: Vec<Object>,
+    pub lengths: Vec<Lengths>,
+    pub is_whole_run: bool,
 }
 
 /// Another tool may renumber the tables and keep the comment, which would then name the wrong frames.

@@ -8,6 +8,7 @@ mod saved;
 mod schema;
 mod v1;
 mod v2;
+mod v3;
 mod write;
 
 pub use read::read;

@@ -5,10 +5,12 @@ use anyhow::{Context, Result, bail, ensure};
 use super::extension::{self, Extension};
 use super::proto::{self, field};
 use super::read::{DAMAGED, File, missing};
-use super::{v1, v2};
+use super::{v1, v2, v3};
 use crate::formats::import::Importer;
 use crate::formats::limits;
-use crate::profile::{FunctionId, IdentityId, Line, LocationId, Profile, Sample, StackId, State, Trace};
+use crate::profile::{
+    FunctionId, IdentityId, LengthsId, Line, LocationId, ObjectId, Profile, Sample, StackId, State, Trace,
+};
 
 pub fn extension(file: &File) -> Result<Option<Extension>> {
     let mut comments = file.comments.iter().filter_map(|comment| file.text(*comment).ok());
@@ -16,7 +18,7 @@ pub fn extension(file: &File) -> Result<Option<Extension>> {
     let (version, json) = comment.split_once(' ').context(DAMAGED)?;
     match version.parse().context(DAMAGED)? {
         ..=v1::VERSION => v1::read(json).map(Some).context(DAMAGED),
-        v2::VERSION => v2::read(json).map(Some).context(DAMAGED),
+        v2::VERSION | v3::VERSION => v2::read(json).map(Some).context(DAMAGED),
         version => bail!("it has format {version}, which only a newer bprof reads: upgrade"),
     }
 }
@@ -29,6 +31,7 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     let depths = read_side_stacks(&extension, &mut importer.profile)?;
     check_references(&extension, depths.len())?;
     let names = extension.identities.iter().flat_map(|identity| [&identity.process_name, &identity.thread_name]);
+    let names = names.chain(extension.objects.iter().map(|object| &object.name));
     for name in names.chain(extension.syscalls.iter().map(|call| &call.name)) {
         limits::check("bytes in one name", name.len(), limits::NAME_BYTES)?;
     }
@@ -37,7 +40,7 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     }
     importer.profile.identities = std::mem::take(&mut extension.identities);
 
-    let mut locations = Vec::new();
+    let (mut locations, mut lengths_taken) = (Vec::new(), 0);
     for sample in file.messages::<proto::Sample>(field::SAMPLE) {
         let sample = sample?;
         let label = |key| sample.labels.iter().find(|label| file.text(label.key).is_ok_and(|text| text == key));
@@ -47,6 +50,16 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         let [count @ (0..), weight @ (0..)] = sample.values[..] else { return Ok(None) };
         let waker = entry(&extension.wakers, label(extension::WAKER_LABEL))?.copied();
         let cause = entry(&extension.causes, label(extension::CAUSE_LABEL))?.copied();
+        let object = label(extension::OBJECT_LABEL);
+        entry(&extension.objects, object)?;
+        let object = object.map(|label| ObjectId(label.number as u32 - 1));
+        let lengths = label(extension::LENGTHS_LABEL).map(|label| {
+            lengths_taken += usize::from(label.number == 1);
+            LengthsId((lengths_taken as u32).wrapping_sub(1))
+        });
+        if lengths.is_some_and(|id| id.0 as usize >= extension.lengths.len()) {
+            return Ok(None);
+        }
         for trace in waker.map(|waker| waker.trace).into_iter().chain(cause.map(|cause| cause.trace)) {
             importer.charge(depths[trace.stack.number()])?;
         }
@@ -55,11 +68,17 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         locations.extend(real.map(|id| LocationId(*id as u32 - 1)));
         ensure!(sample.locations.len() <= locations.len() + 1, missing("location"));
         let trace = Trace { stack: importer.stack(&locations)?, truncation };
-        importer.sample(Sample { identity, trace, state, waker, cause, weight: weight as u64, count: count as u64 })?;
+        let (weight, count) = (weight as u64, count as u64);
+        importer.sample(Sample { identity, trace, state, waker, object, lengths, cause, weight, count })?;
     }
-    let Extension { mode, unit, target, notes, unwinding, threads, syscalls, .. } = extension;
-    let period = file.number(field::PERIOD);
-    Ok(Some(Profile { mode, unit, target, notes, unwinding, threads, syscalls, period, ..importer.profile }))
+    // Another tool has dropped samples, and the lengths would be the wrong ones'.
+    if lengths_taken != extension.lengths.len() {
+        importer.profile.samples.iter_mut().for_each(|sample| sample.lengths = None);
+    }
+    let Extension { mode, unit, target, notes, unwinding, threads, syscalls, objects, lengths, is_whole_run, .. } =
+        extension;
+    let profile = Profile { period: file.number(field::PERIOD), objects, lengths, is_whole_run, ..importer.profile };
+    Ok(Some(Profile { mode, unit, target, notes, unwinding, threads, syscalls, ..profile }))
 }
 
 fn entry<'t, T>(table: &'t [T], label: Option<&proto::Label>) -> Result<Option<&'t T>> {

@@ -81,7 +81,7 @@ pub(super) use saved_ids;
 macro_rules! saved_object {
     ($saved:ident for $model:path { $($(#[$serde:meta])* $key:ident: $type:ty = $field:ident,)* }) => {
         #[derive(serde::Serialize, serde::Deserialize)]
-        struct $saved {
+        pub(super) struct $saved {
             $($(#[$serde])* $key: $type,)*
         }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::extension;
 use super::schema::{Saves, saved_ids, saved_object, saved_word};
+use super::{extension, v3};
 use crate::profile as model;
 
 pub const VERSION: u32 = 1;
@@ -37,6 +37,13 @@ saved_object!(Extension for extension::Extension {
     contexts: Vec<(u32, State, Option<Gap>)> = contexts,
     wakers: Vec<Waker> = wakers,
     causes: Vec<Cause> = causes,
+    // Since version 3.
+    #[serde(default)]
+    objects: Vec<v3::Object> = objects,
+    #[serde(default)]
+    lengths: Vec<v3::Lengths> = lengths,
+    #[serde(default)]
+    whole_run: bool = is_whole_run,
 });
 
 saved_object!(Unwinding for model::Unwinding {
@@ -151,6 +158,8 @@ saved_word!(WakerKind for model::WakerKind {
     "exit" = Exit,
     "timer" = Timer,
     "interrupt" = Interrupt,
+    // Since version 3.
+    "unknown" = Unknown,
 });
 
 #[derive(Serialize, Deserialize)]

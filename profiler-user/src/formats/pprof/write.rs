@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 
 use super::extension::{self, Context, Extension};
 use super::proto::{self, field};
-use super::v2;
+use super::{v2, v3};
 use crate::profile::{
-    Cause, CodeKind, Function, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace, Truncation, Unit,
-    Waker,
+    Cause, CodeKind, Function, LengthsId, ObjectId, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace,
+    Truncation, Unit, Waker, WakerKind,
 };
 
 /// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
@@ -30,6 +30,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         contexts: Table::default(),
         wakers: Table::default(),
         causes: Table::default(),
+        objects: Table::default(),
+        lengths: Vec::new(),
     };
     writer.text("");
     writer.header()?;
@@ -67,6 +69,8 @@ struct Writer<'p, W: Write> {
     contexts: Table<Context>,
     wakers: Table<Waker>,
     causes: Table<Cause>,
+    objects: Table<ObjectId>,
+    lengths: Vec<LengthsId>,
 }
 
 impl<'p, W: Write> Writer<'p, W> {
@@ -136,12 +140,15 @@ impl<'p, W: Write> Writer<'p, W> {
             State::Blocked { reason, .. } => ("blocked", Some(("reason", reason.name()))),
             State::InCall(call) => ("syscall", Some(("syscall", &*profile[call].name))),
         };
+        let waker = sample.waker.filter(|waker| waker.kind != WakerKind::Unknown);
+        let waker_key = if sample.state == State::Runnable { "behind" } else { "woken_by" };
         let texts = [
             Some(("process", &*identity.process_name)),
             Some(("thread", &*identity.thread_name)),
             Some(("state", state)),
             detail,
-            sample.waker.map(|waker| ("woken_by", waker.identity.map_or("interrupt", |id| &profile[id].thread_name))),
+            sample.object.map(|object| ("on", &*profile[object].name)),
+            waker.map(|waker| (waker_key, waker.identity.map_or("interrupt", |id| &profile[id].thread_name))),
             sample.cause.map(|cause| ("caused_by", &*profile[cause.identity].thread_name)),
         ];
         let numbers = [
@@ -153,6 +160,12 @@ impl<'p, W: Write> Writer<'p, W> {
             )),
             sample.waker.map(|waker| (extension::WAKER_LABEL, self.wakers.number(waker) + 1)),
             sample.cause.map(|cause| (extension::CAUSE_LABEL, self.causes.number(cause) + 1)),
+            sample.object.map(|object| (extension::OBJECT_LABEL, self.objects.number(object) + 1)),
+            sample.lengths.map(|lengths| {
+                let is_shared = self.lengths.last() == Some(&lengths);
+                self.lengths.extend((!is_shared).then_some(lengths));
+                (extension::LENGTHS_LABEL, 1 + u64::from(is_shared))
+            }),
         ];
         let texts = texts.into_iter().flatten().map(|(key, text)| (key, text, 0));
         let labels = (texts.chain(numbers.into_iter().flatten().map(|(key, number)| (key, "", number))))
@@ -213,6 +226,9 @@ impl<'p, W: Write> Writer<'p, W> {
             causes: self.causes.values.iter().map(|cause| Cause { trace: copy(cause.trace), ..*cause }).collect(),
             stacks: stacks.nodes().to_vec(),
             contexts: self.contexts.values.clone(),
+            objects: self.objects.values.iter().map(|object| profile[*object].clone()).collect(),
+            lengths: self.lengths.iter().map(|lengths| profile[*lengths].clone()).collect(),
+            is_whole_run: profile.is_whole_run,
             mode: profile.mode,
             unit: profile.unit.clone(),
             target: profile.target.clone(),
@@ -229,7 +245,7 @@ impl<'p, W: Write> Writer<'p, W> {
 
     fn finish(mut self) -> io::Result<()> {
         let json = v2::write(self.extension())?;
-        let comment = format!("{}{} {json}", extension::PREFIX, v2::VERSION);
+        let comment = format!("{}{} {json}", extension::PREFIX, v3::VERSION);
         let strings = std::mem::take(&mut self.strings.values);
         self.head(field::COMMENT, WireType::Varint, strings.len() as u64)?;
         strings.into_iter().chain([&*comment]).try_for_each(|text| self.bytes(field::STRING, text.as_bytes()))?;

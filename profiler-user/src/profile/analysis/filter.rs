@@ -10,9 +10,9 @@ use crate::profile::{CodeKind, LocationId, Profile, Sample, State};
 /// A sample has to pass every test that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Some frame matches.
+    /// Some frame matches, or what it waited on.
     pub focus: Option<Regex>,
-    /// No frame matches.
+    /// Neither does.
     pub exclude: Option<Regex>,
     /// The name of its process or thread is one of these.
     pub comms: Vec<String>,
@@ -47,25 +47,35 @@ impl Filter {
             return Cow::Borrowed(profile);
         }
         let frames = Frames::new(profile);
-        let matches = |regex: &Regex| -> Vec<bool> {
+        let matches = |regex: &Regex| -> [Vec<bool>; 3] {
             let whole = |name: &str| !name.is_empty() && regex.is_match(name);
-            frames.all().iter().map(|frame| regex.is_match(&frame.name) || whole(&frame.full_name)).collect()
+            [
+                frames.all().iter().map(|frame| regex.is_match(&frame.name) || whole(&frame.full_name)).collect(),
+                profile.objects.iter().map(|object| regex.is_match(&object.label())).collect(),
+                profile.identities.iter().map(|identity| regex.is_match(&identity.process_name)).collect(),
+            ]
         };
         let (focus, exclude) = (self.focus.as_ref().map(matches), self.exclude.as_ref().map(matches));
         let mut path = Vec::new();
         let mut narrowed = profile.clone();
-        narrowed.samples.retain(|sample| {
+        let dropped = narrowed.samples.extract_if(.., |sample| {
             path.clear();
             frames.path(profile, sample, view, &mut path);
-            let any = |matches: &Vec<bool>| path.iter().any(|frame| matches[frame.0 as usize]);
-            focus.as_ref().is_none_or(any) && !exclude.as_ref().is_some_and(any) && self.lists_allow(profile, sample)
+            let rival = sample.waker.and_then(|waker| waker.identity).filter(|_| sample.state == State::Runnable);
+            let any = |[frames, objects, processes]: &[Vec<bool>; 3]| {
+                path.iter().any(|frame| frames[frame.0 as usize])
+                    || sample.object.is_some_and(|object| objects[object.0 as usize])
+                    || rival.is_some_and(|rival| processes[rival.0 as usize])
+            };
+            !focus.as_ref().is_none_or(any) || exclude.as_ref().is_some_and(any) || !self.lists_allow(profile, sample)
         });
+        narrowed.filtered_out.extend(dropped);
 
         let weight = |profile: &Profile| profile.samples.iter().map(|sample| sample.weight).sum::<u64>();
         let kept = 100.0 * weight(&narrowed) as f64 / weight(profile).max(1) as f64;
         let mut note = format!("{} kept {kept:.1}% of the profile; shares are of that part.", options.join(" "));
         if !profile.threads.is_empty() || !profile.syscalls.is_empty() {
-            note += " The totals of threads and system calls are those of the whole.";
+            note += " The totals of threads, and the errors of system calls, are those of the whole.";
         }
         narrowed.notes.push(note);
         Cow::Owned(narrowed)

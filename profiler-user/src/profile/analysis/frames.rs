@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation};
+use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation, WakerKind};
 
 /// Ids are in the order of their frames' names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -236,7 +236,9 @@ impl Frames {
             path.push(self.of_identity(cause.identity, Role::Cause));
             self.activity(profile, cause.trace, cause.state, path);
             path.extend(self.of_state(cause.state));
-        } else if let Some(waker) = sample.waker.filter(|_| view.wakers) {
+        } else if let Some(waker) =
+            sample.waker.filter(|it| view.wakers && sample.state != State::Runnable && it.kind != WakerKind::Unknown)
+        {
             path.push(
                 waker
                     .identity

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::{Analysis, CallTree, FrameId};
+use super::plumbing::Class;
+use super::{Analysis, CallTree, FrameId, Site, ranked, total};
 use crate::profile::Sample;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,8 +30,46 @@ impl Analysis<'_> {
         })
     }
 
-    /// By own weight, then by total.
+    /// The innermost function that has most of the weight below it; or else the heaviest site. With that weight.
+    pub fn main_function(&self, samples: &[&Sample]) -> Option<(FrameId, u64)> {
+        let half = total(samples) / 2;
+        let is_telling = |frame| self.class(frame) == Class::Telling && self.frames[frame].name != "main";
+        let mut wide: Vec<_> = self
+            .functions(samples)
+            .into_iter()
+            .filter(|it| it.total > half && is_telling(it.frame))
+            .map(|it| (it, 0.0))
+            .collect();
+        let mut path = Vec::new();
+        for sample in samples.iter().filter(|_| !wide.is_empty()).collect::<Vec<_>>() {
+            path.clear();
+            self.frames.code(self.profile, sample, &mut path);
+            for (function, depths) in &mut wide {
+                let depth = path.iter().position(|frame| self.frames.function(*frame) == function.frame);
+                *depths += depth.unwrap_or(0) as f64 * sample.weight as f64 / function.total as f64;
+            }
+        }
+        let innermost = wide.into_iter().max_by(|one, other| one.1.total_cmp(&other.1));
+        innermost.map(|(function, _)| (function.frame, function.total)).or_else(|| {
+            let sites = self.label(samples.iter().map(|sample| ((), sample.trace, 0)));
+            ranked(samples.iter().filter_map(|sample| Some((sites[&((), sample.trace)]?, sample.weight))))
+                .first()
+                .copied()
+        })
+    }
+
+    /// By own weight, then by total. A sample is its innermost function's own.
     pub fn functions(&self, samples: &[&Sample]) -> Vec<FunctionTotal> {
+        self.functions_with(samples, |_| None)
+    }
+
+    /// The same, but a wait or a call is its site's own: they all end in the same few functions of the kernel.
+    pub fn functions_by_site(&self, samples: &[&Sample]) -> Vec<FunctionTotal> {
+        let sites = self.sites(samples);
+        self.functions_with(samples, |sample| sites.of(sample))
+    }
+
+    fn functions_with(&self, samples: &[&Sample], site: impl Fn(&Sample) -> Site) -> Vec<FunctionTotal> {
         let frames = self.frames.all().len();
         let mut totals: Vec<_> =
             (0..frames as u32).map(|id| FunctionTotal { frame: FrameId(id), own: 0, total: 0 }).collect();
@@ -40,8 +79,8 @@ impl Analysis<'_> {
             path.clear();
             self.frames.code(self.profile, sample, &mut path);
             let functions = path.iter().map(|frame| self.frames.function(*frame).0 as usize);
-            if let Some(innermost) = functions.clone().next_back() {
-                totals[innermost].own += sample.weight;
+            if let Some(owner) = site(sample).map(|site| site.0 as usize).or_else(|| functions.clone().next_back()) {
+                totals[owner].own += sample.weight;
             }
             for function in functions {
                 if std::mem::replace(&mut last_counted[function], index) != index {

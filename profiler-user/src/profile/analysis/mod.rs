@@ -1,6 +1,8 @@
 //! What is derived from a profile. Every result has an order that does not depend on the order of the profile's
 //! tables, so that a saved profile reads the same as the live one.
 
+mod awaited;
+mod calls;
 mod filter;
 mod frames;
 mod functions;
@@ -15,70 +17,103 @@ mod waits;
 use std::cmp::Reverse;
 use std::hash::Hash;
 
+pub use awaited::{Awaited, Party, pool_name};
+pub use calls::CallTotal;
 pub use filter::{Filter, Side};
 pub use frames::{Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
 pub use functions::FunctionTotal;
 pub use plumbing::is_runtime;
 pub use quality::{Quality, Shortfall};
 use rustc_hash::FxHashMap;
-pub use sites::Site;
+pub use sites::{Site, Sites};
 pub use tree::{CallTree, Node, NodeId, TreeBuilder};
 pub use waits::{Activity, Causes, WaitTotal};
 
-use super::{IdentityId, Profile, Sample, SyscallId, ThreadTimes};
+use self::idle::Idleness;
+use self::plumbing::{Class, Classes};
+use super::{IdentityId, Profile, Sample, ThreadTimes};
+
+/// All is idle if work takes less than one part in this many of the recording's time, and of the time waited for work.
+const IDLE_PART: u64 = 200;
 
 /// A profile, with what all its views need.
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
     pub frames: Frames,
-    /// By identity.
-    idle: Vec<bool>,
-    idle_set_aside: bool,
+    classes: Classes,
+    idleness: Idleness,
+    keeps_idle: bool,
+    is_all_idle: bool,
 }
 
 impl<'p> Analysis<'p> {
-    /// Unless `keep_idle`, idle threads are set aside when others are busy.
-    pub fn new(profile: &'p Profile, keep_idle: bool) -> Self {
-        let idle = idle::idle_identities(profile);
-        let any_busy = profile.samples.iter().any(|sample| !idle[sample.identity.0 as usize]);
-        Self { profile, frames: Frames::new(profile), idle, idle_set_aside: any_busy && !keep_idle }
+    /// Waiting for work is set aside, unless `keeps_idle` or there is nothing else.
+    pub fn new(profile: &'p Profile, keeps_idle: bool) -> Self {
+        let frames = Frames::new(profile);
+        let classes = Classes::new(&frames);
+        let idleness = Idleness::of(profile, &frames, &classes);
+        let mut analysis = Self { profile, frames, classes, idleness, keeps_idle, is_all_idle: false };
+        let [work, idle] = [false, true].map(|is_idle| total(&analysis.samples(|it| analysis.is_idle(it) == is_idle)));
+        // What a filter has picked is wanted, however little it is.
+        let least = if profile.filtered_out.is_empty() { idle.min(profile.duration_ns) / IDLE_PART } else { 0 };
+        analysis.is_all_idle = idle > 0 && work <= least;
+        analysis
+    }
+
+    fn samples(&self, is_wanted: impl Fn(&Sample) -> bool) -> Vec<&'p Sample> {
+        self.profile.samples.iter().filter(|sample| is_wanted(sample)).collect()
     }
 
     pub fn all(&self) -> Vec<&'p Sample> {
-        self.profile.samples.iter().collect()
+        self.samples(|_| true)
     }
 
     /// The samples for summaries and pictures.
     pub fn shown(&self) -> Vec<&'p Sample> {
-        self.profile.samples.iter().filter(|sample| !self.is_set_aside(sample.identity)).collect()
+        self.samples(|sample| !self.is_set_aside(sample))
+    }
+
+    /// The same, but waiting for work is set aside also where there is nothing else.
+    pub fn compared(&self) -> Vec<&'p Sample> {
+        self.samples(|sample| self.keeps_idle || !self.is_idle(sample))
     }
 
     pub fn set_aside(&self) -> Vec<&'p Sample> {
-        self.profile.samples.iter().filter(|sample| self.is_set_aside(sample.identity)).collect()
+        self.samples(|sample| self.is_set_aside(sample))
     }
 
-    pub fn is_idle(&self, identity: IdentityId) -> bool {
-        self.idle[identity.0 as usize]
+    /// Whether one of the profile's samples waits for work.
+    pub fn is_idle(&self, sample: &Sample) -> bool {
+        self.profile.samples.element_offset(sample).and_then(|index| self.idleness.samples.get(index)) == Some(&true)
     }
 
-    pub fn is_set_aside(&self, identity: IdentityId) -> bool {
-        self.idle_set_aside && self.is_idle(identity)
+    pub fn is_idle_thread(&self, identity: IdentityId) -> bool {
+        self.idleness.threads.contains(&self.profile[identity].thread)
+    }
+
+    pub fn is_all_idle(&self) -> bool {
+        self.is_all_idle
+    }
+
+    pub fn sets_idle_aside(&self) -> bool {
+        !self.keeps_idle && !self.is_all_idle
+    }
+
+    pub fn is_set_aside(&self, sample: &Sample) -> bool {
+        self.sets_idle_aside() && self.is_idle(sample)
+    }
+
+    fn class(&self, frame: FrameId) -> Class {
+        self.classes.of(&self.frames, frame)
     }
 
     /// The busiest first.
     pub fn threads(&self) -> Vec<&'p ThreadTimes> {
         let mut threads: Vec<_> = self.profile.threads.iter().collect();
         threads.sort_by_key(|times| {
-            (self.is_idle(times.identity), Reverse(times.running_ns), self.profile[times.identity].tid)
+            (self.is_idle_thread(times.identity), Reverse(times.running_ns), self.profile[times.identity].tid)
         });
         threads
-    }
-
-    /// The system calls, by their total time.
-    pub fn calls(&self) -> Vec<SyscallId> {
-        let mut calls: Vec<_> = (0..self.profile.syscalls.len() as u32).map(SyscallId).collect();
-        calls.sort_by_key(|call| (Reverse(self.profile[*call].total_ns), &self.profile[*call].name));
-        calls
     }
 
     pub fn tree(&self, samples: &[&Sample], view: ViewOptions) -> CallTree {

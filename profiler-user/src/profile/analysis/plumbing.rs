@@ -1,12 +1,14 @@
 //! Tells the functions that say *how* a thread waits from those that say *what for*. Only the latter make good labels.
 
-use super::Frame;
+use std::sync::OnceLock;
+
+use super::{Frame, FrameId, FrameKind, Frames};
 
 const RUNTIME_MODULES: [&str; 9] =
     ["libc.so", "libc-", "libpthread", "ld-", "librt", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
 
 const RUNTIME_PREFIXES: &str = "__ _IO_ _start std:: core:: alloc:: <std:: <core:: <alloc:: parking_lot mio:: \
-    tokio::runtime::park crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
+    tokio:: <tokio:: rayon <rayon crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
     uv_sem PyThread_ Unsafe_Park Parker:: PlatformEvent:: PlatformMonitor:: ObjectMonitor:: java.util.concurrent.";
 
 /// A name made of nothing but these words names a primitive: `WaitLatch`, `pg_fdatasync`, `rw_lock_slow`.
@@ -16,6 +18,47 @@ const PRIMITIVE_WORDS: &str = "acquire and barrier block blocking cancel clock c
     posix ppoll pread proc pselect pthread pwait pwrite raw rdlock read readv recv recvfrom recvmsg release retry rw rwlock \
     schedule select sem sema semaphore send sendmsg sendto set shared sleep slow spin sync sys syscall timed \
     timedlock timedwait timeout try unlock until usleep variable wait waitpid write writev wrlock yield";
+
+/// The later, the more a function says about the program.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Kernel,
+    Runtime,
+    Primitive,
+    Unnamed,
+    Telling,
+}
+
+impl Class {
+    /// Whether it is the program's own, and no mere way of waiting.
+    pub fn is_own(self) -> bool {
+        self >= Self::Unnamed
+    }
+}
+
+/// By frame. Each is worked out when it is first needed.
+pub struct Classes(Vec<OnceLock<Class>>);
+
+impl Classes {
+    pub fn new(frames: &Frames) -> Self {
+        Self(vec![OnceLock::new(); frames.all().len()])
+    }
+
+    pub fn of(&self, frames: &Frames, id: FrameId) -> Class {
+        let frame = &frames[id];
+        *self.0[id.0 as usize].get_or_init(|| match frame.kind {
+            FrameKind::Kernel | FrameKind::Truncation => Class::Kernel,
+            _ if is_runtime(frame) => Class::Runtime,
+            _ if !frame.named => Class::Unnamed,
+            _ if is_primitive(&frame.name) => Class::Primitive,
+            _ => Class::Telling,
+        })
+    }
+}
+
+pub fn is_sleep(name: &str) -> bool {
+    words(name).any(|word| word.eq_ignore_ascii_case("sleep"))
+}
 
 pub fn is_runtime(frame: &Frame) -> bool {
     RUNTIME_MODULES.iter().any(|module| frame.module.starts_with(module))

@@ -5,8 +5,9 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use super::{Analysis, FrameId, FrameKind, plumbing, ranked};
-use crate::profile::Trace;
+use super::plumbing::{self, Class};
+use super::{Analysis, FrameId, ranked, total};
+use crate::profile::{Cause, Sample, State, Trace};
 
 /// How far above a function to look for a better label.
 const REACH: usize = 3;
@@ -16,13 +17,31 @@ const SHARED: u64 = 50;
 /// None if the stack is empty.
 pub type Site = Option<FrameId>;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Class {
-    Runtime,
-    Primitive,
-    Unnamed,
-    Telling,
-    Kernel,
+/// The sites of some waits or calls, and of their causes.
+pub struct Sites<'a> {
+    analysis: &'a Analysis<'a>,
+    by_trace: FxHashMap<(Group, Trace), Site>,
+}
+
+/// Those that have to be told apart: whether they wait for work, and their state.
+type Group = (bool, State);
+
+impl Sites<'_> {
+    /// None also for a CPU sample.
+    pub fn of(&self, sample: &Sample) -> Site {
+        *self.by_trace.get(&(self.analysis.group(sample), sample.trace))?
+    }
+
+    pub fn of_cause(&self, cause: Cause) -> Site {
+        *self.by_trace.get(&(self.analysis.group_of_cause(cause), cause.trace))?
+    }
+}
+
+fn plain(state: State) -> State {
+    match state {
+        State::Blocked { reason, .. } => State::Blocked { reason, uninterruptible: false },
+        other => other,
+    }
 }
 
 /// The function that would label a stack, and the callers that take its place if it turns out to be a helper.
@@ -32,8 +51,24 @@ struct Candidate {
 }
 
 impl Analysis<'_> {
+    pub fn sites(&self, samples: &[&Sample]) -> Sites<'_> {
+        let own = samples.iter().map(|sample| (self.group(sample), sample.trace, sample.weight));
+        // Causes get labels too, but no say in them: their time is already there as their own threads' waits.
+        let causes = samples.iter().filter_map(|sample| sample.cause).map(|it| (self.group_of_cause(it), it.trace, 0));
+        let by_trace = self.label(own.chain(causes).filter(|((_, state), ..)| *state != State::Running));
+        Sites { analysis: self, by_trace }
+    }
+
+    fn group(&self, sample: &Sample) -> Group {
+        (self.is_idle(sample), plain(sample.state))
+    }
+
+    fn group_of_cause(&self, cause: Cause) -> Group {
+        (self.idleness.traces.contains(&cause.trace), plain(cause.state))
+    }
+
     /// Labels each trace, so as to tell it from the others of its group.
-    pub fn sites<G: Copy + Hash + Eq>(
+    pub(super) fn label<G: Copy + Hash + Eq>(
         &self,
         traces: impl IntoIterator<Item = (G, Trace, u64)>,
     ) -> FxHashMap<(G, Trace), Site> {
@@ -41,10 +76,9 @@ impl Analysis<'_> {
         for (group, trace, weight) in traces {
             *weights.entry((group, trace)).or_default() += weight;
         }
-        let mut classes = vec![None; self.frames.all().len()];
         let mut rivals = FxHashMap::<_, Vec<_>>::default();
         for ((group, trace), weight) in weights {
-            let Candidate { site, callers } = self.candidate(trace, &mut classes);
+            let Candidate { site, callers } = self.candidate(trace);
             rivals.entry((group, site)).or_default().push((trace, callers, weight));
         }
         let mut sites = FxHashMap::default();
@@ -61,25 +95,13 @@ impl Analysis<'_> {
         sites
     }
 
-    fn classify(&self, frame: FrameId) -> Class {
-        let frame = &self.frames[frame];
-        match frame.kind {
-            FrameKind::Kernel | FrameKind::Truncation => Class::Kernel,
-            _ if plumbing::is_runtime(frame) => Class::Runtime,
-            _ if !frame.named => Class::Unnamed,
-            _ if plumbing::is_primitive(&frame.name) => Class::Primitive,
-            _ => Class::Telling,
-        }
-    }
-
-    fn candidate(&self, trace: Trace, classes: &mut [Option<Class>]) -> Candidate {
+    fn candidate(&self, trace: Trace) -> Candidate {
         let mut path = Vec::new();
         self.frames.trace(self.profile, trace, &mut path);
-        let path: Vec<_> = (path.into_iter().rev())
-            .map(|id| (self.frames.function(id), *classes[id.0 as usize].get_or_insert_with(|| self.classify(id))))
-            .collect();
+        let mut path: Vec<_> = path.into_iter().rev().map(|id| (self.frames.function(id), self.class(id))).collect();
+        self.promote_sleep(&mut path);
         let first = |class| path.iter().position(|(_, each)| *each == class);
-        let is_own = |(_, class): &(FrameId, Class)| matches!(class, Class::Telling | Class::Unnamed);
+        let is_own = |(_, class): &(FrameId, Class)| class.is_own();
 
         // A name is worth a few steps outwards, but `main` would merge all the waits of a stripped program.
         let named = first(Class::Telling).filter(|at| {
@@ -91,12 +113,38 @@ impl Analysis<'_> {
             let at = first(Class::Primitive).or_else(|| first(Class::Runtime)).or_else(telling_kernel).unwrap_or(0);
             return Candidate { site: path.get(at).map(|(id, _)| *id), callers: Vec::new() };
         };
-        // Whoever calls the program's own primitives is no helper: it is what they wait for.
+        // Whoever takes a mutex, or calls the program's own primitives, is no helper: it is what they wait for.
+        let calls_primitive = first(Class::Primitive).is_some_and(|primitive| primitive < at);
         let reach =
-            if first(Class::Primitive).is_some_and(|primitive| primitive < at) && named.is_some() { 0 } else { REACH };
+            if named.is_some() && (calls_primitive || self.idleness.locks.contains(&trace)) { 0 } else { REACH };
         let callers =
             path[at + 1..].iter().filter(|frame| frame.1 == Class::Telling || named.is_none() && is_own(frame));
         Candidate { site: Some(path[at].0), callers: callers.take(reach).map(|(id, _)| *id).collect() }
+    }
+
+    /// A sleep that the program builds on another of its primitives is a purpose: `pg_sleep` waits on a latch.
+    fn promote_sleep(&self, path: &mut [(FrameId, Class)]) {
+        let end = path.iter().position(|(_, class)| *class == Class::Telling).unwrap_or(path.len());
+        let mut primitives = path[..end].iter_mut().filter(|(_, class)| *class == Class::Primitive);
+        let is_sleep = |frame: FrameId| plumbing::is_sleep(&self.frames[frame].name);
+        if let Some((outermost, class)) = primitives.next_back()
+            && is_sleep(*outermost)
+            && primitives.any(|(inner, _)| !is_sleep(*inner))
+        {
+            *class = Class::Telling;
+        }
+    }
+
+    /// For a site without a name: the innermost function with one that most of these samples are under.
+    pub fn named_caller(&self, samples: &[&Sample]) -> Site {
+        let mut path = Vec::new();
+        let callers = ranked(samples.iter().map(|sample| {
+            path.clear();
+            self.frames.trace(self.profile, sample.trace, &mut path);
+            let is_named = |id: &&FrameId| self.class(**id) == Class::Telling && self.frames[**id].name != "main";
+            (path.iter().rfind(is_named).map(|id| self.frames.function(*id)), sample.weight)
+        }));
+        callers.first().filter(|(_, weight)| *weight > total(samples) / 2)?.0
     }
 
     pub fn site_name(&self, site: Site) -> &str {

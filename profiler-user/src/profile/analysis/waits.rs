@@ -1,12 +1,10 @@
-//! Time by wait site, who ended each kind of wait, and what the threads that were waited for did meanwhile.
+//! Time by wait site, and what the threads that were waited for did meanwhile.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
-use super::{Analysis, Site, printable, ranked};
-use crate::profile::{Reason, Sample, State, Trace, WakerKind};
+use super::{Analysis, Site, Sites, ranked, total};
+use crate::profile::{Cause, Reason, Sample, State, Trace};
 
 /// All running time is one total, and so is all waiting for a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,80 +14,64 @@ pub enum Activity {
     Blocked(Site, Reason),
 }
 
-pub struct WaitTotal {
+pub struct WaitTotal<'p> {
     pub activity: Activity,
+    /// Whether it waits for work.
+    pub is_idle: bool,
     pub count: u64,
     pub weight: u64,
-    /// The heaviest first. Empty unless blocked.
-    pub ended_by: Vec<(String, u64)>,
+    pub samples: Vec<&'p Sample>,
 }
 
 pub struct Causes {
-    /// Of the waits that profiled threads ended.
+    /// Of the waits that have causes.
     pub weight: u64,
     pub activities: Vec<(Activity, u64)>,
     /// The sites of the part that is `Activity::Running`, where they are known.
     pub running_in: Vec<(Site, u64)>,
 }
 
-impl Analysis<'_> {
-    /// The heaviest first; and the causes, under the same labels.
-    pub fn waits(&self, samples: &[&Sample]) -> (Vec<WaitTotal>, Causes) {
-        let own = samples.iter().map(|sample| (sample.identity, sample.trace, sample.state, sample.weight));
-        let causes = || samples.iter().filter_map(|sample| Some((sample.cause?, sample.weight)));
-        // Causes get labels too, but no say in them: their time is already there as their own threads' waits.
-        let all = own.chain(causes().map(|(cause, _)| (cause.identity, cause.trace, cause.state, 0)));
-        let sites = self.sites(all.filter_map(|(identity, trace, state, weight)| match state {
-            State::Blocked { reason, .. } => Some(((self.is_idle(identity), reason), trace, weight)),
-            _ => None,
-        }));
-        let activity = |identity, trace, state| match state {
-            State::Running | State::InCall(_) => Activity::Running,
-            State::Runnable => Activity::Runnable,
-            State::Blocked { reason, .. } => {
-                Activity::Blocked(sites[&((self.is_idle(identity), reason), trace)], reason)
-            }
-        };
-
-        let mut totals = BTreeMap::<Activity, (u64, u64, FxHashMap<_, u64>)>::new();
-        for sample in samples {
-            let (count, weight, wakers) =
-                totals.entry(activity(sample.identity, sample.trace, sample.state)).or_default();
-            *count += sample.count;
-            *weight += sample.weight;
-            if matches!(sample.state, State::Blocked { .. }) {
-                *wakers.entry(sample.waker.map(|waker| (waker.kind, waker.identity))).or_default() += sample.weight;
-            }
+impl Activity {
+    fn new(state: State, site: Site) -> Self {
+        match state {
+            State::Running | State::InCall(_) => Self::Running,
+            State::Runnable => Self::Runnable,
+            State::Blocked { reason, .. } => Self::Blocked(site, reason),
         }
-        let mut waits: Vec<_> = (totals.into_iter())
-            .map(|(activity, (count, weight, wakers))| {
-                let ended_by = ranked(wakers.into_iter().map(|(waker, weight)| (self.waker_name(waker), weight)));
-                WaitTotal { activity, count, weight, ended_by }
-            })
-            .collect();
-        waits.sort_by_key(|wait| Reverse(wait.weight));
+    }
+}
 
-        let running = causes().filter(|(cause, _)| cause.state == State::Running && cause.trace != Trace::default());
-        let running_sites = self.sites(running.clone().map(|(cause, _)| ((), cause.trace, 0)));
-        let causes = Causes {
-            weight: causes().map(|(_, weight)| weight).sum(),
-            activities: ranked(
-                causes().map(|(cause, weight)| (activity(cause.identity, cause.trace, cause.state), weight)),
-            ),
-            running_in: ranked(running.map(|(cause, weight)| (running_sites[&((), cause.trace)], weight))),
+impl Analysis<'_> {
+    /// Those that hurt come first, and of each kind the heaviest.
+    pub fn waits<'p>(&self, samples: &[&'p Sample], sites: &Sites) -> Vec<WaitTotal<'p>> {
+        let mut rows = BTreeMap::<_, Vec<&Sample>>::new();
+        for sample in samples {
+            rows.entry((self.is_idle(sample), Activity::new(sample.state, sites.of(sample)))).or_default().push(sample);
+        }
+        let row = |((is_idle, activity), samples): (_, Vec<&'p Sample>)| {
+            let count = samples.iter().map(|sample| sample.count).sum();
+            WaitTotal { activity, is_idle, count, weight: total(&samples), samples }
         };
-        (waits, causes)
+        let mut waits: Vec<_> = rows.into_iter().map(row).collect();
+        waits.sort_by_key(|wait| (wait.is_idle, Reverse(wait.weight)));
+        waits
     }
 
-    fn waker_name(&self, waker: Option<(WakerKind, Option<crate::profile::IdentityId>)>) -> String {
-        let Some((kind, identity)) = waker else { return "still waiting".into() };
-        let name = printable(identity.map_or("a thread", |identity| &self.profile[identity].thread_name));
-        match kind {
-            WakerKind::Profiled => name.into(),
-            WakerKind::NotProfiled => format!("{name} (not profiled)"),
-            WakerKind::Exit => "exit".into(),
-            WakerKind::Timer => "timer".into(),
-            WakerKind::Interrupt => "interrupt".into(),
+    /// Of the blocked waits that hurt.
+    pub fn causes_of_blocking(&self, samples: &[&Sample], sites: &Sites) -> Causes {
+        let hurts = |sample: &&Sample| matches!(sample.state, State::Blocked { .. }) && !self.is_idle(sample);
+        self.causes(&samples.iter().copied().filter(hurts).collect::<Vec<_>>(), sites)
+    }
+
+    pub fn causes(&self, samples: &[&Sample], sites: &Sites) -> Causes {
+        let causes = || samples.iter().filter_map(|sample| Some((sample.cause?, sample.weight)));
+        let running = causes().filter(|(cause, _)| cause.state == State::Running && cause.trace != Trace::default());
+        let running_sites = self.label(running.clone().map(|(cause, _)| ((), cause.trace, 0)));
+        let activity = |cause: Cause| Activity::new(cause.state, sites.of_cause(cause));
+        Causes {
+            weight: causes().map(|(_, weight)| weight).sum(),
+            activities: ranked(causes().map(|(cause, weight)| (activity(cause), weight))),
+            running_in: ranked(running.map(|(cause, weight)| (running_sites[&((), cause.trace)], weight))),
         }
     }
 

@@ -57,10 +57,13 @@ impl<'a> Btf<'a> {
         Ok(btf)
     }
 
-    /// Of `struct.member.member...`.
+    /// Of `struct.member.member...`. That of a structure alone is its end.
     pub fn bit_offset(&self, path: &str) -> Option<u32> {
         let mut names = path.split('.').map(str::as_bytes);
         let outer = *self.named.get(&(STRUCT, names.next()?))?;
+        if !path.contains('.') {
+            return Some(8 * word(self.types, outer + 2));
+        }
         let descend = |(at, offset), name| self.member(at, name).map(|(inner, within)| (inner, offset + within));
         names.try_fold((outer, 0), descend).map(|(_, offset)| offset)
     }
@@ -139,6 +142,7 @@ mod tests {
         assert_eq!(btf.bit_offset("perf_event_attr.sample_freq"), Some(16 * 8), "in an anonymous union");
         assert_eq!(btf.bit_offset("perf_event_attr.exclude_kernel"), Some(40 * 8 + 5), "a bit field");
         assert_eq!(btf.bit_offset("rusage.ru_stime.tv_usec"), Some(24 * 8), "in a member");
+        assert_eq!(btf.bit_offset("pt_regs"), Some(21 * 64));
         assert_eq!(btf.bit_offset("pt_regs.nothing"), None);
         assert!(btf.has_tracepoint("sched_switch") && !btf.has_tracepoint("nothing"));
         assert!(Btf::parse(&bytes[..1000]).is_err());

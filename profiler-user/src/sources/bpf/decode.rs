@@ -48,6 +48,10 @@ impl Decoder {
                 self.add_piece(header, bytes);
                 return Ok(None);
             }
+            tag::OBJECT => {
+                let (header, name) = split(record);
+                super::objects::decode(header, name)
+            }
             tag::INTERVAL => Event::Interval(interval(split(record).0)),
             tag::THREAD => {
                 let totals: &records::ThreadTotals = split(record).0;
@@ -115,6 +119,7 @@ fn interval(record: &records::Interval) -> Interval {
         began: Nanos(record.began_ns),
         is_unfinished: serves(purpose::UNFINISHED),
         is_counted: serves(purpose::COUNT),
+        is_wanted: serves(purpose::LENGTH),
         is_on_timeline: serves(purpose::TIMELINE),
         is_slowest: serves(purpose::SLOWEST),
     }
@@ -130,11 +135,12 @@ pub fn observation(key: &CountKey) -> Observation {
             file_type: Some(FileType::from_raw_mode(u32::from(key.file_type) << 12)),
             in_iowait: key.in_iowait != 0,
             is_exiting: key.is_exiting != 0,
-            waker: (key.waker.identity != id::NONE).then(|| position(key.waker)),
         }),
         _ => Doing::InCall(Call(key.call)),
     };
-    Observation { position: position(key.who), doing, is_sampled: key.sampled != 0 }
+    let waker = (key.waker.identity != id::NONE).then(|| position(key.waker));
+    let object = (key.object != id::NONE).then_some(Hash(key.object));
+    Observation { position: position(key.who), doing, waker, object, is_sampled: key.sampled != 0 }
 }
 
 fn position(StackIds { identity, user, kernel }: StackIds) -> Position {

@@ -9,12 +9,15 @@ use anyhow::{Context, Result};
 use aya::maps::PerCpuArray;
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use profiler_common::calls;
+use profiler_common::calls::{self, subject};
+use profiler_common::fields::Field;
 use profiler_common::sampling::Hits;
-use profiler_common::settings::{CACHED_STACKS, CpuState, Field, SCRATCH_SPACES, Settings, select, unwind, wanted};
+use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
 
 use super::btf::Btf;
 use super::maps::{self, AsPod};
+use crate::events::Call;
+use crate::profile::{CallKind, Subject};
 use crate::sources::kernel_version::KernelVersion;
 use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind, WaitKind};
 
@@ -88,6 +91,8 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     loader.override_global("SETTINGS", &settings, true).map_max_entries("RING", ring_bytes);
     loader.map_max_entries("LISTED", listed_rows.max(1)).map_max_entries("CLOCKS", possible_cpus);
     loader.map_max_entries("SCRATCH", SCRATCH_SPACES * cpu_slots);
+    let finds_objects = plan.traces_waits() || plan.traces_calls();
+    loader.map_max_entries("DRAFTS", if finds_objects { SCRATCH_SPACES * cpu_slots } else { 1 });
     loader.map_max_entries("COUNTS_0", counts).map_max_entries("COUNTS_1", counts);
     loader.map_max_entries("CALLS", call_rows).map_max_entries("ERRORS", error_rows);
     loader.map_max_entries("STACK_CACHE", if caches_stacks { CACHED_STACKS * cpu_slots } else { 1 });
@@ -115,7 +120,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
         hooks.push(("on_resume", if has_resume_hook { "sched_exit_tp" } else { "sys_exit" }));
     }
     if plan.traces_calls() {
-        hooks.extend([("on_enter", "sys_enter"), ("on_exit", "sys_exit")]);
+        hooks.extend([("on_enter", "sys_enter"), ("on_exit", "sys_exit"), ("on_waking_caller", "sched_waking")]);
     }
     let attach_points = hooks.iter().map(|(_, tracepoint)| format!("btf_trace_{tracepoint}"));
     let attach_points: Vec<_> = attach_points.chain(["bpf_iter_task".into()]).collect();
@@ -166,10 +171,29 @@ where
     program.try_into().and_then(action).with_context(|| format!("the kernel refused bprof's program {name}"))
 }
 
+fn subject_of(call: &str) -> u8 {
+    match CallKind::of(call).subject {
+        Subject::None => subject::NONE,
+        Subject::Input => subject::INPUT,
+        Subject::Output => subject::OUTPUT,
+        Subject::FileLock => subject::FILE_LOCK,
+        Subject::Futex => subject::FUTEX,
+        Subject::Poll => subject::POLL,
+        Subject::Epoll => subject::EPOLL,
+        Subject::Ring => subject::RING,
+        Subject::Child => subject::CHILD,
+    }
+}
+
 fn settings(plan: &Plan, btf: &Btf) -> Result<Settings> {
     let mut settings: Settings = bytemuck::Zeroable::zeroed();
-    for (offset, path) in settings.fields.iter_mut().zip(Field::PATHS) {
-        *offset = btf.bit_offset(path).with_context(|| format!("this kernel has no {path}, which bprof needs"))?;
+    for (index, (offset, path)) in settings.fields.iter_mut().zip(Field::PATHS).enumerate() {
+        let found = path.split('|').find_map(|path| btf.bit_offset(path));
+        let found = found.or((index >= Field::FIRST_OPTIONAL as usize).then_some(Field::ABSENT));
+        *offset = found.with_context(|| format!("this kernel has no {path}, which bprof needs"))?;
+    }
+    for call in Call::all() {
+        settings.subjects[calls::index(call.0)] = call.name_in_its_abi().map_or(subject::NONE, subject_of);
     }
     settings.pid_namespace = fs::metadata("/proc/self/ns/pid")?.ino() as u32;
     settings.own_pid = std::process::id();

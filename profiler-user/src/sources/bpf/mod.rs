@@ -10,6 +10,7 @@ mod load;
 mod losses;
 mod maps;
 mod names;
+mod objects;
 mod sideband;
 mod tables;
 
@@ -137,13 +138,19 @@ impl Bpf {
                 sink.pace();
                 continue;
             };
-            if matches!(&event, Event::UserStack(stack) if stack.time > self.sideband.read_until) {
+            let time_in_process = match &event {
+                Event::UserStack(stack) => Some(stack.time),
+                Event::Object(_, object) => object.place.map(|(_, time, _)| time),
+                _ => None,
+            };
+            if time_in_process.is_some_and(|time| time > self.sideband.read_until) {
                 self.sideband.read(sink);
             }
             self.ids_received += usize::from(matches!(
                 event,
                 Event::Thread(..)
                     | Event::KernelStack(..)
+                    | Event::Object(..)
                     | Event::UserStack(UserStack { name: StackName::Hashed(_), .. })
             ));
             sink.emit(event);

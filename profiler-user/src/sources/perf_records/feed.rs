@@ -160,8 +160,8 @@ impl Taken {
             sink.emit(Event::UserStack(UserStack { name, pid, time, generation: 0, method, frames, rest }));
             user
         });
-        let observation = Observation { position: Position { thread, user, kernel }, doing, is_sampled: false };
-        sink.emit(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1 }));
+        let observation = Observation::new(Position { thread, user, kernel }, doing);
+        sink.emit(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 }));
     }
 }
 

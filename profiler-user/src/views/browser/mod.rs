@@ -73,13 +73,13 @@ const HELP: &str = "Keys
  Tab, 1-5        the next tab, or that one
  arrows, h j k l move; also Page Up, Page Down, Home and End
  /               search; Enter keeps the search and Esc drops it
- Enter           open or close a function; zoom in to a frame (Esc zooms out)
+ Enter           open a function, a wait or a call; zoom in to a frame (Esc zooms out)
  e               open the heaviest path below the row
  r               callers or callees; in the flame graph, reverse it
  o               order by self, children, name or module
  a               annotate the function: its source lines and instructions
  t, w, c         draw threads, wakers, causes
- i               put idle threads back, or set them aside
+ i               put waiting for work back, or set it aside
  s               save what is shown, as a profile and a flame graph
  p, z, m         in top: pause; start from zero; the next mode
  q, Ctrl-C       quit";

@@ -49,7 +49,7 @@ pub struct Outline<'a> {
 impl<'a> Outline<'a> {
     pub fn new(analysis: &'a Analysis, browser: &mut Browser) -> Self {
         let samples = analysis.shown();
-        let (whole, functions) = (total(&samples), analysis.functions(&samples));
+        let (whole, functions) = (total(&samples), analysis.functions_by_site(&samples));
         let mut outline =
             Self { analysis, samples, whole, functions, relatives: FxHashMap::default(), rows: Vec::new() };
         outline.lay_out(browser);

@@ -10,10 +10,10 @@ use super::flame::Icicle;
 use super::list::put;
 use super::outline::Outline;
 use super::{Browser, Request, Tab, matches};
+use crate::profile::Profile;
 use crate::profile::analysis::{Analysis, printable, total};
-use crate::profile::{Profile, SyscallId};
 use crate::views::page::{self, Block, Table};
-use crate::views::summary::{self, calls, groups, waits};
+use crate::views::summary::{self, calls, groups, threads, waits};
 
 pub struct Screen<'a> {
     analysis: &'a Analysis<'a>,
@@ -29,6 +29,8 @@ struct Sheet {
     header: String,
     /// Those that match the search, each with its place among all.
     lines: Vec<(usize, String)>,
+    /// For each place: the wait or the call that Enter opens there.
+    rows: Vec<Option<usize>>,
 }
 
 impl<'a> Screen<'a> {
@@ -67,22 +69,26 @@ impl<'a> Screen<'a> {
             (Tab::Flame, KeyCode::Char('a')) => return self.icicle.as_ref()?.selected(&browser.flame).map(annotate),
             (Tab::Functions, code) => self.outline(browser).press(browser, code),
             (Tab::Flame, code) => self.icicle(browser).press(&mut browser.flame, code),
-            (Tab::Calls, KeyCode::Enter) => {
+            (tab, KeyCode::Enter) => {
                 let sheet = self.sheet.as_ref()?;
-                let (place, _) = sheet.lines.get(browser.cursors[Tab::Calls as usize].row)?;
-                browser.show(self.call_details(*self.analysis.calls().get(*place)?, sheet.width), 0);
+                let (place, _) = sheet.lines.get(browser.cursors[tab as usize].row)?;
+                let blocks = self.details(tab, (*sheet.rows.get(*place)?)?)?;
+                browser.show(page::render(&blocks, sheet.width.into(), false).lines().map(String::from).collect(), 0);
             }
             (tab, code) => browser.cursors[tab as usize].press(code, self.sheet.as_ref()?.lines.len()),
         }
         None
     }
 
-    fn call_details(&self, call: SyscallId, width: u16) -> Vec<String> {
-        let callers = calls::callers(self.analysis, &self.analysis.shown());
-        let mut blocks = vec![Block::Title(self.profile()[call].name.clone())];
-        blocks.extend(calls::details(self.analysis, call, &callers).into_iter().map(Block::Text));
-        blocks.extend([Block::Space, Block::Table(calls::histogram(&self.profile()[call]))]);
-        page::render(&blocks, width.into(), false).lines().map(String::from).collect()
+    fn details(&self, tab: Tab, row: usize) -> Option<Vec<Block>> {
+        if tab != Tab::Calls {
+            return Some(waits::details(self.analysis, waits::rows(self.analysis, &self.analysis.shown()).get(row)?));
+        }
+        let call = self.analysis.calls().into_iter().nth(row)?;
+        let mut blocks = vec![Block::Title(calls::name(&call))];
+        blocks.extend(calls::details(self.analysis, &call).into_iter().map(Block::Text));
+        blocks.extend([Block::Space, Block::Table(calls::histogram(&call.totals))]);
+        Some(blocks)
     }
 
     fn sheet(&self, browser: &Browser, tab: Tab, width: u16) -> Sheet {
@@ -95,9 +101,9 @@ impl<'a> Screen<'a> {
                 &[groups::GroupBy::Thread, groups::GroupBy::Process],
                 usize::MAX,
             )),
-            Tab::Threads => table(waits::thread_table(analysis, &analysis.threads())),
-            Tab::Waits => table(waits::table(analysis, &analysis.waits(&samples).0, total(&samples))),
-            Tab::Calls => table(calls::table(analysis, &analysis.calls())),
+            Tab::Threads => table(threads::table(analysis, &analysis.threads())),
+            Tab::Waits => table(waits::table(analysis, &waits::rows(analysis, &samples), total(&samples))),
+            Tab::Calls => table(calls::table(&analysis.calls())),
             // The summary's title is on the screen already.
             _ => {
                 let text = page::render(&summary::summary(analysis, &browser.summary)[1..], width.into(), false);
@@ -105,8 +111,13 @@ impl<'a> Screen<'a> {
             }
         };
         let header = if tab == Tab::Summary { String::new() } else { lines.remove(0) };
+        let rows = match tab {
+            Tab::Waits | Tab::Calls => (0..lines.len()).map(Some).collect(),
+            Tab::Summary => waits::rows_of_lines(&lines),
+            _ => Vec::new(),
+        };
         let lines = lines.into_iter().enumerate().filter(|(_, line)| matches(line, &browser.search)).collect();
-        Sheet { tab, width, header, lines }
+        Sheet { tab, width, header, lines, rows }
     }
 
     pub fn draw(&mut self, browser: &mut Browser, area: Rect, buffer: &mut Buffer) {
@@ -165,7 +176,8 @@ fn footer_text(browser: &Browser, tab: Tab) -> String {
         Tab::Functions => "Enter open  r callers  a annotate",
         Tab::Flame => "Enter zoom  r reverse  c causes",
         Tab::Calls => "Enter callers and histogram",
-        Tab::Summary | Tab::Threads | Tab::Waits => "Tab next  i idle  s save",
+        Tab::Waits => "Enter stacks, objects and causes  i idle",
+        Tab::Summary | Tab::Threads => "Tab next  i idle  s save",
     };
     let search = if browser.search.is_empty() { " search" } else { &browser.search };
     format!("q quit  ? help  /{search}  {}{keys}", if browser.live { "p pause  m mode  " } else { "" })

@@ -105,7 +105,7 @@ pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io:
     if whole == 0 {
         subtitle.push(summary::why_empty(profile).to_owned());
     } else if let Block::Text(line) | Block::Warning(line) = summary::quality(profile, &samples) {
-        subtitle.extend([line].into_iter().chain(summary::waits::idle_threads(analysis)));
+        subtitle.extend([line].into_iter().chain(summary::waits::set_aside(analysis)));
     }
     subtitle.extend(profile.notes.iter().cloned());
     tints.sort_unstable();

@@ -18,13 +18,15 @@ pub struct Data<'a> {
     frames: Vec<(&'a str, &'a str, &'a str, i64, u8, u8, i8)>,
     /// Two numbers for each: how far back its parent is, and its frame.
     nodes: Vec<u32>,
-    /// Seven numbers for each: the nodes of its process, thread, stack, waker and cause; its flags; its weight.
+    /// Eight numbers for each: the nodes of its process, thread, stack, waker and cause; its flags; its weight; and one more
+    /// than the function that is its site, or 0.
     samples: Vec<u64>,
 }
 
 impl<'a> Data<'a> {
     pub fn new(analysis: &'a Analysis, view: ViewOptions) -> Self {
         let profile = analysis.profile;
+        let sites = analysis.sites(&analysis.all());
         let (mut parts, mut samples, mut path) = (TreeBuilder::default(), Vec::new(), Vec::new());
         for sample in profile.samples.iter().filter(|sample| sample.weight > 0) {
             let mut draw = |wakers, causes| {
@@ -43,8 +45,8 @@ impl<'a> Data<'a> {
             let cause = sample.cause.map_or_else(Vec::new, |_| draw(false, true).split_off(own.len()));
             let pieces = [&own[..owners.min(1)], &own[owners.min(1)..owners], &own[owners..], &waker, &cause];
             samples.extend(pieces.map(|piece| u64::from(parts.add(piece, 0, false))));
-            let flags = u64::from(sample.state.is_waiting()) | u64::from(analysis.is_set_aside(sample.identity)) << 1;
-            samples.extend([flags, sample.weight]);
+            let flags = u64::from(sample.state.is_waiting()) | u64::from(analysis.is_set_aside(sample)) << 1;
+            samples.extend([flags, sample.weight, sites.of(sample).map_or(0, |site| u64::from(site.0) + 1)]);
         }
         let parts: CallTree = parts.finish();
 

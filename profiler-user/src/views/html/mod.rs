@@ -7,7 +7,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use super::page::{Block, Table};
-use super::summary::{self, calls, groups, waits};
+use super::summary::{self, calls, groups, threads, waits};
 use super::{escape_markup as escape, units};
 use crate::profile::analysis::{Analysis, ViewOptions, total};
 
@@ -86,11 +86,11 @@ fn tables(analysis: &Analysis) -> String {
         |id: &str, title: &str, body: String| format!(r#"<section id="{id}"><h2>{title}</h2>{body}</section>"#);
     let mut html = String::new();
     if profile.has_waits() {
-        let table = waits::table(analysis, &analysis.waits(&samples).0, total(&samples));
+        let table = waits::table(analysis, &waits::rows(analysis, &samples), total(&samples));
         html += &section("waits", "Waits", render(&[Block::Table(table)]));
-        let threads = analysis.threads();
-        let table = render_table(&waits::thread_table(analysis, &threads), |row| {
-            let times = threads[row];
+        let all = analysis.threads();
+        let table = render_table(&threads::table(analysis, &all), |row| {
+            let times = all[row];
             let parts = [("running", times.running_ns), ("runnable", times.runnable_ns), ("blocked", times.blocked_ns)];
             bar(&parts, times.elapsed_ns())
         });
@@ -108,13 +108,12 @@ fn tables(analysis: &Analysis) -> String {
 }
 
 fn system_calls(analysis: &Analysis) -> String {
-    let (ids, callers) = (analysis.calls(), calls::callers(analysis, &analysis.shown()));
-    let mut html = render(&[Block::Table(calls::table(analysis, &ids))]);
-    for (rank, id) in ids.iter().enumerate().take(DETAILED_CALLS) {
-        let call = &analysis.profile[*id];
-        let details: Vec<_> = calls::details(analysis, *id, &callers).into_iter().map(Block::Text).collect();
-        let (open, name) = (if rank < 3 { " open" } else { "" }, escape(&call.name));
-        let histogram = render(&[Block::Table(calls::histogram(call))]);
+    let rows = analysis.calls();
+    let mut html = render(&[Block::Table(calls::table(&rows))]);
+    for (rank, row) in rows.iter().enumerate().take(DETAILED_CALLS) {
+        let details: Vec<_> = calls::details(analysis, row).into_iter().map(Block::Text).collect();
+        let (open, name) = (if rank < 3 { " open" } else { "" }, escape(&calls::name(row)));
+        let histogram = render(&[Block::Table(calls::histogram(&row.totals))]);
         let _ = write!(
             html,
             r#"<details{open}><summary>{name}</summary>{}<div class="histogram">{histogram}</div></details>"#,

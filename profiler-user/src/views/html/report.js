@@ -24,7 +24,7 @@ const data = JSON.parse(element("data").textContent ?? "");
 const canvas = /** @type {HTMLCanvasElement} */ (element("flame"));
 const OPTIONS = ["by-thread", "wakers", "causes", "reverse", "idle"];
 /** @type {Flame} */ let flame;
-/** The stacks that functions are counted in: no view option changes them, but idle threads do. @type {Stacks} */ let plain;
+/** The stacks that functions are counted in: no view option changes them, but waiting for work does. @type {Stacks} */ let plain;
 /** @type {FunctionTotal[]} */ let functions;
 /** @type {"self" | "total"} */ let order = "self";
 /** @type {boolean[]} */ let found = [];

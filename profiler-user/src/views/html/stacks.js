@@ -15,7 +15,7 @@
  */
 
 /** The numbers of one sample. */
-export const [PROCESS, THREAD, STACK, WAKER, CAUSE, FLAGS, WEIGHT, SAMPLE_SIZE] = [0, 1, 2, 3, 4, 5, 6, 7];
+export const [PROCESS, THREAD, STACK, WAKER, CAUSE, FLAGS, WEIGHT, SITE, SAMPLE_SIZE] = [0, 1, 2, 3, 4, 5, 6, 7, 8];
 export const [WAITING, IDLE] = [1, 2];
 
 /** Every path lies in one flat array, so that 200,000 of them cost no objects. */
@@ -26,6 +26,7 @@ export class Stacks {
     this.data = data;
     /** @type {number[]} */ this.weights = [];
     /** @type {boolean[]} */ this.waiting = [];
+    /** The function whose own time a wait is, or -1. @type {number[]} */ this.sites = [];
     /** Where each path starts in `frames`, and where the last one ends. */
     this.starts = [0];
     this.frames = new Int32Array(1024);
@@ -45,6 +46,7 @@ export class Stacks {
       this.starts.push(end);
       this.deepest = Math.max(this.deepest, end - start);
       this.weights.push(samples[at + WEIGHT]);
+      this.sites.push(samples[at + SITE] - 1);
       this.waiting.push((samples[at + FLAGS] & WAITING) !== 0);
     }
     this.total = this.weights.reduce((sum, weight) => sum + weight, 0);
@@ -89,7 +91,8 @@ export class Stacks {
     const totals = this.data.frames.map((_, fn) => ({ fn, self: 0, total: 0 }));
     const lastCounted = new Int32Array(totals.length).fill(-1);
     this.eachPath((functions, weight, path) => {
-      if (functions.length > 0) totals[functions[functions.length - 1]].self += weight;
+      const owner = this.sites[path] >= 0 ? this.sites[path] : functions[functions.length - 1];
+      if (owner !== undefined) totals[owner].self += weight;
       for (let at = 0; at < functions.length; at++) {
         const fn = functions[at];
         if (lastCounted[fn] !== path) totals[fn].total += weight;

@@ -1,57 +1,49 @@
-//! Which system calls are slow or fail, and from where. Calls that only wait for work would top every ranking,
+//! Which system calls are slow or fail, from where, and on what. Calls that only wait for work would top every ranking,
 //! so they are listed apart.
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
-
-use super::{Options, chain, some_of};
-use crate::profile::analysis::{Analysis, is_runtime, ranked};
-use crate::profile::{Sample, State, Syscall, SyscallId};
+use super::{Options, awaited, chain, some_of};
+use crate::profile::analysis::{Analysis, CallTotal, is_runtime, ranked};
+use crate::profile::{Sample, Syscall};
 use crate::views::page::{Block, Table, shorten};
 use crate::views::units::{self, count, share, time};
 
 const BAR_WIDTH: u128 = 40;
 
-pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options) -> Vec<Block> {
-    let profile = analysis.profile;
-    let (waiting, working): (Vec<_>, Vec<_>) =
-        analysis.calls().into_iter().partition(|id| profile[*id].waits_for_work());
-    let sum = |calls: &[SyscallId], part: fn(&Syscall) -> u64| {
-        calls.iter().fold(0, |sum: u64, id| sum.saturating_add(part(&profile[*id])))
-    };
-    let all = analysis.calls();
+pub(super) fn blocks(analysis: &Analysis, _: &[&Sample], options: &Options) -> Vec<Block> {
+    let (profile, rows) = (analysis.profile, analysis.calls());
+    let (working, waiting) = rows.split_at(rows.partition_point(|row| !row.is_idle));
+    let sum = |part: fn(&Syscall) -> u64| count(profile.syscalls.iter().map(part).fold(0, u64::saturating_add));
+    let time_of = |rows: &[CallTotal]| time(rows.iter().map(|row| row.totals.total_ns).fold(0, u64::saturating_add));
     let mut blocks = vec![Block::Text(format!(
-        "{} calls (+{} unfinished), {} failed. {} working, {} waiting for work.",
-        count(sum(&all, |call| call.calls)),
-        count(sum(&all, |call| call.unfinished)),
-        count(sum(&all, Syscall::errors)),
-        time(sum(&working, |call| call.total_ns)),
-        time(sum(&waiting, |call| call.total_ns)),
+        "{} calls (+{} unfinished), {} failed. {} working, {} waiting for work{}.",
+        sum(|call| call.calls),
+        sum(|call| call.unfinished),
+        sum(Syscall::errors),
+        time_of(working),
+        time_of(waiting),
+        if analysis.is_all_idle() { ": all is idle, or stuck" } else { "" },
     ))];
 
-    blocks.extend(super::waits::idle_threads(analysis).map(Block::Text));
-
-    let mut table = table(analysis, &[]);
-    let mut top = Vec::<SyscallId>::new();
-    for (calls, rows, heading) in [(&working, 6, None), (&waiting, 2, Some("waiting for work:"))] {
-        let calls = &calls[..calls.len().min(options.rows(rows))];
-        if let Some(heading) = heading.filter(|_| !calls.is_empty()) {
-            let mut row = vec![String::new(); table.headers.len()];
-            row[0] = heading.into();
-            table.rows.push(row);
-        }
-        table.rows.extend(self::table(analysis, calls).rows);
-        top.extend(calls);
+    let [working, waiting] =
+        [(working, 6), (waiting, 2)].map(|(rows, most)| &rows[..rows.len().min(options.rows(most))]);
+    let mut table = table(working);
+    if !waiting.is_empty() {
+        let mut heading = vec![String::new(); table.headers.len()];
+        heading[0] = "waiting for work:".into();
+        table.rows.push(heading);
+        table.rows.extend(waiting.iter().map(|row| cells(row.totals.name.clone(), &row.totals)));
     }
     blocks.extend([Block::Space, Block::Table(table), Block::Space]);
 
-    let callers = callers(analysis, samples);
-    // A server may wait for a lock in the same call as for work, so the first of those has its callers shown too.
-    let details = working.iter().take(options.rows(2)).chain(waiting.iter().take(options.rows(1))).flat_map(|id| {
-        let rows = [("from", callers.get(id).cloned()), ("slowest", slowest(analysis, &profile[*id], 2))];
-        let mut name = profile[*id].name.clone();
-        rows.into_iter()
+    let details = working.iter().take(options.rows(3)).chain(waiting.iter().take(options.rows(2))).flat_map(|row| {
+        let on = Some(awaited::phrases(analysis, &row.samples).join(", ")).filter(|on| !on.is_empty());
+        let lines = [("from", callers(analysis, row)), ("on", on), ("slowest", slowest(analysis, &row.totals, 2))];
+        let mut name = name(row);
+        lines
+            .into_iter()
+            .take(if row.is_idle { 1 } else { 3 })
             .filter_map(move |(what, text)| Some((what, text?)))
             .map(move |(what, text)| vec![std::mem::take(&mut name), what.into(), text])
     });
@@ -63,51 +55,52 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options
         let failures = failing.iter().map(|call| format!("{} ({})", call.name, errnos(call, options.rows(3))));
         blocks.push(Block::Text(format!("Errors: {}", some_of(failures, options.rows(4)))));
     }
-    for call in top.iter().map(|id| &profile[*id]).filter(|call| options.histogram && call.calls > 0) {
-        blocks.extend([Block::Space, Block::Title(call.name.clone()), Block::Table(histogram(call))]);
+    for row in working.iter().chain(waiting).filter(|row| options.histogram && !row.totals.histogram.is_empty()) {
+        blocks.extend([Block::Space, Block::Title(name(row)), Block::Table(histogram(&row.totals))]);
     }
     blocks
 }
 
-pub fn table(analysis: &Analysis, calls: &[SyscallId]) -> Table {
-    let rows = calls.iter().map(|id| {
-        let call = &analysis.profile[*id];
-        let unfinished = if call.unfinished > 0 { format!("+{}", count(call.unfinished)) } else { String::new() };
-        let errors = if call.errors() > 0 { count(call.errors()) } else { String::new() };
-        let mut row = vec![call.name.clone(), time(call.total_ns), count(call.calls) + &unfinished, errors];
-        row.extend([50, 90, 99].map(|rank| if call.calls > 0 { time(call.percentile_ns(rank)) } else { "-".into() }));
-        row.push(if call.max_ns > 0 { time(call.max_ns) } else { "-".into() });
-        row
-    });
+pub fn name(row: &CallTotal) -> String {
+    format!("{}{}", row.totals.name, if row.is_idle { " (idle)" } else { "" })
+}
+
+pub fn table(rows: &[CallTotal]) -> Table {
+    let rows = rows.iter().map(|row| cells(name(row), &row.totals));
     Table::new(&["call", ">total", ">calls", ">errors", ">p50", ">p90", ">p99", ">max"], rows)
 }
 
-/// For each call, its main callers and their shares of its time.
-pub fn callers(analysis: &Analysis, samples: &[&Sample]) -> FxHashMap<SyscallId, String> {
-    let calls = samples.iter().filter_map(|sample| match sample.state {
-        State::InCall(call) => Some((call, sample.trace, sample.weight)),
-        _ => None,
+fn cells(name: String, call: &Syscall) -> Vec<String> {
+    let unfinished = if call.unfinished > 0 { format!("+{}", count(call.unfinished)) } else { String::new() };
+    let errors = if call.errors() > 0 { count(call.errors()) } else { String::new() };
+    let mut row = vec![name, time(call.total_ns), count(call.calls) + &unfinished, errors];
+    row.extend(
+        [50, 90, 99].map(|rank| if call.histogram.is_empty() { "-".into() } else { time(call.percentile_ns(rank)) }),
+    );
+    row.push(if call.max_ns > 0 { time(call.max_ns) } else { "-".into() });
+    row
+}
+
+/// Its main callers, and their shares of its time.
+fn callers(analysis: &Analysis, row: &CallTotal) -> Option<String> {
+    let sites = analysis.sites(&row.samples);
+    let callers = ranked(row.samples.iter().map(|sample| (sites.of(sample), sample.weight)));
+    let shares = callers.iter().map(|(site, weight)| {
+        format!("{} {}", shorten(analysis.site_name(*site), 40), share(*weight, row.totals.total_ns))
     });
-    let sites = analysis.sites(calls.clone());
-    let mut by_call = FxHashMap::<_, Vec<_>>::default();
-    for ((call, site), weight) in ranked(calls.map(|(call, trace, weight)| ((call, sites[&(call, trace)]), weight))) {
-        by_call.entry(call).or_default().push((site, weight));
-    }
-    let describe = |(call, sites): (SyscallId, Vec<_>)| {
-        let whole = sites.iter().map(|(_, weight)| weight).sum();
-        let shares = (sites.iter())
-            .map(|(site, weight)| format!("{} {}", shorten(analysis.site_name(*site), 40), share(*weight, whole)));
-        (call, some_of(shares, 2))
-    };
-    by_call.into_iter().map(describe).collect()
+    (!callers.is_empty()).then(|| some_of(shares, 2))
 }
 
 /// All that is known of a call beyond its row, in sentences.
-pub fn details(analysis: &Analysis, id: SyscallId, callers: &FxHashMap<SyscallId, String>) -> Vec<String> {
-    let call = &analysis.profile[id];
+pub fn details(analysis: &Analysis, row: &CallTotal) -> Vec<String> {
+    let (call, awaited) = (&analysis.profile[row.id], analysis.awaited(&row.samples));
+    let objects = awaited.iter().map(|it| format!("{} {}", it.name, share(it.weight, row.totals.total_ns)));
     let sentences = [
-        callers.get(&id).map(|callers| format!("Called from {callers}")),
-        slowest(analysis, call, 32).map(|stack| format!("The slowest took {}, in {stack}", time(call.max_ns))),
+        callers(analysis, row).map(|callers| format!("Called from {callers}")),
+        (!awaited.is_empty()).then(|| format!("On {}", some_of(objects, 10))),
+        awaited::wakers(analysis, &row.samples, true).map(|wakers| format!("It was {wakers}")),
+        slowest(analysis, &row.totals, 32)
+            .map(|stack| format!("The slowest took {}, in {stack}", time(row.totals.max_ns))),
         (call.errors() > 0).then(|| format!("Errors: {}", errnos(call, usize::MAX))),
         (call.interrupted > 0).then(|| format!("{} interrupted by a signal", count(call.interrupted))),
         (call.unfinished > 0).then(|| format!("{} under way at the start or the end", count(call.unfinished))),

@@ -1,13 +1,15 @@
 //! One screen that answers the question of the profile's mode, and says how far it can be trusted.
 
+mod awaited;
 pub mod calls;
 pub mod functions;
 pub mod groups;
+pub mod threads;
 pub mod waits;
 
 use super::page::{Block, shorten};
 use super::units;
-use crate::profile::analysis::{Analysis, Frame, Quality, Shortfall, is_runtime, total};
+use crate::profile::analysis::{Analysis, Frame, FunctionTotal, Quality, Shortfall, is_runtime, total};
 use crate::profile::{Mode, Profile, Sample, Unit};
 
 #[derive(Clone, Debug, Default)]
@@ -44,7 +46,10 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
         };
         blocks.extend(own_blocks(analysis, &samples, options));
         if options.whole && !profile.has_only_stacks() {
-            let functions = options.order.sorted(analysis, analysis.functions(&samples));
+            let mut functions = analysis.functions_by_site(&samples);
+            let ranked_by = |it: &FunctionTotal| if options.order == functions::Order::Own { it.own } else { it.total };
+            functions.retain(|function| units::percent(ranked_by(function), total(&samples)) >= 0.05);
+            let functions = options.order.sorted(analysis, functions);
             blocks.extend([Block::Space, Block::Table(functions::table(analysis, &functions, total(&samples)))]);
         }
         blocks.push(Block::Space);
@@ -98,7 +103,7 @@ pub fn quality(profile: &Profile, samples: &[&Sample]) -> Block {
 }
 
 /// "a, b, c and 4 more".
-fn some_of(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+pub fn some_of(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
     let rest = items.len().saturating_sub(most);
     let listed = items.take(most).collect::<Vec<_>>().join(", ");
     if rest == 0 { listed } else { format!("{listed} and {rest} more") }

@@ -1,96 +1,143 @@
-//! Where threads wait, who ends each wait, and what the threads that they wait for are doing meanwhile.
+//! Where threads wait, on what, and what the threads that they wait for are doing meanwhile.
 
-use rustc_hash::FxHashMap;
-
-use super::{Options, some_of};
-use crate::profile::analysis::{Activity, Analysis, Causes, WaitTotal, ranked, total};
-use crate::profile::{IdentityId, Reason, Sample, State, ThreadTimes};
+use super::{Options, awaited, chain, some_of, threads};
+use crate::profile::analysis::{Activity, Analysis, Causes, Frame, FrameKind, WaitTotal, is_runtime, ranked, total};
+use crate::profile::{Mode, Sample, State};
 use crate::views::page::{Block, Table, shorten};
-use crate::views::units::{self, share};
+use crate::views::units::{self, share, time};
+
+const HEADERS: [&str; 7] = [">share", ">waits", ">mean", ">p99", ">max", "where", "on"];
+const SHARE_WIDTH: usize = " share".len();
+const OTHER_PLACE: &str = "other place";
+/// How many rows the screen has, and how many lines they may take beyond one each.
+const ROWS: usize = 7;
+const SPARE_LINES: usize = 5;
+/// A target whose work takes less of one thread's time than this percentage is nearly idle.
+const NEARLY_IDLE: f64 = 5.0;
 
 pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options) -> Vec<Block> {
     let whole = total(samples);
-    let (waits, causes) = analysis.waits(samples);
-    let worth_a_row = |wait: &&WaitTotal| options.whole || units::percent(wait.weight, whole) >= 0.1;
-    let shown = waits.iter().take(options.rows(7)).take_while(worth_a_row).count();
-    let mut sites = table(analysis, &waits[..shown], whole);
+    let sites = analysis.sites(samples);
+    let waits = rows(analysis, samples);
+    let shown = waits.iter().take(options.rows(ROWS)).take_while(|it| units::percent(it.weight, whole) >= 0.05).count();
+    let mut table = Table { spare_lines: options.rows(SPARE_LINES), ..table(analysis, &waits[..shown], whole) };
     let rest: u64 = waits[shown..].iter().map(|wait| wait.weight).sum();
-    if units::percent(rest, whole) >= 0.5 {
-        let others = units::plural(waits.len() - shown, "other place");
-        sites.rows.push(vec![share(rest, whole), String::new(), String::new(), others, String::new()]);
+    if units::percent(rest, whole) >= 0.5 || options.whole && rest > 0 {
+        let others = units::plural(waits.len() - shown, OTHER_PLACE);
+        table.rows.push([&share(rest, whole), "", "", "", "", &others, ""].map(String::from).into());
     }
-    let mut blocks = vec![Block::Text(extent(analysis, samples)), Block::Space, Block::Table(sites)];
-    blocks.extend(cause_blocks(analysis, &causes, whole, options));
+    let mut blocks = vec![Block::Text(extent(analysis, samples)), Block::Space, Block::Table(table)];
+    blocks.extend(waits.first().and_then(|wait| why_unnamed(analysis, wait)).map(Block::Text));
 
-    let mut threads = analysis.threads();
-    threads.retain(|times| options.whole || !analysis.is_set_aside(times.identity));
-    if !threads.is_empty() {
-        let table = if threads.len() <= options.rows(4) {
-            thread_table(analysis, &threads)
-        } else {
-            pool_table(analysis, &threads)
-        };
-        blocks.extend([Block::Space, Block::Table(table)]);
+    let causes = analysis.causes_of_blocking(samples, &sites);
+    if causes.weight > 0 && (units::percent(causes.weight, whole) >= 1.0 || options.whole) {
+        let sentence =
+            format!("{} is spent waiting for other threads, which meanwhile were", share(causes.weight, whole));
+        blocks.extend([
+            Block::Space,
+            Block::Text(sentence),
+            Block::Table(cause_table(analysis, &causes, options.rows(3))),
+        ]);
     }
+    blocks
+        .extend(threads::summary(analysis, options).into_iter().flat_map(|table| [Block::Space, Block::Table(table)]));
     blocks
 }
 
-pub fn table(analysis: &Analysis, waits: &[WaitTotal], whole: u64) -> Table {
-    let rows = waits.iter().map(|wait| {
-        let (count, mean) = match wait.weight.checked_div(wait.count) {
-            Some(mean) if wait.activity != Activity::Running => (units::count(wait.count), units::time(mean)),
-            _ => Default::default(),
-        };
-        // A second waker is named if it ended a fifth of the time.
-        let wakers = wait.ended_by.iter().enumerate().take(2);
-        let wakers = wakers.filter(|(rank, (_, weight))| *rank == 0 || *weight >= wait.weight / 5);
-        let wakers: Vec<_> = wakers.map(|(_, (name, _))| &**name).collect();
-        vec![share(wait.weight, whole), count, mean, analysis.activity_name(wait.activity), wakers.join(", ")]
-    });
-    Table::new(&[">share", ">waits", ">mean", "where", "ended by"], rows)
+/// The heaviest first, idle or not.
+pub fn rows<'p>(analysis: &Analysis, samples: &[&'p Sample]) -> Vec<WaitTotal<'p>> {
+    let mut waits = analysis.waits(samples, &analysis.sites(samples));
+    waits.sort_by_key(|wait| std::cmp::Reverse(wait.weight));
+    waits
 }
 
-fn thread_count(analysis: &Analysis, identities: impl Iterator<Item = IdentityId>) -> usize {
-    let identities = identities.map(|identity| &analysis.profile[identity]);
-    let counts: FxHashMap<u32, u64> = identities.map(|identity| (identity.thread, identity.count)).collect();
-    counts.into_values().fold(0, u64::saturating_add) as usize
+/// For each line of a summary: its index in `rows`, if it shows one of them.
+pub fn rows_of_lines(lines: &[String]) -> Vec<Option<usize>> {
+    let header = lines.iter().position(|line| line.split_whitespace().take(2).eq(["share", "waits"]));
+    let before = header.map_or(lines.len(), |header| header + 1);
+    let table = lines[before..].iter().take_while(|line| !line.is_empty() && !line.contains(OTHER_PLACE));
+    let rows = table.scan(0, |rows, line| {
+        *rows += usize::from(line.get(..SHARE_WIDTH).is_some_and(|share| share.contains('%')));
+        Some(rows.checked_sub(1))
+    });
+    vec![None; before].into_iter().chain(rows).collect()
+}
+
+pub fn table(analysis: &Analysis, waits: &[WaitTotal], whole: u64) -> Table {
+    Table::new(&HEADERS, waits.iter().map(|wait| row(analysis, wait, whole)))
+}
+
+fn row(analysis: &Analysis, wait: &WaitTotal, whole: u64) -> Vec<String> {
+    let texts = [name(analysis, wait), awaited::phrases(analysis, &wait.samples).join(", ")];
+    let numbers = match wait.weight.checked_div(wait.count) {
+        Some(mean) if wait.activity != Activity::Running => {
+            let lengths = analysis.lengths(&wait.samples).map(|it| [it.percentile_ns(99), it.max_ns].map(time));
+            let [p99, max] = lengths.unwrap_or_else(|| ["-", "-"].map(String::from));
+            [units::count(wait.count), time(mean), p99, max]
+        }
+        _ => Default::default(),
+    };
+    [share(wait.weight, whole)].into_iter().chain(numbers).chain(texts).collect()
+}
+
+fn name(analysis: &Analysis, wait: &WaitTotal) -> String {
+    let name = analysis.activity_name(wait.activity);
+    match (wait.activity == Activity::Running).then(|| analysis.main_function(&wait.samples)).flatten() {
+        Some((function, part)) => {
+            let extent = if part > wait.weight / 2 { "mostly".into() } else { share(part, wait.weight) };
+            format!("{name}, {extent} in {}", analysis.frames[function].name)
+        }
+        None => {
+            let caller = unnamed_site(analysis, wait).and_then(|_| analysis.named_caller(&wait.samples));
+            let caller = caller.map(|caller| format!(" under {}", analysis.frames[caller].name)).unwrap_or_default();
+            format!("{name}{caller}{}", if wait.is_idle { " (idle)" } else { "" })
+        }
+    }
+}
+
+fn unnamed_site<'a>(analysis: &'a Analysis, wait: &WaitTotal) -> Option<&'a Frame> {
+    let Activity::Blocked(Some(site), _) = wait.activity else { return None };
+    Some(&analysis.frames[site]).filter(|frame| !frame.named)
+}
+
+/// The quality line misses it, because a wait's innermost frames are a library's, which have names.
+fn why_unnamed(analysis: &Analysis, wait: &WaitTotal) -> Option<String> {
+    let frame = unnamed_site(analysis, wait)?;
+    let mut modules = analysis.profile.modules.iter().filter(|module| module.file_name() == frame.module);
+    Some(format!("The first site has no name, as {}.", modules.find_map(|module| module.unnamed_hint.as_ref())?))
 }
 
 fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
-    let (threads, time) =
-        (thread_count(analysis, samples.iter().map(|sample| sample.identity)), units::time(total(samples)));
-    match idle_threads(analysis) {
-        Some(idle) => format!("{}, {time}. {idle}", units::plural(threads, "busy thread")),
-        None if samples.iter().all(|sample| analysis.is_idle(sample.identity)) => {
-            format!("{}, {time}. Nothing but timers woke any: idle, or stuck.", units::plural(threads, "thread"))
+    let threads = units::plural(threads::count(analysis, samples.iter().map(|sample| sample.identity)), "thread");
+    let (whole, profile) = (total(samples), analysis.profile);
+    match set_aside(analysis) {
+        Some(idle) if profile.mode == Mode::OffCpu => format!("The waits that hurt took {}. {idle}", time(whole)),
+        Some(idle) if units::percent(whole, profile.duration_ns) < NEARLY_IDLE => {
+            format!("Nearly idle: work took only {}. {idle}", time(whole))
         }
-        None => format!("{}, {time}.", units::plural(threads, "thread")),
+        Some(idle) => format!("Work took {}. {idle}", time(whole)),
+        None if analysis.is_all_idle() => {
+            format!("{threads}, {}. All is waiting for work: idle, or stuck.", time(whole))
+        }
+        None => format!("{threads}, {}.", time(whole)),
     }
 }
 
-/// Names the threads that are set aside. Those in a lock come first: that is how a deadlock looks.
-pub fn idle_threads(analysis: &Analysis) -> Option<String> {
+/// Names the sites that are set aside.
+pub fn set_aside(analysis: &Analysis) -> Option<String> {
     let idle = analysis.set_aside();
-    let (mut waits, _) = analysis.waits(&idle);
-    // Less than half a thread's time is only the stir between two sleeps.
-    let threads = thread_count(analysis, idle.iter().map(|sample| sample.identity));
-    let least = (total(&idle).checked_div(threads as u64)? / 2).min(waits[0].weight);
-    waits.retain(|wait| wait.weight >= least && matches!(wait.activity, Activity::Blocked(..)));
-    waits.sort_by_key(|wait| !matches!(wait.activity, Activity::Blocked(_, Reason::Lock)));
-    let in_calls = idle.iter().filter(|sample| matches!(sample.state, State::InCall(_)));
-    let callers = analysis.sites(in_calls.clone().map(|sample| ((), sample.trace, sample.weight)));
-    let callers = ranked(in_calls.map(|sample| (callers[&((), sample.trace)], sample.weight)));
-    let callers = callers.iter().map(|(site, _)| analysis.site_name(*site).to_string());
-    let names: Vec<String> = waits.iter().map(|wait| analysis.activity_name(wait.activity)).chain(callers).collect();
-    let sites = names.iter().map(|name| shorten(name, 48));
-    Some(format!("{} set aside (--idle): {}", units::plural(threads, "idle thread"), some_of(sites, 3)))
+    let sites = analysis.sites(&idle);
+    let name = |sample: &Sample| Some((sites.of(sample), analysis.frames.of_state(sample.state)?));
+    let places = ranked(idle.iter().filter_map(|sample| Some((name(sample)?, sample.weight))));
+    let names = places.iter().map(|((site, state), _)| {
+        format!("{} {}", shorten(analysis.site_name(*site), 32), analysis.frames[*state].name)
+    });
+    let sentence = format!("Waiting for work, {}, is set aside (--idle): {}", time(total(&idle)), some_of(names, 3));
+    (!places.is_empty()).then_some(sentence)
 }
 
-fn cause_blocks(analysis: &Analysis, causes: &Causes, whole: u64, options: &Options) -> Vec<Block> {
-    if causes.weight == 0 || units::percent(causes.weight, whole) < 1.0 && !options.whole {
-        return Vec::new();
-    }
-    let activities = causes.activities.iter().take(options.rows(4));
+fn cause_table(analysis: &Analysis, causes: &Causes, most: usize) -> Table {
+    let activities = causes.activities.iter().take(most);
     let rows =
         activities.filter(|(_, weight)| units::percent(*weight, causes.weight) >= 1.0).map(|(activity, weight)| {
             let name = analysis.activity_name(*activity);
@@ -103,49 +150,48 @@ fn cause_blocks(analysis: &Analysis, causes: &Causes, whole: u64, options: &Opti
             };
             vec![format!("{:>5}", share(*weight, causes.weight)), doing]
         });
-    let sentence = format!("{} is spent waiting for other threads, which meanwhile were", share(causes.weight, whole));
-    vec![Block::Space, Block::Text(sentence), Block::Table(Table::new(&[">", ""], rows))]
+    Table::new(&[">", ""], rows)
 }
 
-fn split(threads: &[&ThreadTimes], name: String) -> Vec<String> {
-    let sum = |part: fn(&ThreadTimes) -> u64| threads.iter().fold(0, |sum: u64, times| sum.saturating_add(part(times)));
-    let elapsed = sum(ThreadTimes::elapsed_ns);
-    let parts = [sum(|times| times.running_ns), sum(|times| times.runnable_ns), sum(|times| times.blocked_ns)];
-    parts.into_iter().map(|part| share(part, elapsed)).chain([units::time(elapsed), name]).collect()
-}
+/// All that is known of one row: its objects, its threads, its causes and its stacks.
+pub fn details(analysis: &Analysis, wait: &WaitTotal) -> Vec<Block> {
+    const MOST: usize = 20;
+    let mut blocks = vec![Block::Title(name(analysis, wait))];
+    let mut list = |heading: &str, items: Vec<(String, u64)>| {
+        let rows =
+            items.into_iter().take(MOST).map(|(name, weight)| vec![share(weight, wait.weight), time(weight), name]);
+        let table = Table::new(&[">share", ">time", heading], rows);
+        blocks.extend((!table.rows.is_empty()).then_some([Block::Space, Block::Table(table)]).into_iter().flatten());
+    };
+    list("on", analysis.awaited(&wait.samples).into_iter().map(|it| (it.name, it.weight)).collect());
+    let (heading, parties) = match wait.samples[0].state {
+        State::Blocked { .. } if analysis.is_for_lock(&wait.samples) => ("held by", analysis.wakers(&wait.samples)),
+        State::Blocked { .. } => ("ended by", analysis.wakers(&wait.samples)),
+        _ => ("thread", analysis.owners(&wait.samples)),
+    };
+    list(heading, parties.iter().map(|party| (party.label(), party.weight)).collect());
 
-const THREAD_HEADERS: [&str; 5] = [">running", ">runnable", ">blocked", ">elapsed", "thread"];
+    let causes = analysis.causes(&wait.samples, &analysis.sites(&analysis.shown()));
+    let running = causes.running_in.iter().map(|(site, it)| (format!("running in {}", analysis.site_name(*site)), *it));
+    let unsampled = causes.running_in.iter().map(|(_, weight)| weight).sum::<u64>();
+    let activities = causes.activities.iter().map(|(activity, weight)| {
+        (analysis.activity_name(*activity), weight - if *activity == Activity::Running { unsampled } else { 0 })
+    });
+    list("meanwhile the other thread was", ranked(running.chain(activities).filter(|(_, weight)| *weight > 0)));
 
-fn thread_name(analysis: &Analysis, times: &ThreadTimes) -> String {
-    let identity = &analysis.profile[times.identity];
-    format!(
-        "{}/{}{}",
-        identity.thread_name,
-        identity.tid,
-        if analysis.is_idle(times.identity) { " (idle)" } else { "" }
-    )
-}
-
-pub fn thread_table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
-    Table::new(&THREAD_HEADERS, threads.iter().map(|times| split(&[times], thread_name(analysis, times))))
-}
-
-/// Too many threads for a row each: those whose names differ only in a final number share one.
-fn pool_table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
-    const POOLS: usize = 3;
-    let pool = |times: &ThreadTimes| analysis.profile[times.identity].thread_name.trim_end_matches(char::is_numeric);
-    let pools = ranked(threads.iter().map(|times| (pool(times), times.running_ns >> 20)));
-    let count = |threads: &[&ThreadTimes]| thread_count(analysis, threads.iter().map(|times| times.identity));
-    let mut rest = threads.to_vec();
-    let mut table = Table::new(&THREAD_HEADERS, []);
-    for (name, _) in pools.iter().take(POOLS) {
-        let members: Vec<_> = rest.extract_if(.., |times| pool(times) == *name).collect();
-        let name = match members[..] {
-            [only] if count(&members) == 1 => thread_name(analysis, only),
-            _ => format!("{name} ({} threads)", count(&members)),
-        };
-        table.rows.push(split(&members, name));
-    }
-    table.rows.extend((!rest.is_empty()).then(|| split(&rest, units::plural(count(&rest), "other thread"))));
-    table
+    let stacks = ranked(wait.samples.iter().map(|sample| {
+        let mut path = Vec::new();
+        analysis.frames.code(analysis.profile, sample, &mut path);
+        (path, sample.weight)
+    }));
+    let stacks = ranked(stacks.into_iter().map(|(path, weight)| {
+        let mut path: Vec<_> = path.iter().map(|frame| &analysis.frames[*frame]).collect();
+        let last_own = path.iter().rposition(|frame| frame.kind != FrameKind::Kernel && !is_runtime(frame));
+        path.truncate(last_own.map_or(path.len(), |last| last + 2));
+        (chain(&path, 64), weight)
+    }));
+    blocks.extend([Block::Space, Block::Title("Stacks".into())]);
+    let line = |(stack, weight)| Block::Text(format!("{}  {stack}", share(weight, wait.weight)));
+    blocks.extend(stacks.into_iter().take(MOST).map(line));
+    blocks
 }

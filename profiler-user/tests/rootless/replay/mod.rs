@@ -2,6 +2,7 @@
 
 mod address_spaces;
 mod causes;
+mod objects;
 mod reasons;
 mod tables;
 mod totals;
@@ -109,7 +110,9 @@ impl Replay {
 
     fn blocked(&mut self, thread: Hash, site: &str, time: Range<u64>, waker: Option<Hash>) -> Interval {
         let waker = waker.map(|waker| self.at(waker, "wake"));
-        interval(self.at(thread, site), Doing::Blocked(Sleep { waker, ..Sleep::default() }), time)
+        let mut wait = interval(self.at(thread, site), Doing::Blocked(Sleep::default()), time);
+        wait.observation.waker = waker;
+        wait
     }
 
     /// A CPU sample that stands for `weight`.
@@ -147,7 +150,7 @@ impl Replay {
         let (name, pid, time) = (StackName::Hashed(hash), pid_of(process), Nanos::from_millis(time));
         self.push(Event::UserStack(UserStack { name, pid, time, generation: 1, method: Method::Tables, frames, rest }));
         let position = Position { thread: process, user: StackRef::Hashed(hash), kernel: StackRef::None };
-        self.push(Event::Count(Observation { position, doing: Doing::Running, is_sampled: false }, count(1)));
+        self.push(Event::Count(Observation::new(position, Doing::Running), count(1)));
     }
 
     fn end_window(&mut self, time: u64) -> Window {
@@ -172,18 +175,19 @@ fn pid_of(thread: Hash) -> Pid {
 }
 
 fn count(weight: u64) -> Count {
-    Count { weight: weight * MS, intervals: Count::ONE, stacks: 1 }
+    Count { weight: weight * MS, intervals: Count::ONE, stacks: 1, max_ns: weight * MS }
 }
 
 fn interval(position: Position, doing: Doing, time: Range<u64>) -> Interval {
     let span = Nanos::from_millis(time.start)..Nanos::from_millis(time.end);
     Interval {
-        observation: Observation { position, doing, is_sampled: false },
+        observation: Observation::new(position, doing),
         count: count(time.end - time.start),
         began: span.start,
         span,
         is_unfinished: false,
         is_counted: true,
+        is_wanted: !matches!(doing, Doing::Running),
         is_on_timeline: true,
         is_slowest: false,
     }

@@ -10,7 +10,8 @@ fn wait_in(functions: &str, sleep: Sleep, wakers: Option<&str>) -> String {
     let mut replay = Replay::new();
     let (app, other) = (replay.thread("app"), replay.thread_since("other", None));
     let waker = wakers.map(|functions| replay.at(other, functions));
-    let wait = interval(replay.at(app, functions), Doing::Blocked(Sleep { waker, ..sleep }), 0..1);
+    let mut wait = interval(replay.at(app, functions), Doing::Blocked(sleep), 0..1);
+    wait.observation.waker = waker;
     replay.push(Event::Interval(wait));
     replay.finish(Mode::OffCpu, 1).concat().replace("app ", "").replace(": 1 ms", "")
 }

@@ -68,7 +68,7 @@ fn half_a_stack_is_no_stack() {
     let mut replay = Replay::new();
     let thread = replay.thread("app");
     let position = Position { user: StackRef::Hashed(Hash(999)), ..replay.at(thread, "vfs_read") };
-    replay.push(Event::Count(Observation { position, doing: Doing::Running, is_sampled: false }, count(4)));
+    replay.push(Event::Count(Observation::new(position, Doing::Running), count(4)));
     replay.push(Event::Lost(3 * MS));
     assert_eq!(replay.finish(Mode::OnCpu, 10), ["[unknown] Lost: 3 ms", "app Lost: 4 ms"]);
 }

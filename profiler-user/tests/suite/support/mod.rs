@@ -87,6 +87,11 @@ impl Lab {
         self.build_as(Path::new(source).file_stem().unwrap().to_str().unwrap(), "gcc", source, flags)
     }
 
+    /// A C fixture that guests have too, where it is on the path already.
+    pub fn fixture(&self, name: &str) -> String {
+        if Path::new(PROGRAMS).exists() { self.build(&format!("{name}.c"), &[]) } else { name.into() }
+    }
+
     pub fn build_as(&self, name: &str, compiler: &str, source: &str, flags: &[&str]) -> String {
         let source = format!("{PROGRAMS}/{source}");
         self.run(&[&[compiler, "-O2", "-fomit-frame-pointer", "-pthread", &source, "-o", name], flags].concat());
@@ -155,6 +160,14 @@ impl Recording {
         let rows: Vec<&Value> = self.rows(table).filter(|row| row["name"] == name).collect();
         assert_eq!(rows.len(), 1, "rows for {name} in {}", self.json[table]);
         rows[0]
+    }
+
+    /// The heaviest row of waits at this site. Those for a CPU have none.
+    #[track_caller]
+    pub fn wait(&self, site: &str) -> &Value {
+        let rows = self.rows("waits").filter(|wait| wait["site"] == site);
+        rows.max_by_key(|wait| number(&wait["total_us"]))
+            .unwrap_or_else(|| panic!("no {site} in {}", self.json["waits"]))
     }
 
     pub fn rows(&self, table: &str) -> impl Iterator<Item = &Value> {

@@ -1,0 +1,136 @@
+//! What a thread waits on: a file, a socket, a lock, a child or a quota, as an id that user space has been told about.
+//!
+//! It is read from the kernel's own structures during the wait, because descriptors are reused. What is read or written
+//! is never looked at. The larger steps are exported functions, which are verified once: they take only numbers, so each
+//! finds its `Draft` by its index.
+
+mod draft;
+mod files;
+mod sets;
+mod sockets;
+
+use profiler_common::calls::{self, subject};
+use profiler_common::fields::Field;
+use profiler_common::records::{id, object};
+
+use self::draft::{Draft, Walk};
+use crate::helpers::{self, Flow, mix, repeat};
+use crate::scratch::Scratch;
+use crate::settings::setting;
+use crate::task::{self, Pointer, Reader, Task};
+use crate::thread::Thread;
+
+const MAX_CHILDREN: usize = 64;
+
+#[inline(always)]
+pub fn subject_of(call: u64) -> u8 {
+    let index = helpers::opaque(calls::index(call)) % calls::INDICES;
+    if call == calls::NONE { subject::NONE } else { setting!(subjects[index]) }
+}
+
+/// The longer the wait has lasted, the further a large set of files is searched. `owner` is that of a mutex, or 0.
+#[inline(always)]
+pub fn of_call(task: Task, thread: &Thread, call: u64, length: u64, owner: u32, scratch: &Scratch) -> u64 {
+    let subject = subject_of(call);
+    let Some(draft) = Draft::at(scratch.index).filter(|_| subject != subject::NONE) else { return id::NONE };
+    (draft.task, draft.arguments) = (task.pointer().0, task.arguments(call));
+    (draft.user_stack_pointer, draft.pid, draft.owner) = (task.user_stack_pointer(), thread.pid, owner);
+    find_object(scratch.index, subject.into(), length)
+}
+
+/// The thread that glibc's mutex names as its owner, if the call waits for one. Else 0, or a number by chance.
+#[inline(always)]
+pub fn owner_of_mutex(task: Task, call: u64, reader: impl Reader) -> u32 {
+    // The lock word, the count of a recursive mutex, the owner, the users.
+    let mut words = [0u32; 4];
+    let is_read = subject_of(call) == subject::FUTEX
+        && reader.read(task, bytemuck::bytes_of_mut(&mut words), task.arguments(call)[0]);
+    if is_read && words[3] != 0 { words[2] } else { 0 }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn find_object(index: u64, subject: u64, length: u64) -> u64 {
+    let Some(draft) = Draft::at(index) else { return id::NONE };
+    draft.begin();
+    match subject as u8 {
+        subject::FUTEX => futex(draft),
+        subject::CHILD => child(draft),
+        subject => {
+            draft.file = Pointer(draft.task).file(draft.arguments[0] as u32).0;
+            draft.record.is_output = (subject == subject::OUTPUT).into();
+            if subject >= subject::POLL {
+                sets::choose(index, draft, subject, length);
+            }
+            files::describe_file(index)
+        }
+    }
+}
+
+/// `group` is a `task_group`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn describe_quota(index: u64, group: u64) -> u64 {
+    let Some(draft) = Draft::at(index) else { return id::NONE };
+    draft.begin();
+    let node = Pointer(group).follow(Field::GroupCgroup).follow(Field::CgroupNode);
+    (draft.record.kind, draft.place) = (object::QUOTA, node.0);
+    draft.introduce(mix(node.0, node.read(Field::NodeId)), Draft::add_parts::<CgroupPath>)
+}
+
+struct CgroupPath;
+
+impl Walk for CgroupPath {
+    #[inline(always)]
+    fn step(draft: &mut Draft) -> Flow {
+        let node = Pointer(draft.place);
+        draft.place = node.read(Field::NodeParent);
+        if draft.place == 0 { Flow::Break } else { draft.add_part(node.read(Field::NodeName)) }
+    }
+}
+
+/// A mutex is told from the futexes that threads park on by the value that it waits at: 2 in glibc, Rust and Go, and
+/// one with the top bit in musl and for robust mutexes. musl's condition variables wait at 2 too, but on the stack.
+#[inline(always)]
+fn futex(draft: &mut Draft) -> u64 {
+    const WAITS: [u64; 2] = [0, 9];
+    const LOCKS_WITH_PRIORITY: [u64; 2] = [6, 13];
+    let [address, operation, value] = draft.arguments;
+    let is_one_of = |operations: [u64; 2]| operations.into_iter().any(|it| it == operation & 0x7f);
+    let is_contended = value as u32 == 2 || (value as i32) < -1;
+    let is_on_stack = address.wrapping_sub(draft.user_stack_pointer) < 512;
+    let is_mutex = is_one_of(LOCKS_WITH_PRIORITY) || is_one_of(WAITS) && is_contended && !is_on_stack;
+    let record = &mut draft.record;
+    (record.kind, record.owner) = if is_mutex { (object::MUTEX, draft.owner) } else { (object::CONDITION, 0) };
+    (record.number, record.pid) = (address, draft.pid);
+    // After an exec the address means something else.
+    let program = Pointer(draft.task).follow(Field::Mm).read(Field::StartStack);
+    let hash = [record.pid.into(), record.owner.into(), program].into_iter().fold(address, mix);
+    draft.introduce(hash, |_| {})
+}
+
+/// The child that has ended, or else the one that the call names, or else the only one.
+#[inline(always)]
+fn child(draft: &mut Draft) -> u64 {
+    (draft.place, draft.file, draft.count) = (Pointer(draft.task).read(Field::Children), 0, 0);
+    let walk = &mut *draft;
+    repeat(MAX_CHILDREN, move |_| {
+        if walk.place == Pointer(walk.task).address_of(Field::Children) {
+            return Flow::Break;
+        }
+        let child = Pointer(walk.place).container(Field::Sibling);
+        (walk.place, walk.file, walk.count) = (child.read(Field::Sibling), child.0, walk.count + 1);
+        if child.read::<u32>(Field::ExitState) == 0 && task::visible_id(child) != walk.arguments[0] as u32 {
+            return Flow::Continue;
+        }
+        walk.count = 1;
+        Flow::Break
+    });
+    if draft.count != 1 {
+        return id::NONE;
+    }
+    let (comm, mut name) = (Pointer(draft.file).address_of(Field::Comm), [0u64; 2]);
+    helpers::read_kernel_string(&mut name, comm);
+    draft.record.kind = object::CHILD;
+    draft.introduce(mix(name[0], name[1]), |draft| _ = draft.add_part(comm))
+}

@@ -1,0 +1,177 @@
+//! A thread has at most one home: the wait in its outermost loop, which begins each of its turns. All its other waits
+//! lie inside a turn, and hurt. This finds the homes from the shape of the stacks, and so needs no names.
+
+use std::cmp::{Ordering, Reverse};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::paths::{Path, Paths, Step, depth, fork, part_in_one_function};
+use super::places::{Place, Places};
+use crate::profile::analysis::plumbing::Class;
+use crate::profile::{ObjectKind, StackId};
+
+/// A home is held against this many others of its process, and of other processes.
+const MAX_RIVALS: usize = 32;
+/// A wait that is deeper in the program's own functions than this is no home.
+const DEEPEST: usize = 12;
+/// The same for a sleep: of one thread, and of several.
+const DEEPEST_NAP: usize = 4;
+const DEEPEST_NAP_OF_POOL: usize = 2;
+/// A branch does the work if it has this many CPU samples, and this many times those of the other.
+const LEAST_WORK: u64 = 3;
+const WORK_RATIO: u64 = 4;
+
+/// A place, with its path.
+struct Wait<'a> {
+    number: usize,
+    place: &'a Place,
+    path: Path,
+}
+
+/// For each place: whether its waits are for work.
+pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
+    let wait = |number: usize| Wait { number, place: &places.all[number], path: paths.of(places.all[number].stack) };
+    let mut is_in_turn = vec![false; places.all.len()];
+    let mut by_process = FxHashMap::<u32, FxHashSet<usize>>::default();
+    let mut judged = FxHashMap::<&[usize], Option<usize>>::default();
+    for thread in places.threads.values() {
+        let home = *judged.entry(&thread.places).or_insert_with(|| {
+            // The comparison need not be transitive, so the order is one that a saved profile has too.
+            let mut waits: Vec<Wait> = thread.places.iter().copied().map(wait).filter(|it| !it.is_runtimes()).collect();
+            waits.sort_by_key(|wait| Reverse(wait.place.weight));
+            let home = waits.iter().reduce(|best, next| if next.outranks(best, paths) { next } else { best })?;
+            for other in waits.iter().filter(|other| other.number != home.number && !other.is_twin_of(home)) {
+                is_in_turn[other.number] |= home.place.serves.is_some() || home.place.recurs();
+            }
+            Some(home.number)
+        });
+        by_process.entry(thread.pid).or_default().extend(home);
+    }
+
+    // A thread that is stuck in a turn never comes home. Its siblings show where that is.
+    let foremost = |numbers: &mut dyn Iterator<Item = usize>| {
+        let mut numbers: Vec<usize> = numbers.collect();
+        numbers.sort_by_key(|number| {
+            let place = &places.all[*number];
+            Reverse((place.serves.is_some(), place.threads.len(), place.weight))
+        });
+        numbers.into_iter().map(wait).filter(Wait::shows_structure).take(MAX_RIVALS).collect::<Vec<_>>()
+    };
+    let servers = foremost(&mut (0..places.all.len()).filter(|number| places.all[*number].serves.is_some()));
+    for homes in by_process.values() {
+        let siblings = if homes.len() > 1 { foremost(&mut homes.iter().copied()) } else { Vec::new() };
+        for home in homes.iter().copied().map(wait).filter(Wait::shows_structure) {
+            // A forked child has its parent's frames too. So of other processes, only one that serves a client counts, and
+            // only if it has more in common with this one than the server has that forked them.
+            let nearest = servers
+                .iter()
+                .max_by_key(|it| (fork(&it.path, &home.path), it.place.serves == Some(ObjectKind::Listener)));
+            let cousin = nearest.filter(|it| it.place.serves == Some(ObjectKind::Client));
+            is_in_turn[home.number] |= siblings.iter().chain(cousin).any(|other| {
+                part_in_one_function(&other.path, &home.path) && other.outranks(&home, paths) && !home.is_twin_of(other)
+            });
+        }
+    }
+
+    let is_home = |number: usize| {
+        let place = &places.all[number];
+        place.serves.is_some() || !is_in_turn[number] && wait(number).can_be_home(paths, places)
+    };
+    (0..places.all.len()).map(is_home).collect()
+}
+
+impl Wait<'_> {
+    /// Whether the thread is the kernel's or a runtime's: none of its functions is the program's.
+    fn is_runtimes(&self) -> bool {
+        self.place.stack == StackId::EMPTY && !self.place.is_truncated
+    }
+
+    fn shows_structure(&self) -> bool {
+        !self.place.is_truncated && !self.path.iter().any(|step| step.is_interpreted)
+    }
+
+    /// Which of two waits of one loop is the likelier home. Each sign counts only where those before it tie.
+    fn outranks(&self, other: &Self, paths: &Paths) -> bool {
+        let at = fork(&self.path, &other.path);
+        let [own, others] = [self, other].map(|wait| paths.work_in_branch(&wait.path, at));
+        let by_work = match own.max(others) >= LEAST_WORK.max(WORK_RATIO.saturating_mul(own.min(others))) {
+            true => others.cmp(&own),
+            false => Ordering::Equal,
+        };
+        let [own, others] = [self, other].map(|Wait { place, path, .. }| {
+            let certain = (place.serves.is_some(), place.recurs(), !place.is_nap, !place.is_truncated);
+            // Who wakes a thread and then waits for it has asked it for something.
+            let wakers = (!place.is_mostly(place.in_round_trips), place.by_timer < place.weight, place.by_profiled > 0);
+            (certain, (Reverse(depth(path)), wakers, place.threads.len(), place.weight))
+        });
+        own.0.cmp(&others.0).then(by_work).then(own.1.cmp(&others.1)).is_gt()
+    }
+
+    /// Whether it is only another form of the same wait.
+    fn is_twin_of(&self, home: &Self) -> bool {
+        let (place, other) = (self.place, home.place);
+        let at = fork(&self.path, &home.path);
+        let [below, below_home] = [self, home].map(|wait| wait.path.get(at + 1..).unwrap_or_default());
+        let is_in_one_function = part_in_one_function(&self.path, &home.path) && !place.is_nap;
+        // With a time-out, and without.
+        let is_variant = depth(below) + depth(below_home) == 0
+            && place.is_condition == other.is_condition
+            && place.is_mostly(place.in_round_trips) <= other.is_mostly(other.in_round_trips);
+        // One thread of a pool polls for all, and the others park beside it.
+        let is_follower = place.is_condition
+            && !other.is_condition
+            && place.threads.len().max(other.threads.len()) > 1
+            && depth(below) <= 1
+            && below.iter().all(|step| step.class != Class::Telling);
+        // The phases of a parallel job.
+        let is_phase = place.is_mostly(place.for_own_threads) && other.is_mostly(other.for_own_threads);
+        is_in_one_function && (is_variant || is_follower) || is_phase
+    }
+
+    /// Given that no other wait has outranked it.
+    fn can_be_home(&self, paths: &Paths, places: &Places) -> bool {
+        let place = self.place;
+        // A command is over when its first thread is, so that thread's wait for the world outside is the command's time.
+        let is_alone = paths.profile.is_whole_run || place.is_nap && places.threads.len() == 1;
+        let keeps_command = is_alone
+            && !place.is_condition
+            && place.by_profiled == 0
+            && place.threads.keys().all(|it| places.threads[it].is_main && !places.threads[it].dispatches);
+        if self.is_runtimes() || keeps_command {
+            return !keeps_command;
+        }
+        if place.is_nap {
+            return place.recurs() && self.is_tick(paths, places);
+        }
+        let own = self.path.iter().filter(|step| step.class.is_own());
+        let is_shallow = FxHashSet::from_iter(own.map(|step| step.function)).len() <= DEEPEST
+            || self.path.iter().any(|step| step.is_interpreted);
+        // The work of a profiled thread that ends it is on the screen, so a mistake costs little.
+        let is_threads_life = place.is_mostly(place.by_profiled) && place.weight > self.active_ns(places) / 10 * 9;
+        place.is_mostly(place.for_own_threads) || is_shallow && (place.recurs() || is_threads_life)
+    }
+
+    /// Of the threads that wait here.
+    fn active_ns(&self, places: &Places) -> u64 {
+        self.place.threads.keys().fold(0, |sum, thread| sum.saturating_add(places.threads[thread].active_ns))
+    }
+
+    /// Whether a sleep is what sets the pace of a thread that has next to nothing to do.
+    fn is_tick(&self, paths: &Paths, places: &Places) -> bool {
+        let threads = || self.place.threads.keys().map(|thread| &places.threads[thread]);
+        let is_pool = self.place.threads.len() > 1;
+        if self.place.weight < self.active_ns(places) / 10 * 9
+            || self.place.is_mostly(self.place.holds_up)
+            || depth(&self.path) > if is_pool { DEEPEST_NAP_OF_POOL } else { DEEPEST_NAP }
+        {
+            return false;
+        }
+        // The loop is in the outermost function from which its threads also go elsewhere.
+        let haunts = FxHashSet::from_iter(threads().flat_map(|thread| &thread.haunts));
+        let others = haunts.into_iter().map(|stack| paths.of(*stack));
+        let forks =
+            others.filter(|other| part_in_one_function(other, &self.path)).map(|other| fork(&other, &self.path));
+        let below_loop: &[Step] = forks.min().map_or(&[], |at| &self.path[at + 1..]);
+        depth(below_loop) <= usize::from(!is_pool)
+    }
+}

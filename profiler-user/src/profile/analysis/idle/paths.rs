@@ -1,0 +1,105 @@
+//! Stacks as paths through the program's own functions, and where two of them part.
+
+use crate::profile::analysis::interpreters::Sign;
+use crate::profile::analysis::plumbing::{Class, Classes};
+use crate::profile::analysis::{FrameId, Frames};
+use crate::profile::{CodeKind, LocationId, Profile, Sample, StackId, State};
+
+pub struct Paths<'a> {
+    pub profile: &'a Profile,
+    frames: &'a Frames,
+    classes: &'a Classes,
+    /// By stack: how many CPU samples have it, or go on from it.
+    samples: Vec<u64>,
+}
+
+/// One machine frame.
+#[derive(Clone, Copy)]
+pub struct Step {
+    /// The stack that ends here.
+    pub stack: StackId,
+    pub function: FrameId,
+    /// Of its call.
+    address: u64,
+    /// The best of its function's, and of those inlined into that.
+    pub class: Class,
+    pub is_main: bool,
+    /// An interpreter's frames say nothing of the program's structure.
+    pub is_interpreted: bool,
+}
+
+/// Outermost first.
+pub type Path = Vec<Step>;
+
+impl<'a> Paths<'a> {
+    pub fn new(profile: &'a Profile, frames: &'a Frames, classes: &'a Classes, all: &[&Sample]) -> Self {
+        let mut samples = vec![0u64; profile.stacks.nodes().len() + 1];
+        for sample in all.iter().filter(|sample| sample.state == State::Running) {
+            samples[sample.trace.stack.number()] = samples[sample.trace.stack.number()].saturating_add(sample.count);
+        }
+        for (index, (caller, _)) in profile.stacks.nodes().iter().enumerate().rev() {
+            samples[caller.number()] = samples[caller.number()].saturating_add(samples[index + 1]);
+        }
+        Self { profile, frames, classes, samples }
+    }
+
+    fn class(&self, location: LocationId) -> Class {
+        let lines = self.profile[location].lines.iter();
+        let classes = lines.map(|line| self.classes.of(self.frames, self.frames.of_function(line.function, false)));
+        classes.max().unwrap_or(Class::Kernel)
+    }
+
+    /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others.
+    pub fn own_part(&self, mut stack: StackId) -> StackId {
+        while let Some((caller, location)) = self.profile.stacks.split(stack)
+            && self.class(location) <= Class::Runtime
+        {
+            stack = caller;
+        }
+        stack
+    }
+
+    pub fn of(&self, mut stack: StackId) -> Path {
+        let mut path = Vec::new();
+        while let Some((caller, location)) = self.profile.stacks.split(stack) {
+            let id = self.profile[location].lines[0].function;
+            let function = &self.profile[id];
+            path.push(Step {
+                stack,
+                function: self.frames.function(self.frames.of_function(id, false)),
+                address: self.profile[location].address,
+                class: self.class(location),
+                is_main: function.name == "main",
+                is_interpreted: self.profile[function.module].kind == CodeKind::Jit
+                    || Sign::of(self.profile, function) != Sign::None,
+            });
+            stack = caller;
+        }
+        path.reverse();
+        path
+    }
+
+    /// The CPU samples in the branch that `path` takes at `fork`, apart from those of the function that waits.
+    pub fn work_in_branch(&self, path: &[Step], fork: usize) -> u64 {
+        let waiter = path.iter().rposition(|step| step.class.is_own()).unwrap_or(0);
+        let under = |index: usize| self.samples[path[index].stack.number()];
+        if waiter > fork { under(fork).saturating_sub(under(waiter - 1)) } else { 0 }
+    }
+}
+
+/// The index of the first step in which two paths differ.
+pub fn fork(one: &[Step], other: &[Step]) -> usize {
+    one.iter().zip(other).take_while(|(a, b)| (a.function, a.address) == (b.function, b.address)).count()
+}
+
+/// Whether they part at two calls in one function, as the waits of a loop do. Threads with different jobs part at a
+/// single call through a pointer, or have nothing of the program's in common.
+pub fn part_in_one_function(one: &[Step], other: &[Step]) -> bool {
+    let at = fork(one, other);
+    one.get(at).zip(other.get(at)).is_some_and(|(a, b)| a.function == b.function && a.class > Class::Runtime)
+}
+
+/// How many of these are the program's own.
+pub fn depth(steps: &[Step]) -> usize {
+    steps.iter().filter(|step| step.class.is_own() && !step.is_main).count()
+}

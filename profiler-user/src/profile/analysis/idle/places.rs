@@ -1,0 +1,160 @@
+//! The waits that may be for work, added up by their place in the program, and the threads that wait there. Threads
+//! that share a place share what is learned of it.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::paths::Paths;
+use super::signs::{Manner, Sign};
+use crate::profile::{ObjectKind, Profile, Sample, StackId, State, WakerKind};
+
+#[derive(Default)]
+pub struct Places {
+    pub all: Vec<Place>,
+    pub of_sample: Vec<Option<usize>>,
+    pub threads: FxHashMap<u32, Thread>,
+}
+
+#[derive(Default)]
+pub struct Place {
+    /// Up to the program's innermost function.
+    pub stack: StackId,
+    pub is_truncated: bool,
+    pub is_nap: bool,
+    pub is_condition: bool,
+    /// What requests come in on here, if any do.
+    pub serves: Option<ObjectKind>,
+    /// How often each thread waited here.
+    pub threads: FxHashMap<u32, u64>,
+    /// Whether a wait was still under way at the end.
+    pub is_awaited_at_end: bool,
+    pub weight: u64,
+    /// The parts of it that a timer ended; that a profiled thread did; that one did which the waiter also wakes; and in
+    /// which a process's first thread waited while its others ran.
+    pub by_timer: u64,
+    pub by_profiled: u64,
+    pub in_round_trips: u64,
+    pub for_own_threads: u64,
+    /// The time that others waited for a lock because of it.
+    pub holds_up: u64,
+}
+
+#[derive(Default)]
+pub struct Thread {
+    pub pid: u32,
+    pub is_main: bool,
+    pub places: Vec<usize>,
+    /// Where it was more than once: running, waiting, or waking another.
+    pub haunts: FxHashSet<StackId>,
+    /// Whether it keeps waking other profiled threads.
+    pub dispatches: bool,
+    /// The time in which it did not wait for a CPU.
+    pub active_ns: u64,
+}
+
+impl Place {
+    /// Whether a loop comes back to it, for all that can be seen.
+    pub fn recurs(&self) -> bool {
+        self.is_awaited_at_end || self.threads.values().any(|waits| *waits > 1)
+    }
+
+    pub fn is_mostly(&self, part: u64) -> bool {
+        part > self.weight / 2
+    }
+
+    fn add(&mut self, profile: &Profile, sample: &Sample, wakes: &FxHashSet<(u32, u32)>) {
+        let identity = &profile[sample.identity];
+        let waits = self.threads.entry(identity.thread).or_default();
+        *waits = waits.saturating_add(sample.count);
+        self.weight += sample.weight;
+        match (sample.state, sample.waker.map(|waker| (waker.kind, waker.identity.map(|it| &profile[it])))) {
+            (State::InCall(call), _) => self.is_awaited_at_end |= profile[call].unfinished > 0,
+            (_, None | Some((WakerKind::Exit, _))) => self.is_awaited_at_end = true,
+            (_, Some((WakerKind::Timer, _))) => self.by_timer += sample.weight,
+            (_, Some((WakerKind::Profiled, Some(waker)))) => {
+                self.by_profiled += sample.weight;
+                if wakes.contains(&(identity.thread, waker.thread)) {
+                    self.in_round_trips += sample.weight;
+                }
+                let is_blocked = sample.cause.is_some_and(|cause| matches!(cause.state, State::Blocked { .. }));
+                if identity.tid == identity.pid && waker.pid == identity.pid && !is_blocked {
+                    self.for_own_threads += sample.weight;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Places {
+    pub fn gather(paths: &Paths, samples: &[&Sample], signs: &[Sign]) -> Self {
+        let (profile, mut places) = (paths.profile, Self::default());
+        let wakes = places.note_threads(paths, samples);
+        let mut numbers = FxHashMap::default();
+        for (sample, sign) in samples.iter().zip(signs) {
+            if !matches!(sign, Sign::Request(_) | Sign::Open(_) | Sign::Doubt) {
+                places.of_sample.push(None);
+                continue;
+            }
+            let (stack, is_truncated) = (paths.own_part(sample.trace.stack), sample.trace.truncation.is_some());
+            let is_nap = *sign == Sign::Open(Manner::Nap);
+            let number = *numbers.entry((stack, is_truncated, is_nap)).or_insert_with(|| {
+                places.all.push(Place { stack, is_truncated, is_nap, is_condition: true, ..Place::default() });
+                places.all.len() - 1
+            });
+            let (place, thread) = (&mut places.all[number], profile[sample.identity].thread);
+            if !place.threads.contains_key(&thread) {
+                places.threads.entry(thread).or_default().places.push(number);
+            }
+            place.add(profile, sample, &wakes);
+            place.is_condition &= *sign == Sign::Open(Manner::Condition);
+            // One that has a listener stands for the whole server.
+            if let (Sign::Request(kind), None | Some(ObjectKind::Client)) = (sign, place.serves) {
+                place.serves = Some(*kind);
+            }
+            places.of_sample.push(Some(number));
+        }
+        for (sample, _) in samples.iter().zip(signs).filter(|(_, sign)| **sign == Sign::Lock) {
+            let key = sample.cause.map(|it| (paths.own_part(it.trace.stack), it.trace.truncation.is_some(), true));
+            if let Some(nap) = key.and_then(|key| numbers.get(&key)) {
+                places.all[*nap].holds_up += sample.weight;
+            }
+        }
+        places
+    }
+
+    /// Gives each pair of a thread and one that it woke.
+    fn note_threads(&mut self, paths: &Paths, samples: &[&Sample]) -> FxHashSet<(u32, u32)> {
+        let (profile, mut wakes, mut visits) = (paths.profile, FxHashSet::default(), FxHashMap::<_, u64>::default());
+        let mut visit = |thread: u32, stack: StackId, count: u64| {
+            let visits = visits.entry((thread, paths.own_part(stack))).or_default();
+            *visits = visits.saturating_add(count);
+        };
+        for sample in samples {
+            let identity = &profile[sample.identity];
+            let thread = self.threads.entry(identity.thread).or_default();
+            (thread.pid, thread.is_main) = (identity.pid, identity.tid == identity.pid);
+            thread.active_ns = profile.duration_ns.saturating_mul(identity.count);
+            if sample.trace.truncation.is_none() {
+                visit(identity.thread, sample.trace.stack, sample.count);
+            }
+            if let Some(waker) =
+                sample.waker.filter(|it| it.kind == WakerKind::Profiled && sample.state != State::Runnable)
+                && let Some(waking) = waker.identity.map(|it| profile[it].thread)
+            {
+                wakes.insert((waking, identity.thread));
+                self.threads.entry(waking).or_default().dispatches |= sample.count > 1;
+                visit(waking, waker.trace.stack, sample.count);
+            }
+        }
+        for ((thread, stack), _) in
+            visits.into_iter().filter(|((_, stack), count)| *count > 1 && *stack != StackId::EMPTY)
+        {
+            self.threads.entry(thread).or_default().haunts.insert(stack);
+        }
+        for times in &profile.threads {
+            let thread = self.threads.entry(profile[times.identity].thread).or_default();
+            thread.active_ns = times.elapsed_ns() - times.runnable_ns;
+        }
+        wakes
+    }
+}

@@ -1,0 +1,88 @@
+//! How long each of a set of waits or calls took.
+
+use super::table_id;
+
+table_id!(LengthsId, Lengths, lengths);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lengths {
+    pub max_ns: u64,
+    /// Ascending: a bucket, and how many are in it. There are 8 to each doubling, so a middle is within 6% of its members.
+    pub buckets: Vec<(u32, u64)>,
+}
+
+impl Lengths {
+    const LAST_BUCKET: u32 = 8 * 61;
+
+    pub fn add(&mut self, length: u64, count: u64) {
+        let doublings = (length | 8).ilog2() - 3;
+        self.add_to_bucket(8 * doublings + (length >> doublings) as u32, count);
+        self.max_ns = self.max_ns.max(length);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.buckets.iter().for_each(|(bucket, count)| self.add_to_bucket(*bucket, *count));
+        self.max_ns = self.max_ns.max(other.max_ns);
+    }
+
+    fn add_to_bucket(&mut self, bucket: u32, count: u64) {
+        let bucket = bucket.min(Self::LAST_BUCKET);
+        match self.buckets.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
+            Ok(index) => self.buckets[index].1 = self.buckets[index].1.saturating_add(count),
+            Err(index) => self.buckets.insert(index, (bucket, count)),
+        }
+    }
+
+    /// Each bucket's middle in nanoseconds, and its count.
+    pub fn histogram(&self) -> Vec<(u64, u64)> {
+        let middle = |bucket: u32| {
+            let doublings = (bucket / 8).saturating_sub(1);
+            (u64::from(bucket - 8 * doublings) << doublings) + (1 << doublings) / 2
+        };
+        self.buckets.iter().map(|(bucket, count)| (middle((*bucket).min(Self::LAST_BUCKET)), *count)).collect()
+    }
+
+    pub fn percentile_ns(&self, percent: u8) -> u64 {
+        percentile(&self.histogram(), percent, self.max_ns)
+    }
+}
+
+/// The length that this percentage did not exceed; 0 if there are none. The longest is known exactly.
+pub(super) fn percentile(histogram: &[(u64, u64)], percent: u8, max_ns: u64) -> u64 {
+    let all: u128 = histogram.iter().map(|(_, count)| u128::from(*count)).sum();
+    let rank = (all * u128::from(percent)).div_ceil(100);
+    let mut seen = 0;
+    let bucket = histogram.iter().find(|(_, count)| {
+        seen += u128::from(*count);
+        seen >= rank
+    });
+    bucket.map_or(0, |(middle, _)| if rank == all { max_ns } else { max_ns.min(*middle) })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_percentile_of_merged_lengths_is_near_the_true_one(
+            lengths in prop::collection::vec((1..1u64 << 40, 0..30), 1..400),
+            percent in 1..=100u8,
+        ) {
+            let mut lengths: Vec<u64> = lengths.into_iter().map(|(bits, shift)| bits >> shift).collect();
+            let mut halves = [Lengths::default(), Lengths::default()];
+            lengths.iter().enumerate().for_each(|(index, length)| halves[index % 2].add(*length, 1));
+            let [mut all, other] = halves;
+            all.merge(&other);
+            lengths.sort_unstable();
+            let truth = lengths[(lengths.len() * usize::from(percent)).div_ceil(100) - 1];
+            prop_assert!(all.percentile_ns(percent).abs_diff(truth) * 16 <= truth);
+            prop_assert_eq!(Some(&all.max_ns), lengths.last());
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Which waits are for work, in shapes that real servers have. No name here means anything to bprof but the libraries'.
+
+use bprof::profile::analysis::{Analysis, Filter};
+use bprof::profile::*;
+
+use crate::made::*;
+
+const PARKS: &str = "c:pthread_cond_wait";
+
+/// Each wait takes 100 ms. Those without a waker never end.
+struct Server(Made);
+
+impl Server {
+    fn new() -> Self {
+        Self(Made::new(Mode::Wall))
+    }
+
+    fn process(&mut self, pid: u32) -> IdentityId {
+        let identity = self.0.thread("app");
+        let thread = &mut self.0.0.identities[identity.0 as usize];
+        (thread.pid, thread.tid) = (pid, pid);
+        identity
+    }
+
+    fn wait(&mut self, thread: IdentityId, frames: &str, by: Option<WakerKind>, on: Option<ObjectKind>) -> &mut Sample {
+        let reason = match frames.rsplit(' ').next() {
+            Some("c:nanosleep") => Reason::Sleep,
+            Some("c:poll") => Reason::Poll,
+            _ => Reason::Lock,
+        };
+        let object = on.and_then(|kind| self.0.object(kind, "it"));
+        let wait = self.0.add(thread, frames, blocked(reason), 100 * MS);
+        (wait.waker, wait.object, wait.count) =
+            (by.and_then(|kind| waker(kind, None)), object, if by.is_some() { 10 } else { 1 });
+        wait
+    }
+
+    /// In the order of the waits.
+    fn idle(&self) -> Vec<bool> {
+        let analysis = Analysis::new(&self.0.0, false);
+        self.0.0.samples.iter().filter(|it| it.state != State::Running).map(|it| analysis.is_idle(it)).collect()
+    }
+}
+
+#[test]
+fn a_thread_that_never_woke_is_judged_by_its_siblings_and_not_by_strangers() {
+    let mut server = Server::new();
+    let [_, parked, hung, helper] = ["main", "a", "b", "c"].map(|name| server.0.thread(name));
+    server.wait(parked, &format!("spawn aa@1 bb {PARKS}"), None, None);
+    server.wait(hung, &format!("spawn aa@2 cc dd {PARKS}"), None, None);
+    server.wait(helper, &format!("spawn ee ff gg hh {PARKS}"), None, None);
+    assert_eq!(server.idle(), [true, false, true]);
+}
+
+#[test]
+fn the_branch_that_works_is_no_home_however_shallow() {
+    let mut server = Server::new();
+    let [_, worker] = ["main", "a"].map(|name| server.0.thread(name));
+    server.wait(worker, &format!("aa@1 bb cc dd ee {PARKS}"), Some(WakerKind::Profiled), None);
+    server.wait(worker, &format!("aa@2 ff@1 gg {PARKS}"), Some(WakerKind::Profiled), None);
+    server.0.add(worker, "aa@2 ff@2 hh", State::Running, 10 * MS);
+    assert_eq!(server.idle(), [true, false]);
+}
+
+#[test]
+fn a_forked_backend_is_held_against_its_peers_and_a_forked_helper_is_not() {
+    let mut server = Server::new();
+    let [master, waiting, locked, helper] = [10, 11, 12, 13].map(|pid| server.process(pid));
+    server.wait(master, "main aa@1 c:poll", None, Some(ObjectKind::Listener));
+    server.wait(waiting, "main aa@2 bb@1 cc c:poll", None, Some(ObjectKind::Client));
+    server.wait(locked, "main aa@2 bb@2 dd ee c:poll", None, Some(ObjectKind::Event));
+    server.wait(helper, "main aa@3 ff gg c:poll", Some(WakerKind::Timer), Some(ObjectKind::Event));
+    assert_eq!(server.idle(), [true, true, false, true]);
+}
+
+#[test]
+fn one_site_can_wait_for_work_and_for_a_reply() {
+    let mut server = Server::new();
+    let worker = server.process(10);
+    for on in [ObjectKind::Client, ObjectKind::Peer, ObjectKind::Event] {
+        server.wait(worker, "main aa c:poll", Some(WakerKind::NotProfiled), Some(on));
+    }
+    assert_eq!(server.idle(), [true, false, true]);
+}
+
+#[test]
+fn the_threads_that_park_beside_a_pool_s_poller_wait_for_work() {
+    let mut server = Server::new();
+    let [_, poller, follower, other] = ["main", "a", "b", "c"].map(|name| server.0.thread(name));
+    server.wait(poller, "app+0x1 app+0x2@1 app+0x3 c:poll", None, Some(ObjectKind::Listener));
+    for thread in [follower, other] {
+        server.wait(thread, &format!("app+0x1 app+0x2@2 app+0x4 {PARKS}"), None, None);
+    }
+    server.wait(poller, "app+0x1 app+0x2@3 c:nanosleep", Some(WakerKind::Timer), None);
+    assert_eq!(server.idle(), [true, true, true, false]);
+}
+
+#[test]
+fn a_sleep_is_a_tick_only_at_the_top_of_a_thread_that_does_nothing_else() {
+    for (frames, threads, is_whole_run, is_idle) in [
+        ("aa bb", 1, false, true),
+        ("aa bb", 8, true, true),
+        // A pool that is never out of work does not show its home.
+        ("aa bb cc", 8, false, false),
+        ("aa bb cc dd ee", 1, false, false),
+    ] {
+        let mut server = Server::new();
+        let main = server.0.thread("main");
+        server.wait(main, "main c:nanosleep", Some(WakerKind::Timer), None).weight = 1000 * MS;
+        server.0.0.is_whole_run = is_whole_run;
+        for _ in 0..threads {
+            let thread = server.0.thread("a");
+            server.wait(thread, &format!("{frames} c:nanosleep"), Some(WakerKind::Timer), None).weight = 1000 * MS;
+        }
+        assert_eq!(server.idle()[..2], [!is_whole_run, is_idle], "{frames}");
+    }
+}
+
+#[test]
+fn a_mutex_is_no_home_and_neither_is_a_lone_wait_deep_in_the_program() {
+    let mut server = Server::new();
+    let [_, one, other, deep] = ["main", "a", "b", "c"].map(|name| server.0.thread(name));
+    server.wait(one, "aa c:syscall", None, Some(ObjectKind::Mutex));
+    server.wait(other, "bb c:pthread_rwlock_wrlock", None, Some(ObjectKind::Condition));
+    let frames: String = ('c'..='p').map(|letter| format!("{letter}{letter} ")).collect();
+    server.wait(deep, &format!("{frames}{PARKS}"), None, None);
+    assert_eq!(server.idle(), [false; 3]);
+}
+
+#[test]
+fn a_filter_does_not_make_a_home_of_what_it_leaves() {
+    let mut server = Server::new();
+    let [_, worker] = ["main", "a"].map(|name| server.0.thread(name));
+    server.wait(worker, &format!("aa@1 {PARKS}"), Some(WakerKind::Profiled), None);
+    server.wait(worker, &format!("aa@2 bb cc {PARKS}"), Some(WakerKind::Profiled), None);
+    let narrowed = Filter { focus: "cc".parse().ok(), ..Filter::default() }.apply(&server.0.0, Default::default());
+    assert_eq!(json_value(&narrowed)["waits"][0]["idle"], false);
+}
