@@ -4,6 +4,7 @@ mod bench;
 mod bpf;
 mod completeness;
 mod demo;
+mod diagnose;
 #[path = "../../profiler-user/bpf/digest.rs"]
 mod digest;
 mod dist;
@@ -30,6 +31,8 @@ enum Task {
     Completeness,
     /// Build bprof, and draw a flame graph of a shell pipeline
     Demo,
+    /// Plant a problem in each of some real servers, and see whether the first screen names it (as root)
+    Diagnose(diagnose::Options),
     /// Run rustfmt, clippy and the script linters
     Lint,
     /// Lint, build the BPF object afresh and run every test
@@ -55,6 +58,7 @@ fn main() -> Result<()> {
         Task::Bpf => bpf::build(&sh),
         Task::Completeness => completeness::run(&sh),
         Task::Demo => demo::run(&sh),
+        Task::Diagnose(options) => diagnose::run(&sh, &options),
         Task::Lint => test::lint(&sh),
         Task::Test => test::all(&sh),
         Task::Vm(options) => vm::run(&sh, &options),

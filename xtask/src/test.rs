@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{bpf, packages};
+use crate::{bpf, diagnose, packages};
 
 /// They build and run the tests' programs.
 const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go lld-19 mold musl-tools";
@@ -33,6 +33,9 @@ pub fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --check --manifest-path profiler-ebpf/Cargo.toml").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --test guest -- -D warnings").run()?;
     bpf::cargo(sh, "clippy")?.args(["--locked", "--", "-D", "warnings"]).run()?;
+    let (jobs, built) = (diagnose::RUST_JOBS, crate::target_dir(sh).join("diagnose"));
+    cmd!(sh, "cargo fmt --check --manifest-path {jobs}").run()?;
+    cmd!(sh, "cargo clippy --locked --manifest-path {jobs} --target-dir {built} -- -D warnings").run()?;
     cmd!(sh, "npx --yes --package=@biomejs/biome@2.6.12 biome ci --error-on-warnings").run()?;
     cmd!(sh, "npx --yes --package=typescript@7.1.2 tsc").run()?;
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
