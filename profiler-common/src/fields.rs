@@ -68,6 +68,8 @@ fields! {
 
     KernelStackPointer = crate::arch::KERNEL_STACK_POINTER_FIELD,
     Next = "list_head.next",
+    Threads = "signal_struct.thread_head",
+    ThreadNode = "task_struct.thread_node",
 
     FileData = "file.private_data",
     FileMount = "file.f_path.mnt",
@@ -101,12 +103,15 @@ fields! {
     BytesSent = "tcp_sock.bytes_sent",
     LastSend = "tcp_sock.lsndtime",
     LastReceive = "inet_connection_sock.icsk_ack.lrcvtime",
+    SegmentsSent = "tcp_sock.data_segs_out",
+    SegmentsReceived = "tcp_sock.data_segs_in",
     Written = "tcp_sock.write_seq",
     Acknowledged = "tcp_sock.snd_una",
     LastAckSequence = "tcp_sock.snd_wl1",
     NextToReceive = "tcp_sock.rcv_nxt",
     UnixAddress = "unix_sock.addr",
     UnixPeer = "unix_sock.peer",
+    UnixSharers = "unix_address.refcnt",
     UnixName = "unix_address.name",
 
     PollingTask = "poll_wqueues.polling_task",
@@ -133,6 +138,7 @@ fields! {
     RingBucketSize = "io_hash_bucket",
     RingBucketFirst = "io_hash_bucket.list.first",
     RequestNode = "io_kiocb.hash_node",
+    RequestEvents = "io_kiocb.apoll_events",
     RequestFile = "io_kiocb.file",
 
     TaskGroup = "task_struct.sched_task_group",

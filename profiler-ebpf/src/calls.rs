@@ -61,7 +61,7 @@ pub fn wake(task: Task, thread: &mut Thread) {
         }
         subject::POLL.. if let Some(scratch) = Scratch::of(Hook::Wake) => {
             let length = helpers::monotonic_ns() - thread.calls.start;
-            thread.calls.object = objects::of_call(task, thread, call, length, 0, scratch);
+            thread.calls.object = objects::of_call(task, thread, call, length, scratch);
         }
         _ => {}
     }
@@ -121,7 +121,7 @@ fn describe_ended(task: Task, thread: &Thread, ended: &Ended, scratch: &mut Scra
     scratch.interval.key.object = match subject {
         subject::POLL.. if has_slept => thread.calls.object,
         subject::POLL.. => id::NONE,
-        _ => objects::of_call(task, thread, ended.call, 0, 0, scratch),
+        _ => objects::of_call(task, thread, ended.call, 0, scratch),
     };
     // A time-out or a signal is no doing of the task that it lands on.
     scratch.interval.key.waker.identity = match subject {
@@ -151,8 +151,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
         scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
         scratch.interval.key.who.user = user;
-        let owner = objects::owner_of_mutex(task, call, reader);
-        scratch.interval.key.object = objects::of_call(task, thread, call, end - from, owner, scratch);
+        scratch.interval.key.object = objects::of_open_call(task, thread, call, end - from, scratch, reader);
         let has_slept = task.state() != 0 || thread.calls.has_slept != 0;
         scratch.interval.key.waker.identity = if has_slept { id::LOST } else { id::NONE };
         record(&ended, keep, scratch);

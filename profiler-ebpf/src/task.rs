@@ -9,6 +9,8 @@ use profiler_common::fields::Field;
 use crate::helpers::{self, Flow, read_kernel, repeat};
 use crate::settings::setting;
 
+/// `struct upid` is a number and a pointer.
+const UPID_BYTES: u64 = 16;
 const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
 
@@ -226,8 +228,6 @@ pub fn visible_id(task: Pointer) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn find_visible_id(pid: u64) -> u32 {
-    /// `struct upid` is a number and a pointer.
-    const UPID_BYTES: u64 = 16;
     let pid = Pointer(pid);
     let mut id = 0;
     repeat(pid.read::<u32>(Field::PidLevel) as usize + 1, |level| {
@@ -239,6 +239,13 @@ extern "C" fn find_visible_id(pid: u64) -> u32 {
         Flow::Break
     });
     id
+}
+
+/// A task's id in the PID namespace of another, which is its own or one further out.
+#[inline(always)]
+pub fn id_seen_by(task: Pointer, viewer: Pointer) -> u32 {
+    let level = u64::from(viewer.follow(Field::ThreadPid).read::<u32>(Field::PidLevel));
+    Pointer(task.follow(Field::ThreadPid).address_of(Field::PidNumbers) + UPID_BYTES * level).read(Field::PidNumber)
 }
 
 #[inline(always)]

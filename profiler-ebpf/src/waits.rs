@@ -198,7 +198,7 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
 #[inline(always)]
 fn find_object(task: Task, thread: &mut Thread, scratch: &Scratch) {
     let length = thread.waits.blocked.end - thread.waits.blocked.began;
-    thread.waits.key.object = objects::of_call(task, thread, thread.waits.key.call, length, 0, scratch);
+    thread.waits.key.object = objects::of_call(task, thread, thread.waits.key.call, length, scratch);
 }
 
 /// The task is about to get a CPU. Only if a wait is kept is `rival` called, with its start, and `kernel_stack`.
@@ -228,6 +228,9 @@ pub fn arrive(
         (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         return;
     };
+    if thread.waits.blocked.weight != 0 && thread.waits.key.waker.identity == id::LOST {
+        find_object(task, thread, scratch);
+    }
     let Pending { began, end, weight, .. } = thread.waits.runnable;
     if weight != 0 {
         let group = thread.waits.quotas.to_blame(began, end, false);
@@ -350,8 +353,7 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
     if is_asleep {
         describe_sleep(task, sleep_state, &mut scratch.interval.key);
         let call = scratch.interval.key.call;
-        let owner = objects::owner_of_mutex(task, call, reader);
-        scratch.interval.key.object = objects::of_call(task, thread, call, now - began, owner, scratch);
+        scratch.interval.key.object = objects::of_open_call(task, thread, call, now - began, scratch, reader);
     } else if let group @ 1.. = waits.quotas.to_blame(began, now, true) {
         scratch.interval.key.object = objects::describe_quota(scratch.index, group);
     }

@@ -62,7 +62,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         if let Some(keep) = &options.keep {
             sh.copy_file("out.pb.gz", std::path::absolute(keep)?.join(format!("{name}.pb.gz")))?;
         }
-        let row = first_row(&screen);
+        let row = first_row(&screen).replace(&format!("{}/", folder.path().display()), "");
         let names_it = words.iter().all(|word| row.contains(word));
         println!("\n## {planted}\n\n{screen}");
         table += &format!("| {planted} | `{row}` | {} |\n", if names_it { "yes" } else { "no" });
@@ -86,7 +86,14 @@ fn first_row(screen: &str) -> String {
             let share = row.split_whitespace().next().unwrap_or_default();
             let cells =
                 row.get(place..).unwrap_or_default().split("  ").chain(rest.iter().take_while(is_continued).copied());
-            format!("{share} {}", cells.map(words).filter(|cell| !cell.is_empty()).collect::<Vec<_>>().join(", "))
+            format!(
+                "{share} {}",
+                cells
+                    .map(|cell| words(cell.trim_end_matches(',')))
+                    .filter(|cell| !cell.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
         }
         [_, _, details, ..] if let [row, rest @ ..] = &details[..] => {
             let lines = [row].into_iter().chain(rest.iter().take_while(is_continued)).map(|line| words(line));

@@ -16,7 +16,8 @@ static DRAFTS: Array<Draft, SIZED_AT_LOAD> = Array::new();
 const NAME_BYTES: usize = 1024;
 const PART_BYTES: usize = 256;
 const MAX_PARTS: usize = 64;
-pub const MAX_QUEUED: usize = 256;
+/// A red-black tree of a million nodes is no deeper.
+const TREE_DEPTH: usize = 40;
 
 #[repr(C)]
 pub struct Draft {
@@ -37,7 +38,7 @@ pub struct Draft {
     pub place: u64,
     pub mount: u64,
     pub count: u64,
-    pub queue: [u64; MAX_QUEUED],
+    pub pending: [u64; TREE_DEPTH],
 }
 
 /// A way from a name's innermost part outwards. It is no closure: the kernel refuses the BTF of one that holds another

@@ -5,18 +5,17 @@ use profiler_common::calls::subject;
 use profiler_common::fields::Field;
 use profiler_common::records::object;
 
-use super::draft::{Draft, MAX_QUEUED};
+use super::draft::Draft;
 use super::{files, sockets};
 use crate::helpers::{self, Flow, read_kernel, repeat};
 use crate::task::{self, Pointer};
 
+/// A page of entries holds fewer, and a ring's table is walked for this many steps.
+const MAX_ENTRIES: usize = 512;
 const POLLIN: u32 = 1;
 const POLLOUT: u32 = 4;
 /// No event of the kernel's: the file is known to have ended the wait.
 const IS_READY: u32 = 1 << 26;
-/// A search looks at one more file for each stretch of this length in the wait, so that it costs about 1% of it.
-const NS_PER_FILE: u64 = 1 << 15;
-const LEAST_FILES: u64 = 16;
 /// How far up its kernel stack a sleeper's `poll_wqueues` can lie.
 const STACK_WORDS: usize = 192;
 
@@ -33,11 +32,10 @@ enum Rank {
     Reply,
 }
 
-/// `Draft::file` is the call's first argument before, and the chosen file after.
+/// `Draft::file` is the call's first argument before, and the chosen file after. It looks at `most` files.
 #[inline(always)]
-pub fn choose(index: u64, draft: &mut Draft, subject: u8, length: u64) {
+pub fn choose(index: u64, draft: &mut Draft, subject: u8, most: u64) {
     let set = Pointer(draft.file).read(Field::FileData);
-    let most = (LEAST_FILES + length / NS_PER_FILE).min(MAX_QUEUED as u64);
     (draft.file, draft.rank) = (0, 0);
     match subject {
         subject::POLL => search_poll(index, most),
@@ -112,7 +110,7 @@ extern "C" fn search_poll(index: u64, most: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn consider_entries(index: u64, first: u64, count: u64) -> u32 {
-    repeat((count as usize).min(MAX_QUEUED), move |number| {
+    repeat((count as usize).min(MAX_ENTRIES), move |number| {
         let entry = Pointer(first + number as u64 * task::bytes(Field::PollEntrySize));
         consider_file(index, entry.read(Field::PollFile), entry.read(Field::PollEvents));
         Flow::Continue
@@ -133,14 +131,13 @@ extern "C" fn search_epoll(index: u64, set: u64, most: u64) -> u32 {
     if draft.rank >= Rank::ReadySocket as u64 {
         return 0;
     }
-    (draft.queue[0], draft.count) = (set.read(Field::EpollRoot), 1);
-    repeat(most as usize, move |number| {
-        let Some(node) = draft.queue.get(helpers::opaque(number)).filter(|_| (number as u64) < draft.count) else {
-            return Flow::Break;
-        };
+    (draft.pending[0], draft.count) = (set.read(Field::EpollRoot), 1);
+    repeat(most as usize, move |_| {
+        draft.count = draft.count.wrapping_sub(1);
+        let Some(node) = draft.pending.get(helpers::opaque(draft.count as usize)) else { return Flow::Break };
         let node = Pointer(*node);
         for child in [node.follow(Field::Left), node.follow(Field::Right)] {
-            if let Some(slot) = draft.queue.get_mut(helpers::opaque(draft.count as usize)) {
+            if let Some(slot) = draft.pending.get_mut(helpers::opaque(draft.count as usize)) {
                 *slot = child.0;
                 draft.count += u64::from(!child.is_null());
             }
@@ -160,11 +157,16 @@ extern "C" fn search_ring(index: u64, ring: u64, buckets: u64) -> u32 {
     let bits = Pointer(ring).read::<u32>(Field::RingBucketBits).min(8);
     let size = task::bytes(Field::RingBucketSize);
     (draft.place, draft.mount, draft.count) = (0, buckets, buckets + (size << bits));
-    repeat(2 * MAX_QUEUED, move |_| {
+    repeat(MAX_ENTRIES, move |_| {
         let node = Pointer(draft.place);
         if !node.is_null() {
             draft.place = node.read(Field::Next);
-            consider_file(index, node.container(Field::RequestNode).read(Field::RequestFile), POLLIN);
+            let request = node.container(Field::RequestNode);
+            consider_file(
+                index,
+                request.read(Field::RequestFile),
+                request.read::<u32>(Field::RequestEvents) & !IS_READY,
+            );
         } else if draft.mount < draft.count {
             draft.place = Pointer(draft.mount).read(Field::RingBucketFirst);
             draft.mount += task::bytes(Field::RingBucketSize);

@@ -35,10 +35,15 @@ pub extern "C" fn kind_of_socket(sock: u64) -> u32 {
         // An accepted socket is a clone of its listener, and so has a limit for its backlog.
         AF_INET | AF_INET6 if sock.read::<u32>(Field::MaxBacklog) != 0 => object::CLIENT,
         AF_INET | AF_INET6 => object::PEER,
-        AF_UNIX if !sock.follow(Field::UnixPeer).follow(Field::UnixAddress).is_null() => object::PEER,
-        // An accepted socket has its listener's address.
-        AF_UNIX if !sock.follow(Field::UnixPeer).is_null() && !sock.follow(Field::UnixAddress).is_null() => {
-            object::CLIENT
+        AF_UNIX => {
+            let (peer, own) = (sock.follow(Field::UnixPeer), sock.follow(Field::UnixAddress));
+            // An accepted socket shares its listener's address. A client has none, or one of its own.
+            match (peer.follow(Field::UnixAddress).is_null(), own.read::<u32>(Field::UnixSharers)) {
+                _ if peer.is_null() => object::SOCKET,
+                (true, 0) => object::SOCKET,
+                (false, 0 | 1) => object::PEER,
+                _ => object::CLIENT,
+            }
         }
         _ => object::SOCKET,
     }
@@ -57,9 +62,18 @@ pub fn awaits_reply(sock: Pointer) -> bool {
     sock.read::<u16>(Field::SockProtocol) == IPPROTO_TCP
         && (sock.read::<u8>(Field::SockState) == SYN_SENT
             || sock.read::<u64>(Field::BytesSent) != 0
+                && !is_one_way(sock)
                 && word(Field::LastSend).wrapping_sub(word(Field::LastReceive)) as i32 >= 0
                 && (word(Field::Written) != word(Field::Acknowledged)
                     || word(Field::LastAckSequence) == word(Field::NextToReceive)))
+}
+
+/// Whether it has sent many small messages that got no answer, as a log or a heartbeat does.
+#[inline(always)]
+fn is_one_way(sock: Pointer) -> bool {
+    let [sent, received] =
+        [Field::SegmentsSent, Field::SegmentsReceived].map(|field| u64::from(sock.read::<u32>(field)));
+    sent > 4 * received + 16 && sock.read::<u64>(Field::BytesSent) < 1024 * sent
 }
 
 /// By its peer's address if this side opened it, and else by its own.

@@ -169,6 +169,7 @@ fn follow(target: &Target) -> Follow {
 fn outline(plan: &Plan, title: String, notes: Vec<String>) -> Outline {
     let start_ns = jiff::Timestamp::now().as_nanosecond() as i64;
     let mut profile = Profile { mode: plan.mode, target: title, start_ns, notes, ..Profile::default() };
+    profile.is_partial = plan.filters.leave_out_sleeps();
     if let Some(sampling) = &plan.sampling {
         profile.period = if let Rate::Period(period) = sampling.rate { period } else { 0 };
         if !sampling.event.is_clock() {

@@ -12,7 +12,7 @@ pub struct Lengths {
 }
 
 impl Lengths {
-    const LAST_BUCKET: u32 = 8 * 61;
+    pub const BUCKETS: u32 = 8 * 61;
 
     pub fn add(&mut self, length: u64, count: u64) {
         let doublings = (length | 8).ilog2() - 3;
@@ -26,7 +26,7 @@ impl Lengths {
     }
 
     fn add_to_bucket(&mut self, bucket: u32, count: u64) {
-        let bucket = bucket.min(Self::LAST_BUCKET);
+        let bucket = bucket.min(Self::BUCKETS - 1);
         match self.buckets.binary_search_by_key(&bucket, |(bucket, _)| *bucket) {
             Ok(index) => self.buckets[index].1 = self.buckets[index].1.saturating_add(count),
             Err(index) => self.buckets.insert(index, (bucket, count)),
@@ -39,7 +39,7 @@ impl Lengths {
             let doublings = (bucket / 8).saturating_sub(1);
             (u64::from(bucket - 8 * doublings) << doublings) + (1 << doublings) / 2
         };
-        self.buckets.iter().map(|(bucket, count)| (middle((*bucket).min(Self::LAST_BUCKET)), *count)).collect()
+        self.buckets.iter().map(|(bucket, count)| (middle((*bucket).min(Self::BUCKETS - 1)), *count)).collect()
     }
 
     pub fn percentile_ns(&self, percent: u8) -> u64 {

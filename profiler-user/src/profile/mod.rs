@@ -32,6 +32,8 @@ pub struct Profile {
     pub period: u64,
     /// Whether it is of a command, from its start to its end.
     pub is_whole_run: bool,
+    /// Whether some waits or calls were not recorded, because of their length or their kind.
+    pub is_partial: bool,
 
     pub modules: Vec<Module>,
     pub functions: Vec<Function>,
@@ -42,8 +44,6 @@ pub struct Profile {
     pub lengths: Vec<Lengths>,
     /// Their weights add up to all that was measured: what was lost is here too, as `Truncation::Lost`.
     pub samples: Vec<Sample>,
-    /// Those that a filter has taken out. They are not saved, but still tell which waits are for work.
-    pub filtered_out: Vec<Sample>,
 
     /// Exact totals, in `offcpu` and `wall`.
     pub threads: Vec<ThreadTimes>,

@@ -11,7 +11,7 @@ pub struct Object {
     pub name: String,
     /// Whether the thread waited to write to it.
     pub is_output: bool,
-    /// Of a mutex that was still awaited at the end: the TID in its owner's field, as the target numbers threads.
+    /// Of a mutex that was still awaited at the end: the TID in its owner's field.
     pub owner: Option<u32>,
 }
 

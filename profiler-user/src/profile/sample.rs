@@ -31,6 +31,8 @@ pub struct Sample {
     pub lengths: Option<LengthsId>,
     /// A wait with several causes is split into several samples, whose weights and counts add up to the wait's.
     pub cause: Option<Cause>,
+    /// Whether it waits for work, where that was judged before a filter took the evidence away.
+    pub is_idle: Option<bool>,
     pub weight: u64,
     /// How many samples, waits or calls.
     pub count: u64,
@@ -39,7 +41,18 @@ pub struct Sample {
 impl Sample {
     /// One that has nothing but a stack.
     pub fn new(identity: IdentityId, trace: Trace, state: State, weight: u64, count: u64) -> Self {
-        Self { identity, trace, state, waker: None, object: None, lengths: None, cause: None, weight, count }
+        Self {
+            identity,
+            trace,
+            state,
+            waker: None,
+            object: None,
+            lengths: None,
+            cause: None,
+            is_idle: None,
+            weight,
+            count,
+        }
     }
 }
 

@@ -45,7 +45,18 @@ pub fn split_by_cause(row: &Row, explanations: &Explanations, profile: &mut Prof
     });
     for (cause, (weight, count)) in causes.into_iter().zip(apportion(weight, &shares).zip(apportion(count, &shares))) {
         if weight > 0 || count > 0 {
-            profile.samples.push(Sample { identity, trace, state, waker, object, lengths, cause, weight, count });
+            profile.samples.push(Sample {
+                identity,
+                trace,
+                state,
+                waker,
+                object,
+                lengths,
+                cause,
+                is_idle: None,
+                weight,
+                count,
+            });
         }
     }
 }

@@ -70,6 +70,13 @@ pub struct Filters {
     pub only_errors: bool,
 }
 
+impl Filters {
+    pub fn leave_out_sleeps(&self) -> bool {
+        let has_all_kinds = self.waits.is_empty() || self.waits.contains(&WaitKind::Blocked);
+        !has_all_kinds || self.min.or(self.max).is_some() || !self.calls.is_empty() || self.only_errors
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum WaitKind {
     /// Asleep, for any reason

@@ -61,7 +61,7 @@ impl Table {
         for mut row in self.rows.iter().cloned() {
             let moved = if fits(&row, first) { String::new() } else { std::mem::take(&mut row[last]) };
             table.rows.push(row);
-            for line in wrap(&moved, room - GUTTER.len()).iter().filter(|line| !line.is_empty()).take(spare) {
+            for line in clauses(&moved, room - GUTTER.len()).iter().take(spare) {
                 table.rows.push_mut(vec![String::new(); last + 1])[last - 1] = format!("{GUTTER}{line}");
                 spare -= 1;
             }
@@ -104,6 +104,22 @@ impl Table {
         };
         rows().map(line).collect()
     }
+}
+
+/// Breaks only at commas, and not within brackets.
+fn clauses(text: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut clause) = (Vec::<String>::new(), String::new());
+    let mut parts = text.split_inclusive(", ").peekable();
+    while let Some(part) = parts.next() {
+        clause.push_str(part);
+        if clause.matches('(').count() <= clause.matches(')').count() || parts.peek().is_none() {
+            match lines.last_mut().filter(|line| line.width() + clause.trim_end().width() <= width) {
+                Some(line) => line.push_str(&std::mem::take(&mut clause)),
+                None => lines.push(std::mem::take(&mut clause)),
+            }
+        }
+    }
+    lines.iter().map(|line| line.trim_end().into()).collect()
 }
 
 /// Cuts out the middle: both the start and the end of a name tell it from others.

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use crate::made::*;
 use crate::support::{BPROF, Lab, PROGRAMS, has, most, near, saved};
 
-fn load(bytes: Vec<u8>) -> Profile {
+pub fn load(bytes: Vec<u8>) -> Profile {
     pprof::read(&limits::unpack(bytes).unwrap(), None, None).unwrap()
 }
 

@@ -3,6 +3,7 @@
 use bprof::profile::analysis::{Analysis, Filter};
 use bprof::profile::*;
 
+use crate::formats::load;
 use crate::made::*;
 
 const PARKS: &str = "c:pthread_cond_wait";
@@ -96,6 +97,15 @@ fn the_threads_that_park_beside_a_pool_s_poller_wait_for_work() {
 }
 
 #[test]
+fn a_task_s_sleep_hurts_where_the_home_is_a_library_s() {
+    let mut server = Server::new();
+    let [_, worker] = ["main", "a"].map(|name| server.0.thread(name));
+    server.wait(worker, &format!("tokio::run@1 tokio::park {PARKS}"), Some(WakerKind::Profiled), None).weight = MS;
+    server.wait(worker, "tokio::run@2 aa c:nanosleep", Some(WakerKind::Timer), None).weight = 990 * MS;
+    assert_eq!(server.idle(), [true, false]);
+}
+
+#[test]
 fn a_sleep_is_a_tick_only_at_the_top_of_a_thread_that_does_nothing_else() {
     for (frames, threads, is_whole_run, is_idle) in [
         ("aa bb", 1, false, true),
@@ -134,5 +144,30 @@ fn a_filter_does_not_make_a_home_of_what_it_leaves() {
     server.wait(worker, &format!("aa@1 {PARKS}"), Some(WakerKind::Profiled), None);
     server.wait(worker, &format!("aa@2 bb cc {PARKS}"), Some(WakerKind::Profiled), None);
     let narrowed = Filter { focus: "cc".parse().ok(), ..Filter::default() }.apply(&server.0.0, Default::default());
-    assert_eq!(json_value(&narrowed)["waits"][0]["idle"], false);
+    let saved = Made(narrowed.into_owned()).saved();
+    assert_eq!(json_value(&load(saved))["waits"][0]["idle"], false);
+}
+
+#[test]
+fn neither_does_one_of_the_recording_s() {
+    let mut server = Server::new();
+    let [_, worker] = ["main", "a"].map(|name| server.0.thread(name));
+    server.wait(worker, &format!("aa@2 bb cc {PARKS}"), Some(WakerKind::Profiled), None);
+    assert_eq!(server.idle(), [true]);
+    server.0.0.is_partial = true;
+    assert_eq!(server.idle(), [false]);
+}
+
+#[test]
+fn what_a_saturated_pool_s_threads_only_hand_to_each_other_is_a_lock() {
+    for (woken_from, is_idle) in [("aa bb@2 dd c:sem_post", false), ("aa@2 ee ff gg c:sem_post", true)] {
+        let mut server = Server::new();
+        let [_, one, other] = ["main", "a", "b"].map(|name| server.0.thread(name));
+        let trace = server.0.trace(woken_from);
+        for (waiter, waker) in [(one, other), (other, one)] {
+            server.wait(waiter, "aa bb@1 cc c:sem_wait", Some(WakerKind::Profiled), None).waker =
+                Some(Waker { kind: WakerKind::Profiled, identity: Some(waker), trace });
+        }
+        assert_eq!(server.idle(), [is_idle; 2]);
+    }
 }

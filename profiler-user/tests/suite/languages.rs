@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Folded, INCOMPLETE, Lab, PROGRAMS, Recording, has, most};
+use crate::support::{Folded, INCOMPLETE, Lab, PROGRAMS, Recording, has, most, number};
 
 fn record(lab: &Lab, command: &[&str]) -> Recording {
     let recording = lab.record(&[&["oncpu", "--"], command].concat());
@@ -110,7 +110,8 @@ fn node_s_jitdump_and_its_text_on_huge_pages_are_named() {
 #[test]
 fn debians_python_has_complete_native_stacks() {
     let recording = record(&Lab::new(), &["/usr/bin/python3", &format!("{PROGRAMS}/spin.py")]);
-    has(&recording.screen(), &["interpreted 9", "cannot read the frames of Python's interpreter"]);
+    most("interpreted", number(&recording.json["quality"]["interpreted"]), number(&recording.json["total"]), 0.9);
+    has(&recording.screen(), &["cannot read the frames of Python's interpreter"]);
     let folded = recording.folded;
     most("the interpreter", folded.under(&["Py_BytesMain", "_PyEval_EvalFrameDefault"]), folded.total(), 0.8);
 }

@@ -58,13 +58,21 @@ fn system_calls_name_their_sockets_too() {
 #[test]
 fn a_deadlock_names_both_locks_and_their_holders() {
     let lab = Lab::new();
-    let server = lab.start(&[&lab.fixture("objects"), "deadlock"]);
+    let program = lab.fixture("objects");
+    // In a PID namespace its mutexes name their owners by other numbers.
+    let server = lab.start(&["unshare", "--pid", "--fork", &program, "deadlock"]);
     let (truth, recording) = (lab.truth(), lab.record(&["wall", "-p", &server.pid, "-d", "0.3"]));
+    let tid = |name: &str| {
+        let is_it = |tid: &u64| {
+            lab.get(&format!("/proc/{tid}/status")).contains(&format!("NSpid:\t{tid}\t{}\n", truth[name][0]))
+        };
+        recording.rows("threads").map(|thread| number(&thread["tid"])).find(is_it).unwrap()
+    };
     let on_heap = format!("{:#x}", truth["on_heap"][0]);
     for (site, lock, holder) in [("deposit", &*on_heap, "withdraw"), ("withdraw", "accounts+0x28", "deposit")] {
         let wait = recording.wait(site);
         assert_eq!((wait["on"][0]["name"].as_str(), &wait["idle"]), (Some(lock), &false.into()), "{wait}");
-        has(&recording.screen(), &[&format!("{lock}, held by objects/{}", truth[holder][0])]);
+        has(&recording.screen(), &[&format!("{lock}, held by objects/{}", tid(holder))]);
     }
 }
 

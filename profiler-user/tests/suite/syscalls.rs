@@ -60,7 +60,8 @@ fn calls_under_way_at_either_edge_are_unfinished() {
     std::thread::sleep(std::time::Duration::from_millis(100));
     let recording = lab.record(&["syscalls", "-p", &hung.pid, "-d", "0.4"]);
     assert_eq!([counts(&recording, "read"), counts(&recording, "futex")], [[0, 0, 1]; 2]);
-    assert!(recording.screen().contains("0 ns working"), "parked threads do no work: {}", recording.screen());
+    let is_idle = |call| recording.row("syscalls", call)["idle_us"] == recording.row("syscalls", call)["total_us"];
+    assert!(is_idle("read") && !is_idle("futex"), "only a lock is no wait for work: {}", recording.screen());
     let duration = number(&recording.json["duration_us"]);
     near("the time seen", recording.folded.under(&["main", "hang", "read_pipe", r"\[read\]"]), duration, 0.03);
 

@@ -15,7 +15,9 @@ fn a_wait_that_spans_refreshes_is_one_wait_with_its_waker_and_cause() {
     let printed = lab.run(&[BPROF, "top", "-m", "offcpu", "--idle", "-d", "100ms", "-p", &target.pid]);
     assert!(printed.contains("still waiting"), "no refresh fell in a wait: {printed}");
     let screen = last_screen(&printed, "off CPU");
-    for row in [r"% 1 (59|60|61)\d ms take_lock \[lock\] holder", r"% in hold_lock \[sleep\]", "lost 0%"] {
+    for row in
+        [r"% 1 ((59|60|61)\d ms ){3}take_lock \[lock\] lock, held by holder", r"% in hold_lock \[sleep\]", "lost 0%"]
+    {
         assert!(regex::Regex::new(row).unwrap().is_match(&screen), "{row} is not in {screen}");
     }
 }

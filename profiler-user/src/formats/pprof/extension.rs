@@ -16,6 +16,8 @@ pub const CAUSE_LABEL: &str = "bprof_cause";
 pub const OBJECT_LABEL: &str = "bprof_object";
 /// Its value is 1 if the sample has the next entry of `lengths`, and 2 if it shares the last one.
 pub const LENGTHS_LABEL: &str = "bprof_lengths";
+/// Only after a filter. Its value is 2 if the sample waits for work, and else 1.
+pub const IDLE_LABEL: &str = "bprof_idle";
 
 pub type Context = (IdentityId, State, Option<Truncation>);
 
@@ -43,6 +45,7 @@ pub struct Extension {
     pub objects: Vec<Object>,
     pub lengths: Vec<Lengths>,
     pub is_whole_run: bool,
+    pub is_partial: bool,
 }
 
 /// Another tool may renumber the tables and keep the comment, which would then name the wrong frames.

@@ -68,16 +68,30 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         locations.extend(real.map(|id| LocationId(*id as u32 - 1)));
         ensure!(sample.locations.len() <= locations.len() + 1, missing("location"));
         let trace = Trace { stack: importer.stack(&locations)?, truncation };
+        let is_idle = label(extension::IDLE_LABEL).map(|label| label.number == 2);
         let (weight, count) = (weight as u64, count as u64);
-        importer.sample(Sample { identity, trace, state, waker, object, lengths, cause, weight, count })?;
+        importer.sample(Sample { identity, trace, state, waker, object, lengths, cause, is_idle, weight, count })?;
     }
     // Another tool has dropped samples, and the lengths would be the wrong ones'.
     if lengths_taken != extension.lengths.len() {
         importer.profile.samples.iter_mut().for_each(|sample| sample.lengths = None);
     }
-    let Extension { mode, unit, target, notes, unwinding, threads, syscalls, objects, lengths, is_whole_run, .. } =
-        extension;
-    let profile = Profile { period: file.number(field::PERIOD), objects, lengths, is_whole_run, ..importer.profile };
+    let Extension {
+        mode,
+        unit,
+        target,
+        notes,
+        unwinding,
+        threads,
+        syscalls,
+        objects,
+        lengths,
+        is_whole_run,
+        is_partial,
+        ..
+    } = extension;
+    let profile =
+        Profile { period: file.number(field::PERIOD), objects, lengths, is_whole_run, is_partial, ..importer.profile };
     Ok(Some(Profile { mode, unit, target, notes, unwinding, threads, syscalls, ..profile }))
 }
 

@@ -44,6 +44,8 @@ saved_object!(Extension for extension::Extension {
     lengths: Vec<v3::Lengths> = lengths,
     #[serde(default)]
     whole_run: bool = is_whole_run,
+    #[serde(default)]
+    partial: bool = is_partial,
 });
 
 saved_object!(Unwinding for model::Unwinding {

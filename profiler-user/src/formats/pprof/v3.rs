@@ -45,10 +45,11 @@ impl Saves<model::Lengths> for Lengths {
 
     fn load(self) -> model::Lengths {
         let (max_ns, pairs) = self.0.split_first().unwrap_or((&0, &[]));
-        let buckets = pairs.as_chunks().0.iter().scan(0u32, |bucket, [step, count]| {
-            *bucket = bucket.saturating_add(*step as u32);
-            Some((*bucket, *count))
-        });
+        let buckets =
+            pairs.as_chunks().0.iter().take(model::Lengths::BUCKETS as usize).scan(0u32, |bucket, [step, count]| {
+                *bucket = bucket.saturating_add(*step as u32);
+                Some((*bucket, *count))
+            });
         model::Lengths { max_ns: *max_ns, buckets: buckets.collect() }
     }
 }

@@ -161,6 +161,7 @@ impl<'p, W: Write> Writer<'p, W> {
             sample.waker.map(|waker| (extension::WAKER_LABEL, self.wakers.number(waker) + 1)),
             sample.cause.map(|cause| (extension::CAUSE_LABEL, self.causes.number(cause) + 1)),
             sample.object.map(|object| (extension::OBJECT_LABEL, self.objects.number(object) + 1)),
+            sample.is_idle.map(|is_idle| (extension::IDLE_LABEL, 1 + u64::from(is_idle))),
             sample.lengths.map(|lengths| {
                 let is_shared = self.lengths.last() == Some(&lengths);
                 self.lengths.extend((!is_shared).then_some(lengths));
@@ -229,6 +230,7 @@ impl<'p, W: Write> Writer<'p, W> {
             objects: self.objects.values.iter().map(|object| profile[*object].clone()).collect(),
             lengths: self.lengths.iter().map(|lengths| profile[*lengths].clone()).collect(),
             is_whole_run: profile.is_whole_run,
+            is_partial: profile.is_partial,
             mode: profile.mode,
             unit: profile.unit.clone(),
             target: profile.target.clone(),

@@ -85,15 +85,11 @@ impl Analysis<'_> {
     /// Who ended these waits, the heaviest first. A mutex that was never let go counts for the owner that it names.
     pub fn wakers(&self, samples: &[&Sample]) -> Vec<Party> {
         let profile = self.profile;
-        let mut by_id = None;
         self.parties(samples.iter().map(|sample| {
             let owner = sample.object.and_then(|object| profile[object].owner).and_then(|tid| {
                 let ids =
                     || (0..).zip(&profile.identities).map(|(id, it)| ((it.pid, it.tid), IdentityId(id))).collect();
-                by_id
-                    .get_or_insert_with(|| -> FxHashMap<_, _> { ids() })
-                    .get(&(profile[sample.identity].pid, tid))
-                    .copied()
+                self.identities.get_or_init(ids).get(&(profile[sample.identity].pid, tid)).copied()
             });
             let waker = sample.waker.map(|waker| (waker.kind, waker.identity));
             (owner.map(|owner| (WakerKind::Profiled, Some(owner))).or(waker), sample.weight)

@@ -27,7 +27,8 @@ impl<'p> Analysis<'p> {
         let mut rows = Vec::new();
         for (id, [working, idle]) in (0..).map(SyscallId).zip(parts) {
             // A call such as `exit` takes no time, and so has no sample.
-            let has_no_samples = idle.is_empty() && working.is_empty() && profile.filtered_out.is_empty();
+            let has_no_samples =
+                idle.is_empty() && working.is_empty() && profile[id].total_ns == 0 && !self.is_filtered();
             for (is_idle, samples) in [(false, working), (true, idle)] {
                 if !samples.is_empty() || has_no_samples && !is_idle {
                     let is_whole = has_no_samples || total(&samples) >= profile[id].total_ns;

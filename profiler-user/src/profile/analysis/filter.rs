@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
-use super::{Frames, ViewOptions};
+use super::{Analysis, ViewOptions};
 use crate::profile::{CodeKind, LocationId, Profile, Sample, State};
 
 /// A sample has to pass every test that is set.
@@ -46,7 +46,8 @@ impl Filter {
         if options.is_empty() {
             return Cow::Borrowed(profile);
         }
-        let frames = Frames::new(profile);
+        let whole = Analysis::new(profile, false);
+        let frames = &whole.frames;
         let matches = |regex: &Regex| -> [Vec<bool>; 3] {
             let whole = |name: &str| !name.is_empty() && regex.is_match(name);
             [
@@ -58,7 +59,14 @@ impl Filter {
         let (focus, exclude) = (self.focus.as_ref().map(matches), self.exclude.as_ref().map(matches));
         let mut path = Vec::new();
         let mut narrowed = profile.clone();
-        let dropped = narrowed.samples.extract_if(.., |sample| {
+        if !profile.has_only_stacks() {
+            narrowed
+                .samples
+                .iter_mut()
+                .zip(&profile.samples)
+                .for_each(|(copy, it)| copy.is_idle = Some(whole.is_idle(it)));
+        }
+        narrowed.samples.retain(|sample| {
             path.clear();
             frames.path(profile, sample, view, &mut path);
             let rival = sample.waker.and_then(|waker| waker.identity).filter(|_| sample.state == State::Runnable);
@@ -67,9 +75,8 @@ impl Filter {
                     || sample.object.is_some_and(|object| objects[object.0 as usize])
                     || rival.is_some_and(|rival| processes[rival.0 as usize])
             };
-            !focus.as_ref().is_none_or(any) || exclude.as_ref().is_some_and(any) || !self.lists_allow(profile, sample)
+            focus.as_ref().is_none_or(any) && !exclude.as_ref().is_some_and(any) && self.lists_allow(profile, sample)
         });
-        narrowed.filtered_out.extend(dropped);
 
         let weight = |profile: &Profile| profile.samples.iter().map(|sample| sample.weight).sum::<u64>();
         let kept = 100.0 * weight(&narrowed) as f64 / weight(profile).max(1) as f64;

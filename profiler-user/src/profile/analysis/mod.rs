@@ -16,6 +16,7 @@ mod waits;
 
 use std::cmp::Reverse;
 use std::hash::Hash;
+use std::sync::OnceLock;
 
 pub use awaited::{Awaited, Party, pool_name};
 pub use calls::CallTotal;
@@ -42,6 +43,8 @@ pub struct Analysis<'p> {
     pub frames: Frames,
     classes: Classes,
     idleness: Idleness,
+    /// By PID and TID.
+    identities: OnceLock<FxHashMap<(u32, u32), IdentityId>>,
     keeps_idle: bool,
     is_all_idle: bool,
 }
@@ -52,12 +55,17 @@ impl<'p> Analysis<'p> {
         let frames = Frames::new(profile);
         let classes = Classes::new(&frames);
         let idleness = Idleness::of(profile, &frames, &classes);
-        let mut analysis = Self { profile, frames, classes, idleness, keeps_idle, is_all_idle: false };
+        let mut analysis =
+            Self { profile, frames, classes, idleness, identities: OnceLock::new(), keeps_idle, is_all_idle: false };
         let [work, idle] = [false, true].map(|is_idle| total(&analysis.samples(|it| analysis.is_idle(it) == is_idle)));
         // What a filter has picked is wanted, however little it is.
-        let least = if profile.filtered_out.is_empty() { idle.min(profile.duration_ns) / IDLE_PART } else { 0 };
+        let least = if analysis.is_filtered() { 0 } else { idle.min(profile.duration_ns) / IDLE_PART };
         analysis.is_all_idle = idle > 0 && work <= least;
         analysis
+    }
+
+    fn is_filtered(&self) -> bool {
+        self.profile.samples.first().is_some_and(|sample| sample.is_idle.is_some())
     }
 
     fn samples(&self, is_wanted: impl Fn(&Sample) -> bool) -> Vec<&'p Sample> {

@@ -8,8 +8,11 @@ const RUNTIME_MODULES: [&str; 9] =
     ["libc.so", "libc-", "libpthread", "ld-", "librt", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
 
 const RUNTIME_PREFIXES: &str = "__ _IO_ _start std:: core:: alloc:: <std:: <core:: <alloc:: parking_lot mio:: \
-    tokio:: <tokio:: rayon <rayon crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
+    crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
     uv_sem PyThread_ Unsafe_Park Parker:: PlatformEvent:: PlatformMonitor:: ObjectMonitor:: java.util.concurrent.";
+
+/// Libraries that run the program's tasks. Where a thread has none, they say more than the C library does.
+const SCHEDULER_PREFIXES: [&str; 4] = ["tokio::", "<tokio::", "rayon", "<rayon"];
 
 /// A name made of nothing but these words names a primitive: `WaitLatch`, `pg_fdatasync`, `rw_lock_slow`.
 const PRIMITIVE_WORDS: &str = "acquire and barrier block blocking cancel clock common cond condition condvar \
@@ -63,6 +66,11 @@ pub fn is_sleep(name: &str) -> bool {
 pub fn is_runtime(frame: &Frame) -> bool {
     RUNTIME_MODULES.iter().any(|module| frame.module.starts_with(module))
         || RUNTIME_PREFIXES.split(' ').any(|prefix| frame.name.starts_with(prefix))
+        || is_scheduler(frame)
+}
+
+pub fn is_scheduler(frame: &Frame) -> bool {
+    SCHEDULER_PREFIXES.iter().any(|prefix| frame.name.starts_with(prefix))
 }
 
 pub fn is_primitive(name: &str) -> bool {

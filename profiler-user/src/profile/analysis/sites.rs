@@ -110,7 +110,12 @@ impl Analysis<'_> {
         });
         let Some(at) = named.or_else(|| first(Class::Unnamed)) else {
             let telling_kernel = || path.iter().position(|(id, _)| !plumbing::is_primitive(&self.frames[*id].name));
-            let at = first(Class::Primitive).or_else(|| first(Class::Runtime)).or_else(telling_kernel).unwrap_or(0);
+            let scheduler = || path.iter().position(|(id, _)| plumbing::is_scheduler(&self.frames[*id]));
+            let at = first(Class::Primitive)
+                .or_else(scheduler)
+                .or_else(|| first(Class::Runtime))
+                .or_else(telling_kernel)
+                .unwrap_or(0);
             return Candidate { site: path.get(at).map(|(id, _)| *id), callers: Vec::new() };
         };
         // Whoever takes a mutex, or calls the program's own primitives, is no helper: it is what they wait for.

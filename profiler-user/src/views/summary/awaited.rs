@@ -16,7 +16,10 @@ pub fn phrases(analysis: &Analysis, samples: &[&Sample]) -> Vec<String> {
     awaited.retain(is_telling);
     let objects = objects(&awaited, whole);
     let threads = match state {
-        State::Running => threads(&analysis.owners(samples), whole),
+        // A lone pool says nothing that the table of threads does not.
+        State::Running => Some(analysis.owners(samples))
+            .filter(|owners| owners.len() > 1 || owners[0].tid.is_some())
+            .and_then(|owners| threads(&owners, whole)),
         State::Runnable => None,
         State::Blocked { .. } | State::InCall(_) => wakers(analysis, samples, objects.is_some()),
     };

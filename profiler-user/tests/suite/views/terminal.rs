@@ -85,7 +85,14 @@ fn waits_threads_and_calls_have_tabs() {
     let screen = Screen::open(&lab, &format!("report {}", saved("wall")));
     screen.press(&[], &["is spent waiting for other threads"]);
     screen.press(&["4"], &["running runnable blocked", "holder/"]);
-    screen.press(&["Tab"], &["take_lock [lock] holder"]);
+    screen.press(&["Tab"], &["take_lock [lock] held by"]);
+    screen.press(
+        &["Enter"],
+        &["held by 100% 600 ms holder/", "100% 600 ms hold_lock [sleep]", "take_lock > pthread_mutex_lock"],
+    );
+    screen.press(&["Escape", "1"], &["is spent waiting for other threads"]);
+    screen.press(&["/", "read_pipe", "Enter", "Enter"], &["ended by 100% 400 ms holder/", "read_pipe > read"]);
+    screen.press(&["q", "Escape"], &["/ search"]);
     screen.press(&["3", "c", "r"], &["▏[sleep] ", "[caused by holder]"]);
     screen.check_restored(&["q"]);
 

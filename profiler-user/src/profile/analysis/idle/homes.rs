@@ -37,10 +37,13 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
     for thread in places.threads.values() {
         let home = *judged.entry(&thread.places).or_insert_with(|| {
             // The comparison need not be transitive, so the order is one that a saved profile has too.
-            let mut waits: Vec<Wait> = thread.places.iter().copied().map(wait).filter(|it| !it.is_runtimes()).collect();
+            let mut waits: Vec<Wait> = thread.places.iter().copied().map(wait).collect();
             waits.sort_by_key(|wait| Reverse(wait.place.weight));
             let home = waits.iter().reduce(|best, next| if next.outranks(best, paths) { next } else { best })?;
-            for other in waits.iter().filter(|other| other.number != home.number && !other.is_twin_of(home)) {
+            for other in waits
+                .iter()
+                .filter(|other| other.number != home.number && !other.is_runtimes() && !other.is_twin_of(home))
+            {
                 is_in_turn[other.number] |= home.place.serves.is_some() || home.place.recurs();
             }
             Some(home.number)
@@ -142,6 +145,14 @@ impl Wait<'_> {
         }
         if place.is_nap {
             return place.recurs() && self.is_tick(paths, places);
+        }
+        // Work comes from outside. What threads only hand to each other, and never park elsewhere, is a lock.
+        let is_only_place = place.threads.keys().all(|thread| places.threads[thread].places.len() == 1);
+        let is_lock = is_only_place && place.in_handovers > place.weight / 10 * 9;
+        // The true home may not have been recorded.
+        let is_parked = place.is_mostly(place.by_timer) || place.threads.len() > 1 && !place.is_woken;
+        if is_lock || paths.profile.is_partial && is_only_place && !is_parked {
+            return false;
         }
         let own = self.path.iter().filter(|step| step.class.is_own());
         let is_shallow = FxHashSet::from_iter(own.map(|step| step.function)).len() <= DEEPEST

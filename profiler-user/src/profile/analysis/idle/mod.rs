@@ -38,7 +38,7 @@ impl Idleness {
         if profile.has_only_stacks() {
             return Self::default();
         }
-        let samples: Vec<&Sample> = profile.samples.iter().chain(&profile.filtered_out).collect();
+        let samples: Vec<&Sample> = profile.samples.iter().collect();
         let (paths, mut reader) = (Paths::new(profile, frames, classes, &samples), Signs::new(profile, &samples));
         let signs: Vec<Sign> = samples.iter().map(|sample| reader.of(sample)).collect();
         let places = Places::gather(&paths, &samples, &signs);
@@ -51,6 +51,7 @@ impl Idleness {
                 Sign::Idle | Sign::Request(_) => true,
                 Sign::Open(_) => place.is_some_and(|place| homes[place]),
             };
+            let is_idle = sample.is_idle.unwrap_or(is_idle);
             idleness.samples.push(is_idle);
             idleness.locks.extend((sign == Sign::Lock).then_some(sample.trace));
             if is_idle {

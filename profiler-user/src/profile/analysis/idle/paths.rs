@@ -99,6 +99,12 @@ pub fn part_in_one_function(one: &[Step], other: &[Step]) -> bool {
     one.get(at).zip(other.get(at)).is_some_and(|(a, b)| a.function == b.function && a.class > Class::Runtime)
 }
 
+/// Whether they are as close as the taking of a lock and its release: they part at most one function before their ends.
+pub fn are_neighbours(one: &[Step], other: &[Step]) -> bool {
+    let at = fork(one, other);
+    part_in_one_function(one, other) && depth(&one[at + 1..]).max(depth(&other[at + 1..])) <= 1
+}
+
 /// How many of these are the program's own.
 pub fn depth(steps: &[Step]) -> usize {
     steps.iter().filter(|step| step.class.is_own() && !step.is_main).count()

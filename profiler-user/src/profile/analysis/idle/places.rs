@@ -3,9 +3,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::paths::Paths;
+use super::paths::{Paths, are_neighbours};
 use super::signs::{Manner, Sign};
-use crate::profile::{ObjectKind, Profile, Sample, StackId, State, WakerKind};
+use crate::profile::{ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
 
 #[derive(Default)]
 pub struct Places {
@@ -27,6 +27,8 @@ pub struct Place {
     pub threads: FxHashMap<u32, u64>,
     /// Whether a wait was still under way at the end.
     pub is_awaited_at_end: bool,
+    /// Whether any was ended before that.
+    pub is_woken: bool,
     pub weight: u64,
     /// The parts of it that a timer ended; that a profiled thread did; that one did which the waiter also wakes; and in
     /// which a process's first thread waited while its others ran.
@@ -34,6 +36,8 @@ pub struct Place {
     pub by_profiled: u64,
     pub in_round_trips: u64,
     pub for_own_threads: u64,
+    /// The part that a thread ended from next to this very place, as the holder of a lock does.
+    pub in_handovers: u64,
     /// The time that others waited for a lock because of it.
     pub holds_up: u64,
 }
@@ -66,6 +70,10 @@ impl Place {
         let waits = self.threads.entry(identity.thread).or_default();
         *waits = waits.saturating_add(sample.count);
         self.weight += sample.weight;
+        self.is_woken |= match sample.state {
+            State::InCall(_) => sample.count > 1,
+            _ => sample.waker.is_some_and(|waker| waker.kind != WakerKind::Exit),
+        };
         match (sample.state, sample.waker.map(|waker| (waker.kind, waker.identity.map(|it| &profile[it])))) {
             (State::InCall(call), _) => self.is_awaited_at_end |= profile[call].unfinished > 0,
             (_, None | Some((WakerKind::Exit, _))) => self.is_awaited_at_end = true,
@@ -112,6 +120,15 @@ impl Places {
                 place.serves = Some(*kind);
             }
             places.of_sample.push(Some(number));
+        }
+        for (sample, number) in samples.iter().zip(&places.of_sample) {
+            if let Some(place) = number.map(|number| &mut places.all[number]).filter(|place| place.is_condition)
+                && let Some(Waker { identity: Some(waker), trace, .. }) = sample.waker
+                && place.threads.contains_key(&profile[waker].thread)
+                && are_neighbours(&paths.of(place.stack), &paths.of(paths.own_part(trace.stack)))
+            {
+                place.in_handovers += sample.weight;
+            }
         }
         for (sample, _) in samples.iter().zip(signs).filter(|(_, sign)| **sign == Sign::Lock) {
             let key = sample.cause.map(|it| (paths.own_part(it.trace.stack), it.trace.truncation.is_some(), true));

@@ -24,7 +24,7 @@ pub enum Sign {
     Request(ObjectKind),
     /// Only its place in its thread's loop can tell.
     Open(Manner),
-    /// An old profile does not say whether it is for a request or for a reply. So it hurts, and yet may be a home.
+    /// Without its object, as in an old profile, it may be for a request or for a reply. So it hurts, and yet may be a home.
     Doubt,
 }
 
@@ -105,7 +105,9 @@ impl<'p> Signs<'p> {
             (Reason::Lock, _) if has(mark::LOCK) || kind == Some(ObjectKind::Mutex) && !has(mark::CONDITION) => {
                 Sign::Lock
             }
-            (Reason::PageFault | Reason::Stopped, _) | (_, Some(ObjectKind::File | ObjectKind::Peer)) => Sign::Work,
+            (Reason::PageFault | Reason::Stopped, _) | (_, Some(ObjectKind::Peer)) => Sign::Work,
+            // The kernel's own files are read for their news.
+            (_, Some(ObjectKind::File)) if reason != Reason::Poll && !object.is_some_and(is_kernels) => Sign::Work,
             (Reason::Disk, _) if !has(mark::COMPLETIONS) || is_ended_from_outside => Sign::Work,
             _ if has(mark::OUTPUT) || object.is_some_and(|object| object.is_output) => Sign::Work,
             (_, Some(kind @ (ObjectKind::Client | ObjectKind::Listener))) => Sign::Request(kind),
@@ -114,6 +116,8 @@ impl<'p> Signs<'p> {
             (Reason::Child, _) => Sign::Work,
             _ if sample.trace.truncation == Some(Truncation::Lost) => Sign::Work,
             (Reason::Network, None) => Sign::Doubt,
+            // A disk that io_uring waits for is in no set of files.
+            (Reason::Poll, None) if waker == Some(WakerKind::Interrupt) => Sign::Doubt,
             (Reason::Poll, None) if is_ended_from_outside && self.profile.objects.is_empty() => Sign::Doubt,
             _ if has(mark::NAP) => Sign::Open(Manner::Nap),
             (Reason::Lock, _) => Sign::Open(Manner::Condition),
@@ -181,6 +185,10 @@ impl<'p> Signs<'p> {
             near.flatten().map(|line| line.function).map(of).fold(0, |all, marks| all | marks)
         })
     }
+}
+
+fn is_kernels(file: &Object) -> bool {
+    ["/proc/", "/sys/"].iter().any(|folder| file.name.starts_with(folder))
 }
 
 fn marks_of(name: &str) -> u8 {
