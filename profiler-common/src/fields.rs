@@ -105,6 +105,7 @@ fields! {
     LastReceive = "inet_connection_sock.icsk_ack.lrcvtime",
     SegmentsSent = "tcp_sock.data_segs_out",
     SegmentsReceived = "tcp_sock.data_segs_in",
+    LastPacket = "tcp_sock.tcp_mstamp",
     Written = "tcp_sock.write_seq",
     Acknowledged = "tcp_sock.snd_una",
     LastAckSequence = "tcp_sock.snd_wl1",

@@ -15,6 +15,7 @@ pub mod tag {
     pub const INTERVAL: u32 = 5;
     pub const THREAD: u32 = 6;
     pub const OBJECT: u32 = 7;
+    pub const UNANSWERED: u32 = 8;
 }
 
 /// Ids that are no hash.
@@ -267,6 +268,15 @@ pub struct ThreadTotals {
     pub elapsed_ns: [u64; 3],
     /// By `state`: the part of it that passed the filters.
     pub ledgers: [Ledger; 3],
+}
+
+/// How many connections a process has accepted on which it owes a reply. Sent at the end of a window, if there are any.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Unanswered {
+    pub tag: u32,
+    pub pid: u32,
+    pub count: u64,
 }
 
 /// What an iterator writes for each target that it has visited.

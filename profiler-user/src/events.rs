@@ -37,6 +37,8 @@ pub enum Event {
     ThreadTotals(Box<ThreadTotals>),
     /// One call's, since the recording began.
     CallTotals(CallSummary),
+    /// At the end of a window: on how many of the connections that it accepted a process owes a reply.
+    Unanswered(Pid, u64),
     /// Weight that was measured, and of which nothing else is known.
     Lost(u64),
     /// All that happened before this time has been told. It comes a few times a second.

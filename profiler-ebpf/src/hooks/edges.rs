@@ -13,7 +13,7 @@ use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
 use crate::task::{self, Remote, Task};
 use crate::thread::Thread;
-use crate::{calls, identities, maps, ring, selection, targets, waits};
+use crate::{calls, identities, maps, objects, ring, selection, targets, waits};
 
 #[btf_map]
 static VISIT: Array<Visit, 1> = Array::new();
@@ -93,6 +93,9 @@ pub extern "C" fn at_end(context: &Context) -> i32 {
     {
         if setting!(trace_waits) != 0 {
             waits::close(task, thread, scratch, reader);
+        }
+        if thread.tid == thread.pid {
+            objects::report_unanswered(task, thread.pid, scratch);
         }
         if setting!(trace_calls) != 0 && !settings::is_recording() {
             calls::close(task, thread, scratch, reader);

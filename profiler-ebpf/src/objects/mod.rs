@@ -6,6 +6,7 @@
 
 mod draft;
 mod files;
+mod requests;
 mod sets;
 mod sockets;
 
@@ -14,6 +15,7 @@ use profiler_common::fields::Field;
 use profiler_common::records::{id, object};
 
 use self::draft::{Draft, Walk};
+pub use self::requests::report_unanswered;
 use crate::helpers::{self, Flow, mix, repeat};
 use crate::scratch::Scratch;
 use crate::settings::setting;

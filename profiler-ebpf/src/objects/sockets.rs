@@ -12,6 +12,7 @@ const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 const IPPROTO_TCP: u16 = 6;
 /// States, which all families share.
+const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;
 const LISTEN: u8 = 10;
 /// Where `sun_path` lies in a `sockaddr_un`.
@@ -66,6 +67,21 @@ pub fn awaits_reply(sock: Pointer) -> bool {
                 && word(Field::LastSend).wrapping_sub(word(Field::LastReceive)) as i32 >= 0
                 && (word(Field::Written) != word(Field::Acknowledged)
                     || word(Field::LastAckSequence) == word(Field::NextToReceive)))
+}
+
+/// Whether a TCP client has spoken last, and has been waiting for a while since.
+#[inline(always)]
+pub fn owes_reply(sock: Pointer) -> bool {
+    const A_WHILE_US: u64 = 100_000;
+    let word = |field| sock.read::<u32>(field);
+    let (sent, received) = (word(Field::SegmentsSent), word(Field::SegmentsReceived));
+    let ticks_later = word(Field::LastReceive).wrapping_sub(word(Field::LastSend)) as i32;
+    sock.read::<u16>(Field::SockProtocol) == IPPROTO_TCP
+        && sock.read::<u8>(Field::SockState) == ESTABLISHED
+        && word(Field::MaxBacklog) != 0
+        && (ticks_later > 0 || ticks_later == 0 && received > sent)
+        && (1..4 * u64::from(sent) + 16).contains(&received.into())
+        && helpers::monotonic_ns() / 1000 > sock.read::<u64>(Field::LastPacket) + A_WHILE_US
 }
 
 /// Whether it has sent many small messages that got no answer, as a log or a heartbeat does.

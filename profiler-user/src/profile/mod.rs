@@ -10,6 +10,8 @@ mod sample;
 mod stacks;
 mod syscall;
 
+use std::collections::BTreeMap;
+
 pub use call_kind::{Awaited, CallKind, Subject};
 pub use code::{CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId};
 pub use lengths::{Lengths, LengthsId};
@@ -49,6 +51,8 @@ pub struct Profile {
     pub threads: Vec<ThreadTimes>,
     /// Exact totals, in `syscalls`.
     pub syscalls: Vec<Syscall>,
+    /// By PID: on how many of the connections that it accepted a process owed a reply at the end.
+    pub unanswered: BTreeMap<u32, u64>,
     pub unwinding: Unwinding,
     /// Whole sentences for the reader: a filter in force, a fallback taken, why there may be no samples.
     pub notes: Vec<String>,

@@ -18,7 +18,7 @@ use crate::events::{
     ThreadSerial, ThreadTotals, WindowEnd,
 };
 use crate::profile::{LocationId, Object, Slowest, StackId, State, Trace, Truncation, Waker, WakerKind};
-use crate::units::{Nanos, VirtualAddress};
+use crate::units::{Nanos, Pid, VirtualAddress};
 
 /// How long an exited thread is remembered: a wait that it ended is reported only when the waiter runs.
 const AFTERLIFE: Nanos = Nanos::from_millis(3000);
@@ -122,6 +122,10 @@ impl Bookkeeper {
 
     pub fn call_totals(&mut self, summary: CallSummary) {
         self.totals.add_calls(summary, &mut self.window);
+    }
+
+    pub fn unanswered(&mut self, pid: Pid, count: u64) {
+        self.window.unanswered.insert(pid.0, count);
     }
 
     pub fn lost(&mut self, weight: u64) {

@@ -190,6 +190,7 @@ impl Recorder {
             Event::Interval(interval) => self.books.interval(&interval),
             Event::ThreadTotals(totals) => self.books.thread_totals(&totals),
             Event::CallTotals(summary) => self.books.call_totals(summary),
+            Event::Unanswered(pid, count) => self.books.unanswered(pid, count),
             Event::Lost(weight) => self.books.lost(weight),
             Event::Tick(now) => return self.tick(now).and_then(|job| self.ask(Asker::Tick, job)),
             Event::WindowEnd(mut end) => {

@@ -32,6 +32,8 @@ pub struct Window {
     /// The longest of each call whose stack arrived, with its length.
     pub(super) slowest: FxHashMap<Call, (u64, Slowest)>,
     pub(super) unwinding: Unwinding,
+    /// As in `Profile`.
+    pub(super) unanswered: BTreeMap<u32, u64>,
 }
 
 /// A thread's exact totals within one window. Each array is by `Account::Thread`'s index.
@@ -115,6 +117,7 @@ impl Window {
         later.calls.values().for_each(|summary| self.add_calls(summary));
         self.unwinding.in_kernel += later.unwinding.in_kernel;
         self.unwinding.in_user_space += later.unwinding.in_user_space;
+        self.unanswered.clone_from(&later.unanswered);
         (self.span.end, self.notes) = (later.span.end, later.notes.clone());
     }
 
@@ -158,6 +161,7 @@ impl Window {
         profile.objects = self.tables.objects.named(&profile);
         profile.syscalls = self.tables.calls().iter().map(|call| self.syscall(call)).collect();
         profile.identities = identities(self.tables.threads(), &self.thread_counts);
+        profile.unanswered = self.unanswered;
         profile.stacks = self.tables.stacks;
         profile.notes.extend(self.notes);
         profile

@@ -146,6 +146,19 @@ FRAME void deadlock(void) {
     usleep(300000), ready(), pause();
 }
 
+/* Reads a request, and then waits for what never comes. */
+FRAME void *hung_handler(void *client) { take((long)client), pause(); return client; }
+FRAME void unanswered(void) {
+    int listener = listen_on_port("own", &own);
+    for (long i = 0; i < 3; i++) {
+        int peer = dial(&own), client = accept(listener, NULL, NULL);
+        ask(peer);
+        /* The first has its reply. */
+        if (i) pthread_create(&(pthread_t){0}, NULL, hung_handler, (void *)(long)client); else take(client), ask(client), take(peer);
+    }
+    usleep(300000), ready(), pause();
+}
+
 /* The holder has a descriptor of its own for each file, and the waiter the same number for all. */
 static int held;
 FRAME void *let_go(void *us) { usleep((long)us); close(held); return us; }
@@ -170,6 +183,7 @@ FRAME void many_files(void) {
 int main(int argc, char **argv) {
     if (SCENARIO("sockets")) sockets();
     if (SCENARIO("deadlock")) deadlock();
+    if (SCENARIO("unanswered")) unanswered();
     if (SCENARIO("files")) files();
     if (SCENARIO("many")) many_files();
     return 0;

@@ -217,9 +217,27 @@ fn go_keeps_the_methods_of_two_types_apart() {
 }
 
 #[test]
-fn a_profile_of_version_2_opens_whole() {
-    let live = fs::read_to_string(saved("version-2").replace("pb.gz", "folded")).unwrap();
-    assert_eq!(folded_text(&load(fs::read(saved("version-2")).unwrap()), EVERYTHING), live);
+fn profiles_of_versions_2_and_3_open_whole() {
+    for version in ["version-2", "version-3"] {
+        let live = fs::read_to_string(saved(version).replace("pb.gz", "folded")).unwrap();
+        assert_eq!(folded_text(&load(fs::read(saved(version)).unwrap()), EVERYTHING), live);
+    }
+    let live: serde_json::Value =
+        serde_json::from_slice(&fs::read(saved("version-3").replace("pb.gz", "json")).unwrap()).unwrap();
+    let objects_and_lengths = |summary: &serde_json::Value| {
+        let mut rows: Vec<_> = summary["waits"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| format!("{} {} {}", it["on"], it["p99_us"], it["max_us"]))
+            .collect();
+        rows.sort();
+        rows
+    };
+    assert_eq!(
+        objects_and_lengths(&json_value(&load(fs::read(saved("version-3")).unwrap()))),
+        objects_and_lengths(&live)
+    );
 }
 
 #[test]

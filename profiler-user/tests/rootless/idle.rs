@@ -106,6 +106,41 @@ fn a_task_s_sleep_hurts_where_the_home_is_a_library_s() {
 }
 
 #[test]
+fn a_thread_for_each_request_has_no_home() {
+    let mut server = Server::new();
+    server.0.thread("main");
+    for waker in [Some(WakerKind::Timer), Some(WakerKind::Timer), None] {
+        let thread = server.0.thread("a");
+        server.0.0.threads[thread.0 as usize].blocked_ns = 100 * MS;
+        server.wait(thread, "aa bb c:nanosleep", waker, None).count = 1;
+    }
+    assert_eq!(server.idle(), [false; 3]);
+}
+
+#[test]
+fn a_full_queue_and_the_sleep_that_it_waits_for_hurt() {
+    let mut server = Server::new();
+    let [_, producer, consumer] = ["main", "a", "b"].map(|name| server.0.thread(name));
+    let nap = server.wait(consumer, "cc dd c:nanosleep", Some(WakerKind::Timer), None);
+    nap.weight = 1000 * MS;
+    let cause = Some(Cause { identity: consumer, trace: nap.trace, state: nap.state });
+    let full = server.wait(producer, &format!("aa Queue::push {PARKS}"), Some(WakerKind::Profiled), None);
+    (full.cause, full.weight) = (cause, 1000 * MS);
+    assert_eq!(server.idle(), [false; 2]);
+}
+
+#[test]
+fn a_mutex_is_a_turnstile_only_beside_the_wait_for_work() {
+    for (lock, is_idle) in [("aa@1", true), ("aa@3 bb", false)] {
+        let mut server = Server::new();
+        let [_, first, second] = ["main", "a", "b"].map(|name| server.0.thread(name));
+        server.wait(first, &format!("aa@2 {PARKS}"), None, None);
+        server.wait(second, &format!("{lock} c:pthread_mutex_lock"), None, None);
+        assert_eq!(server.idle(), [true, is_idle]);
+    }
+}
+
+#[test]
 fn a_sleep_is_a_tick_only_at_the_top_of_a_thread_that_does_nothing_else() {
     for (frames, threads, is_whole_run, is_idle) in [
         ("aa bb", 1, false, true),

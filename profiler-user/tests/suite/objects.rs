@@ -72,8 +72,17 @@ fn a_deadlock_names_both_locks_and_their_holders() {
     for (site, lock, holder) in [("deposit", &*on_heap, "withdraw"), ("withdraw", "accounts+0x28", "deposit")] {
         let wait = recording.wait(site);
         assert_eq!((wait["on"][0]["name"].as_str(), &wait["idle"]), (Some(lock), &false.into()), "{wait}");
-        has(&recording.screen(), &[&format!("{lock}, held by objects/{}", tid(holder))]);
+        has(&recording.screen(), &[&format!("{lock}, held by objects/{}", tid(holder)), "Deadlock: each of"]);
     }
+}
+
+#[test]
+fn clients_that_wait_show_that_a_server_is_stuck_and_not_idle() {
+    let lab = Lab::new();
+    let server = lab.start(&[&lab.fixture("objects"), "unanswered"]);
+    let recording = lab.record(&["wall", "-p", &server.pid, "-d", "0.3"]);
+    assert_eq!([&recording.wait("hung_handler")["idle"], &recording.wait("main")["idle"]], [false, true]);
+    has(&recording.screen(), &["2 clients had waited"]);
 }
 
 #[test]

@@ -46,6 +46,7 @@ pub struct Extension {
     pub lengths: Vec<Lengths>,
     pub is_whole_run: bool,
     pub is_partial: bool,
+    pub unanswered: Vec<(u32, u64)>,
 }
 
 /// Another tool may renumber the tables and keep the comment, which would then name the wrong frames.

@@ -76,6 +76,7 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     if lengths_taken != extension.lengths.len() {
         importer.profile.samples.iter_mut().for_each(|sample| sample.lengths = None);
     }
+    importer.profile.unanswered = std::mem::take(&mut extension.unanswered).into_iter().collect();
     let Extension {
         mode,
         unit,

@@ -46,6 +46,8 @@ saved_object!(Extension for extension::Extension {
     whole_run: bool = is_whole_run,
     #[serde(default)]
     partial: bool = is_partial,
+    #[serde(default)]
+    unanswered: Vec<(u32, u64)> = unanswered,
 });
 
 saved_object!(Unwinding for model::Unwinding {

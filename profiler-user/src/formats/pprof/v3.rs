@@ -1,4 +1,4 @@
-//! Version 3 of the saved profile's comment. It is version 2 with three more keys, whose types are these, and one more
+//! Version 3 of the saved profile's comment. It is version 2 with more keys, two of whose types are these, and one more
 //! word for a waker.
 
 use serde::{Deserialize, Serialize};

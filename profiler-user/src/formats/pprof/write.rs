@@ -231,6 +231,7 @@ impl<'p, W: Write> Writer<'p, W> {
             lengths: self.lengths.iter().map(|lengths| profile[*lengths].clone()).collect(),
             is_whole_run: profile.is_whole_run,
             is_partial: profile.is_partial,
+            unanswered: profile.unanswered.clone().into_iter().collect(),
             mode: profile.mode,
             unit: profile.unit.clone(),
             target: profile.target.clone(),

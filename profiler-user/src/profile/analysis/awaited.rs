@@ -1,5 +1,7 @@
 //! What a set of waits or calls was for, who ended them, and how long each took.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Analysis, printable, ranked, total};
@@ -84,16 +86,36 @@ impl Analysis<'_> {
 
     /// Who ended these waits, the heaviest first. A mutex that was never let go counts for the owner that it names.
     pub fn wakers(&self, samples: &[&Sample]) -> Vec<Party> {
-        let profile = self.profile;
         self.parties(samples.iter().map(|sample| {
-            let owner = sample.object.and_then(|object| profile[object].owner).and_then(|tid| {
-                let ids =
-                    || (0..).zip(&profile.identities).map(|(id, it)| ((it.pid, it.tid), IdentityId(id))).collect();
-                self.identities.get_or_init(ids).get(&(profile[sample.identity].pid, tid)).copied()
-            });
+            let owner = self.owner(sample);
             let waker = sample.waker.map(|waker| (waker.kind, waker.identity));
             (owner.map(|owner| (WakerKind::Profiled, Some(owner))).or(waker), sample.weight)
         }))
+    }
+
+    fn owner(&self, sample: &Sample) -> Option<IdentityId> {
+        let profile = self.profile;
+        let ids = || (0..).zip(&profile.identities).map(|(id, it)| ((it.pid, it.tid), IdentityId(id))).collect();
+        let key = (profile[sample.identity].pid, profile[sample.object?].owner?);
+        self.identities.get_or_init(ids).get(&key).copied()
+    }
+
+    /// Threads each of which, at the end, waited for a mutex that the next one owned; and the last for the first one's.
+    pub fn deadlock(&self, samples: &[&Sample]) -> Option<Vec<&ThreadIdentity>> {
+        let edges =
+            samples.iter().filter_map(|it| Some((self.profile[it.identity].tid, &self.profile[self.owner(it)?])));
+        let mut owners: BTreeMap<u32, &ThreadIdentity> = edges.collect();
+        while let Some(&start) = owners.keys().next() {
+            let (mut chain, mut tids) = (Vec::new(), vec![start]);
+            while let Some(owner) = owners.remove(&tids[chain.len()]) {
+                chain.push(owner);
+                tids.push(owner.tid);
+            }
+            if let Some(first) = tids[..chain.len()].iter().position(|tid| *tid == tids[chain.len()]) {
+                return Some(chain.split_off(first));
+            }
+        }
+        None
     }
 
     /// The threads that these samples are of, the heaviest first.

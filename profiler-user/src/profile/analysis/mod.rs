@@ -64,7 +64,7 @@ impl<'p> Analysis<'p> {
         analysis
     }
 
-    fn is_filtered(&self) -> bool {
+    pub fn is_filtered(&self) -> bool {
         self.profile.samples.first().is_some_and(|sample| sample.is_idle.is_some())
     }
 

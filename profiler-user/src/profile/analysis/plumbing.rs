@@ -64,9 +64,18 @@ pub fn is_sleep(name: &str) -> bool {
 }
 
 pub fn is_runtime(frame: &Frame) -> bool {
-    RUNTIME_MODULES.iter().any(|module| frame.module.starts_with(module))
+    is_runtime_module(&frame.module)
         || RUNTIME_PREFIXES.split(' ').any(|prefix| frame.name.starts_with(prefix))
         || is_scheduler(frame)
+}
+
+pub fn is_runtime_module(file_name: &str) -> bool {
+    RUNTIME_MODULES.iter().any(|module| file_name.starts_with(module))
+}
+
+/// Rust's and C++'s libraries start a thread in a function into which the program's own is inlined.
+pub fn wraps_threads_entry(name: &str) -> bool {
+    name.ends_with("__rust_begin_short_backtrace") || name.ends_with("_State_impl::_M_run")
 }
 
 pub fn is_scheduler(frame: &Frame) -> bool {
@@ -80,7 +89,7 @@ pub fn is_primitive(name: &str) -> bool {
 }
 
 /// Splits `snake_case`, `CamelCase` and `ABCCase`.
-fn words(name: &str) -> impl Iterator<Item = &str> {
+pub fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|c: char| !c.is_alphabetic()).flat_map(|mut rest| {
         std::iter::from_fn(move || {
             let bytes = rest.as_bytes();

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::plumbing::{self, Class};
-use super::{Analysis, FrameId, ranked, total};
+use super::{Analysis, Frame, FrameId, FrameKind, ranked, total};
 use crate::profile::{Cause, Sample, State, Trace};
 
 /// How far above a function to look for a better label.
@@ -110,9 +110,19 @@ impl Analysis<'_> {
         });
         let Some(at) = named.or_else(|| first(Class::Unnamed)) else {
             let telling_kernel = || path.iter().position(|(id, _)| !plumbing::is_primitive(&self.frames[*id].name));
-            let scheduler = || path.iter().position(|(id, _)| plumbing::is_scheduler(&self.frames[*id]));
-            let at = first(Class::Primitive)
-                .or_else(scheduler)
+            let first_that = |holds: &dyn Fn(&Frame) -> bool| path.iter().position(|(id, _)| holds(&self.frames[*id]));
+            let is_library = |frame: &Frame| {
+                plumbing::is_runtime(frame)
+                    && frame.kind != FrameKind::Kernel
+                    && !plumbing::is_runtime_module(&frame.module)
+            };
+            let at = (first(Class::Primitive).or_else(|| first_that(&plumbing::is_scheduler)))
+                .or_else(|| {
+                    // What the thread's own function called, where that has been inlined and has left no name.
+                    let entry = first_that(&|frame| plumbing::wraps_threads_entry(&frame.name));
+                    entry.and_then(|entry| path[..entry].iter().rposition(|(id, _)| is_library(&self.frames[*id])))
+                })
+                .or_else(|| first_that(&is_library))
                 .or_else(|| first(Class::Runtime))
                 .or_else(telling_kernel)
                 .unwrap_or(0);

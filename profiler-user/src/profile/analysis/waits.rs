@@ -46,7 +46,8 @@ impl Analysis<'_> {
     pub fn waits<'p>(&self, samples: &[&'p Sample], sites: &Sites) -> Vec<WaitTotal<'p>> {
         let mut rows = BTreeMap::<_, Vec<&Sample>>::new();
         for sample in samples {
-            rows.entry((self.is_idle(sample), Activity::new(sample.state, sites.of(sample)))).or_default().push(sample);
+            let is_idle = self.is_idle(sample) && sample.state != State::Runnable;
+            rows.entry((is_idle, Activity::new(sample.state, sites.of(sample)))).or_default().push(sample);
         }
         let row = |((is_idle, activity), samples): (_, Vec<&'p Sample>)| {
             let count = samples.iter().map(|sample| sample.count).sum();

@@ -52,6 +52,10 @@ impl Decoder {
                 let (header, name) = split(record);
                 super::objects::decode(header, name)
             }
+            tag::UNANSWERED => {
+                let unanswered: &records::Unanswered = split(record).0;
+                Event::Unanswered(Pid(unanswered.pid), unanswered.count)
+            }
             tag::INTERVAL => Event::Interval(interval(split(record).0)),
             tag::THREAD => {
                 let totals: &records::ThreadTotals = split(record).0;

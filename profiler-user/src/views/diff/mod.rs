@@ -7,16 +7,19 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::page::{Block, Table};
 use super::{summary, units};
-use crate::profile::analysis::{Analysis, FrameKind, FunctionTotal, printable, total};
+use crate::profile::analysis::{Analysis, Frame, FrameKind, FunctionTotal, printable, total};
 use crate::profile::{Sample, State, Unit};
 
 const NOISE: &str = "noise";
 /// A change within this many standard deviations of the sampling is noise.
 const DEVIATIONS: f64 = 3.0;
+/// Waits and calls are measured, but one part in this many of the recording comes and goes with the scheduler.
+const JITTER_PART: u64 = 200;
 /// `--fail-above` looks at the functions that take at least one part in this many.
 const WATCHED_PART: u64 = 100;
 
@@ -161,11 +164,13 @@ impl<'a> Diff<'a> {
                 }
             }
         }
+        let profile = self.sides[1].analysis.profile;
+        let jitter = if profile.has_only_stacks() { 0 } else { profile.duration_ns / JITTER_PART };
         let changes = both.into_iter().map(|(name, [[old, new], [sampled_old, sampled_new]])| Change {
             name,
             old: self.scaled(old),
             new,
-            noise: self.noise([self.scaled(sampled_old), sampled_new]),
+            noise: self.noise([self.scaled(sampled_old), sampled_new]) + jitter,
         });
         let mut changes: Vec<_> = changes.filter(|change| change.old != change.new).collect();
         changes.sort_by_key(|change| (change.is_noise(), Reverse(change.old.abs_diff(change.new))));
@@ -179,7 +184,14 @@ impl<'a> Diff<'a> {
                 analysis.functions_by_site(samples).into_iter().map(|it| (&analysis.frames[it.frame], weight(&it)));
             let wanted =
                 functions.filter(|(frame, _)| !named_only || frame.named && frame.kind != FrameKind::Truncation);
-            wanted.map(|(frame, weight)| (frame.name.clone(), weight)).collect()
+            // The C library has a `futex_wait` too, in the same stacks.
+            let others =
+                analysis.frames.all().iter().filter(|frame| frame.kind.is_code() && frame.kind != FrameKind::Kernel);
+            let others = FxHashSet::from_iter(others.map(|frame| &frame.name));
+            let suffix = |frame: &Frame| {
+                if frame.kind == FrameKind::Kernel && others.contains(&frame.name) { " [kernel]" } else { "" }
+            };
+            wanted.map(|(frame, weight)| (frame.name.clone() + suffix(frame), weight)).collect()
         })
     }
 

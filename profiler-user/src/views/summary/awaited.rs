@@ -72,6 +72,9 @@ pub fn wakers(analysis: &Analysis, samples: &[&Sample], has_object: bool) -> Opt
         return Some(format!("held up by {}", culprit.label()));
     }
     let verb = match first.kind {
+        None if let Some(second) = parties.get(1).filter(|second| second.weight >= whole / SECOND_PART) => {
+            return Some(format!("{}, or ended by {}", first.label(), second.label()));
+        }
         None => "",
         Some(WakerKind::Profiled | WakerKind::NotProfiled) if analysis.is_for_lock(samples) => "held by ",
         Some(_) => "ended by ",

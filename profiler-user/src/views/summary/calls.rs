@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Options, awaited, chain, some_of};
+use super::{Options, awaited, chain, some_of, stuck};
 use crate::profile::analysis::{Analysis, CallTotal, is_runtime, ranked};
 use crate::profile::{Sample, Syscall};
 use crate::views::page::{Block, Table, shorten};
@@ -11,7 +11,7 @@ use crate::views::units::{self, count, share, time};
 
 const BAR_WIDTH: u128 = 40;
 
-pub(super) fn blocks(analysis: &Analysis, _: &[&Sample], options: &Options) -> Vec<Block> {
+pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options) -> Vec<Block> {
     let (profile, rows) = (analysis.profile, analysis.calls());
     let (working, waiting) = rows.split_at(rows.partition_point(|row| !row.is_idle));
     let sum = |part: fn(&Syscall) -> u64| count(profile.syscalls.iter().map(part).fold(0, u64::saturating_add));
@@ -23,11 +23,16 @@ pub(super) fn blocks(analysis: &Analysis, _: &[&Sample], options: &Options) -> V
         sum(Syscall::errors),
         time_of(working),
         time_of(waiting),
-        if analysis.is_all_idle() { ": all is idle, or stuck" } else { "" },
+        if analysis.is_all_idle() && !analysis.is_filtered() { ": all is idle, or stuck" } else { "" },
     ))];
 
-    let [working, waiting] =
-        [(working, 6), (waiting, 2)].map(|(rows, most)| &rows[..rows.len().min(options.rows(most))]);
+    blocks.extend(stuck::warning(analysis, samples).map(Block::Warning));
+
+    let is_quiet =
+        stuck::is_nearly_idle(analysis, working.iter().map(|row| row.totals.total_ns).fold(0, u64::saturating_add));
+    let [most_working, most_waiting] = if is_quiet { [4, 4] } else { [6, 2] };
+    let [working, waiting] = [(working, most_working), (waiting, most_waiting)]
+        .map(|(rows, most)| &rows[..rows.len().min(options.rows(most))]);
     let mut table = table(working);
     if !waiting.is_empty() {
         let mut heading = vec![String::new(); table.headers.len()];
@@ -37,9 +42,14 @@ pub(super) fn blocks(analysis: &Analysis, _: &[&Sample], options: &Options) -> V
     }
     blocks.extend([Block::Space, Block::Table(table), Block::Space]);
 
-    let details = working.iter().take(options.rows(3)).chain(waiting.iter().take(options.rows(2))).flat_map(|row| {
+    let details = working.iter().take(options.rows(3)).chain(waiting).flat_map(|row| {
         let on = Some(awaited::phrases(analysis, &row.samples).join(", ")).filter(|on| !on.is_empty());
-        let lines = [("from", callers(analysis, row)), ("on", on), ("slowest", slowest(analysis, &row.totals, 2))];
+        let label = if on.as_ref().is_some_and(|on| on.starts_with("held ") || on.starts_with("ended ")) {
+            "was"
+        } else {
+            "on"
+        };
+        let lines = [("from", callers(analysis, row)), (label, on), ("slowest", slowest(analysis, &row.totals, 2))];
         let mut name = name(row);
         lines
             .into_iter()

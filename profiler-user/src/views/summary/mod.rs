@@ -4,6 +4,7 @@ mod awaited;
 pub mod calls;
 pub mod functions;
 pub mod groups;
+mod stuck;
 pub mod threads;
 pub mod waits;
 

@@ -12,8 +12,6 @@ const OTHER_PLACE: &str = "other place";
 /// How many rows the screen has, and how many lines they may take beyond one each.
 const ROWS: usize = 7;
 const SPARE_LINES: usize = 5;
-/// A target whose work takes less of one thread's time than this percentage is nearly idle.
-const NEARLY_IDLE: f64 = 5.0;
 
 pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options) -> Vec<Block> {
     let whole = total(samples);
@@ -27,6 +25,7 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options
         table.rows.push([&share(rest, whole), "", "", "", "", &others, ""].map(String::from).into());
     }
     let mut blocks = vec![Block::Text(extent(analysis, samples)), Block::Space, Block::Table(table)];
+    blocks.extend(super::stuck::warning(analysis, samples).map(Block::Warning));
     blocks.extend(waits.first().and_then(|wait| why_unnamed(analysis, wait)).map(Block::Text));
 
     let causes = analysis.causes_of_blocking(samples, &sites);
@@ -112,10 +111,13 @@ fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
     let (whole, profile) = (total(samples), analysis.profile);
     match set_aside(analysis) {
         Some(idle) if profile.mode == Mode::OffCpu => format!("The waits that hurt took {}. {idle}", time(whole)),
-        Some(idle) if units::percent(whole, profile.duration_ns) < NEARLY_IDLE => {
+        Some(idle) if super::stuck::is_nearly_idle(analysis, whole) => {
             format!("Nearly idle: work took only {}. {idle}", time(whole))
         }
         Some(idle) => format!("Work took {}. {idle}", time(whole)),
+        None if analysis.is_all_idle() && analysis.is_filtered() => {
+            format!("{threads}, {}. This part waits for work.", time(whole))
+        }
         None if analysis.is_all_idle() => {
             format!("{threads}, {}. All is waiting for work: idle, or stuck.", time(whole))
         }
@@ -128,7 +130,9 @@ pub fn set_aside(analysis: &Analysis) -> Option<String> {
     let idle = analysis.set_aside();
     let sites = analysis.sites(&idle);
     let name = |sample: &Sample| Some((sites.of(sample), analysis.frames.of_state(sample.state)?));
-    let places = ranked(idle.iter().filter_map(|sample| Some((name(sample)?, sample.weight))));
+    let places = ranked(
+        idle.iter().filter(|it| it.state != State::Runnable).filter_map(|sample| Some((name(sample)?, sample.weight))),
+    );
     let names = places.iter().map(|((site, state), _)| {
         format!("{} {}", shorten(analysis.site_name(*site), 32), analysis.frames[*state].name)
     });

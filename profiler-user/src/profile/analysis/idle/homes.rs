@@ -14,9 +14,11 @@ use crate::profile::{ObjectKind, StackId};
 const MAX_RIVALS: usize = 32;
 /// A wait that is deeper in the program's own functions than this is no home.
 const DEEPEST: usize = 12;
-/// The same for a sleep: of one thread, and of several.
+/// The same for a sleep that is seen to recur: of one thread, and of several.
 const DEEPEST_NAP: usize = 4;
 const DEEPEST_NAP_OF_POOL: usize = 2;
+/// A process hardly runs if it does for less than one part in this many of the time.
+const QUIET_PART: u64 = 20;
 /// A branch does the work if it has this many CPU samples, and this many times those of the other.
 const LEAST_WORK: u64 = 3;
 const WORK_RATIO: u64 = 4;
@@ -80,7 +82,28 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
         let place = &places.all[number];
         place.serves.is_some() || !is_in_turn[number] && wait(number).can_be_home(paths, places)
     };
-    (0..places.all.len()).map(is_home).collect()
+    let mut homes: Vec<bool> = (0..places.all.len()).map(is_home).collect();
+    hung(paths, places, &homes).into_iter().for_each(|number| homes[number] = false);
+    homes
+}
+
+/// Where clients wait for a process that hardly runs: the one seeming home at which just as many threads never wake.
+fn hung(paths: &Paths, places: &Places, homes: &[bool]) -> Vec<usize> {
+    let (mut running, mut suspects) = (FxHashMap::<u32, u64>::default(), FxHashMap::<u32, Vec<usize>>::default());
+    for thread in places.threads.values() {
+        let sum = running.entry(thread.pid).or_default();
+        *sum = sum.saturating_add(thread.running_ns);
+    }
+    for (number, place) in places.all.iter().enumerate().filter(|(number, _)| homes[*number]) {
+        let Some(thread) = place.threads.keys().min().map(|thread| &places.threads[thread]) else { continue };
+        if !(place.is_woken || place.serves.is_some() || place.stack == StackId::EMPTY || thread.is_main)
+            && running[&thread.pid] < paths.profile.duration_ns / QUIET_PART
+            && paths.profile.unanswered.get(&thread.pid) == Some(&(place.threads.len() as u64))
+        {
+            suspects.entry(thread.pid).or_default().push(number);
+        }
+    }
+    suspects.into_values().filter(|suspects| suspects.len() == 1).flatten().collect()
 }
 
 impl Wait<'_> {
@@ -171,9 +194,16 @@ impl Wait<'_> {
     fn is_tick(&self, paths: &Paths, places: &Places) -> bool {
         let threads = || self.place.threads.keys().map(|thread| &places.threads[thread]);
         let is_pool = self.place.threads.len() > 1;
-        if self.place.weight < self.active_ns(places) / 10 * 9
+        let deepest = match is_pool {
+            _ if !self.place.is_woken => 1,
+            true => DEEPEST_NAP_OF_POOL,
+            false => DEEPEST_NAP,
+        };
+        // A thread for each request sleeps for most of its life too, but that is short.
+        let lives = (paths.profile.duration_ns / 2).saturating_mul(self.place.threads.len() as u64);
+        if self.place.weight < self.active_ns(places).max(lives) / 10 * 9
             || self.place.is_mostly(self.place.holds_up)
-            || depth(&self.path) > if is_pool { DEEPEST_NAP_OF_POOL } else { DEEPEST_NAP }
+            || depth(&self.path) > deepest
         {
             return false;
         }

@@ -7,6 +7,7 @@ mod homes;
 mod paths;
 mod places;
 mod signs;
+mod turnstiles;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,7 +16,7 @@ use self::places::Places;
 use self::signs::{Sign, Signs};
 use super::Frames;
 use super::plumbing::Classes;
-use crate::profile::{Profile, Sample, ThreadTimes, Trace};
+use crate::profile::{Profile, Sample, State, ThreadTimes, Trace, WakerKind};
 
 const IDLE_SHARE: f64 = 0.99;
 /// On a loaded machine even an idle thread queues after each timer. Up to one part in this many, that is not work.
@@ -40,17 +41,15 @@ impl Idleness {
         }
         let samples: Vec<&Sample> = profile.samples.iter().collect();
         let (paths, mut reader) = (Paths::new(profile, frames, classes, &samples), Signs::new(profile, &samples));
-        let signs: Vec<Sign> = samples.iter().map(|sample| reader.of(sample)).collect();
-        let places = Places::gather(&paths, &samples, &signs);
-        let homes = homes::find(&paths, &places);
+        let mut signs: Vec<Sign> = samples.iter().map(|sample| reader.of(sample)).collect();
+        let mut verdicts = judge(&paths, &samples, &signs);
+        // What seemed to hold up a lock may then be harmless.
+        if turnstiles::mark(&paths, &samples, &mut signs, &verdicts) {
+            verdicts = judge(&paths, &samples, &signs);
+        }
 
         let (mut idleness, mut idle_time) = (Self::default(), FxHashMap::<u32, u64>::default());
-        for ((sample, sign), place) in samples.iter().zip(signs).zip(&places.of_sample) {
-            let is_idle = match sign {
-                Sign::Work | Sign::Lock | Sign::Doubt => false,
-                Sign::Idle | Sign::Request(_) => true,
-                Sign::Open(_) => place.is_some_and(|place| homes[place]),
-            };
+        for ((sample, sign), is_idle) in samples.iter().zip(signs).zip(verdicts) {
             let is_idle = sample.is_idle.unwrap_or(is_idle);
             idleness.samples.push(is_idle);
             idleness.locks.extend((sign == Sign::Lock).then_some(sample.trace));
@@ -64,6 +63,34 @@ impl Idleness {
             idle_time.get(&profile[times.identity].thread).is_some_and(|it| *it as f64 >= IDLE_SHARE * elapsed as f64)
         };
         idleness.threads = profile.threads.iter().filter(is_idle).map(|times| profile[times.identity].thread).collect();
+        idleness.add_queueing(profile);
         idleness
     }
+
+    /// A thread that only its timers wake, to do next to nothing, holds up no work by waiting for a CPU.
+    fn add_queueing(&mut self, profile: &Profile) {
+        let is_woken = |sample: &&Sample| {
+            sample.state != State::Runnable
+                && sample.waker.is_some_and(|it| !matches!(it.kind, WakerKind::Timer | WakerKind::Exit))
+        };
+        let woken = FxHashSet::from_iter(profile.samples.iter().filter(is_woken).map(|it| profile[it.identity].thread));
+        for (sample, is_idle) in profile.samples.iter().zip(&mut self.samples) {
+            let thread = profile[sample.identity].thread;
+            if sample.state == State::Runnable && sample.is_idle.is_none() {
+                *is_idle = self.threads.contains(&thread) && !woken.contains(&thread);
+            }
+        }
+    }
+}
+
+/// For each sample: whether it waits for work.
+fn judge(paths: &Paths, samples: &[&Sample], signs: &[Sign]) -> Vec<bool> {
+    let places = Places::gather(paths, samples, signs);
+    let homes = homes::find(paths, &places);
+    let verdict = |(sign, place): (&Sign, &Option<usize>)| match sign {
+        Sign::Work | Sign::Lock | Sign::Doubt => false,
+        Sign::Idle | Sign::Request(_) => true,
+        Sign::Open(_) => place.is_some_and(|place| homes[place]),
+    };
+    signs.iter().zip(&places.of_sample).map(verdict).collect()
 }

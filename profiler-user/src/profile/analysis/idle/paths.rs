@@ -1,7 +1,7 @@
 //! Stacks as paths through the program's own functions, and where two of them part.
 
 use crate::profile::analysis::interpreters::Sign;
-use crate::profile::analysis::plumbing::{Class, Classes};
+use crate::profile::analysis::plumbing::{Class, Classes, wraps_threads_entry};
 use crate::profile::analysis::{FrameId, Frames};
 use crate::profile::{CodeKind, LocationId, Profile, Sample, StackId, State};
 
@@ -46,7 +46,8 @@ impl<'a> Paths<'a> {
     fn class(&self, location: LocationId) -> Class {
         let lines = self.profile[location].lines.iter();
         let classes = lines.map(|line| self.classes.of(self.frames, self.frames.of_function(line.function, false)));
-        classes.max().unwrap_or(Class::Kernel)
+        let real = &self.profile[self.profile[location].lines[0].function];
+        classes.chain(wraps_threads_entry(&real.name).then_some(Class::Unnamed)).max().unwrap_or(Class::Kernel)
     }
 
     /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others.
@@ -99,10 +100,10 @@ pub fn part_in_one_function(one: &[Step], other: &[Step]) -> bool {
     one.get(at).zip(other.get(at)).is_some_and(|(a, b)| a.function == b.function && a.class > Class::Runtime)
 }
 
-/// Whether they are as close as the taking of a lock and its release: they part at most one function before their ends.
-pub fn are_neighbours(one: &[Step], other: &[Step]) -> bool {
+/// If they part in one function: by how many of the program's functions the longer goes on from there.
+pub fn distance(one: &[Step], other: &[Step]) -> Option<usize> {
     let at = fork(one, other);
-    part_in_one_function(one, other) && depth(&one[at + 1..]).max(depth(&other[at + 1..])) <= 1
+    part_in_one_function(one, other).then(|| depth(&one[at + 1..]).max(depth(&other[at + 1..])))
 }
 
 /// How many of these are the program's own.

@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::paths::{Paths, are_neighbours};
+use super::paths::{Paths, distance};
 use super::signs::{Manner, Sign};
 use crate::profile::{ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
 
@@ -25,9 +25,7 @@ pub struct Place {
     pub serves: Option<ObjectKind>,
     /// How often each thread waited here.
     pub threads: FxHashMap<u32, u64>,
-    /// Whether a wait was still under way at the end.
-    pub is_awaited_at_end: bool,
-    /// Whether any was ended before that.
+    /// Whether any wait was ended before the recording was.
     pub is_woken: bool,
     pub weight: u64,
     /// The parts of it that a timer ended; that a profiled thread did; that one did which the waiter also wakes; and in
@@ -36,9 +34,11 @@ pub struct Place {
     pub by_profiled: u64,
     pub in_round_trips: u64,
     pub for_own_threads: u64,
+    /// The part that lasted to the end.
+    pub to_the_end: u64,
     /// The part that a thread ended from next to this very place, as the holder of a lock does.
     pub in_handovers: u64,
-    /// The time that others waited for a lock because of it.
+    /// The time that others spent in waits that hurt because of it.
     pub holds_up: u64,
 }
 
@@ -53,12 +53,14 @@ pub struct Thread {
     pub dispatches: bool,
     /// The time in which it did not wait for a CPU.
     pub active_ns: u64,
+    /// In a recording of calls, its time in those that did not sleep.
+    pub running_ns: u64,
 }
 
 impl Place {
     /// Whether a loop comes back to it, for all that can be seen.
     pub fn recurs(&self) -> bool {
-        self.is_awaited_at_end || self.threads.values().any(|waits| *waits > 1)
+        self.is_mostly(self.to_the_end) || self.threads.values().any(|waits| *waits > 1)
     }
 
     pub fn is_mostly(&self, part: u64) -> bool {
@@ -75,8 +77,11 @@ impl Place {
             _ => sample.waker.is_some_and(|waker| waker.kind != WakerKind::Exit),
         };
         match (sample.state, sample.waker.map(|waker| (waker.kind, waker.identity.map(|it| &profile[it])))) {
-            (State::InCall(call), _) => self.is_awaited_at_end |= profile[call].unfinished > 0,
-            (_, None | Some((WakerKind::Exit, _))) => self.is_awaited_at_end = true,
+            (State::InCall(call), _) if profile[call].unfinished > 0 && sample.weight > profile.duration_ns / 2 => {
+                self.to_the_end += sample.weight
+            }
+            (State::InCall(_), _) => {}
+            (_, None | Some((WakerKind::Exit, _))) => self.to_the_end += sample.weight,
             (_, Some((WakerKind::Timer, _))) => self.by_timer += sample.weight,
             (_, Some((WakerKind::Profiled, Some(waker)))) => {
                 self.by_profiled += sample.weight;
@@ -125,12 +130,16 @@ impl Places {
             if let Some(place) = number.map(|number| &mut places.all[number]).filter(|place| place.is_condition)
                 && let Some(Waker { identity: Some(waker), trace, .. }) = sample.waker
                 && place.threads.contains_key(&profile[waker].thread)
-                && are_neighbours(&paths.of(place.stack), &paths.of(paths.own_part(trace.stack)))
+                && distance(&paths.of(place.stack), &paths.of(paths.own_part(trace.stack))).is_some_and(|it| it <= 1)
             {
                 place.in_handovers += sample.weight;
             }
         }
-        for (sample, _) in samples.iter().zip(signs).filter(|(_, sign)| **sign == Sign::Lock) {
+        for (sample, _) in samples
+            .iter()
+            .zip(signs)
+            .filter(|(it, sign)| matches!(sign, Sign::Lock | Sign::Work) && it.state != State::Runnable)
+        {
             let key = sample.cause.map(|it| (paths.own_part(it.trace.stack), it.trace.truncation.is_some(), true));
             if let Some(nap) = key.and_then(|key| numbers.get(&key)) {
                 places.all[*nap].holds_up += sample.weight;
@@ -151,6 +160,9 @@ impl Places {
             let thread = self.threads.entry(identity.thread).or_default();
             (thread.pid, thread.is_main) = (identity.pid, identity.tid == identity.pid);
             thread.active_ns = profile.duration_ns.saturating_mul(identity.count);
+            if matches!(sample.state, State::InCall(_)) && sample.waker.is_none() {
+                thread.running_ns += sample.weight;
+            }
             if sample.trace.truncation.is_none() {
                 visit(identity.thread, sample.trace.stack, sample.count);
             }
@@ -170,7 +182,7 @@ impl Places {
         }
         for times in &profile.threads {
             let thread = self.threads.entry(profile[times.identity].thread).or_default();
-            thread.active_ns = times.elapsed_ns() - times.runnable_ns;
+            (thread.active_ns, thread.running_ns) = (times.elapsed_ns() - times.runnable_ns, times.running_ns);
         }
         wakes
     }

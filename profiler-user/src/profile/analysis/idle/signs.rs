@@ -3,9 +3,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::profile::analysis::plumbing::{is_runtime_module, words};
 use crate::profile::{
-    Awaited, CallKind, CodeKind, FunctionId, Object, ObjectKind, Profile, Reason, Sample, StackId, State, Subject,
-    Truncation, WakerKind,
+    Awaited, CallKind, CodeKind, Function, FunctionId, Object, ObjectKind, Profile, Reason, Sample, StackId, State,
+    Subject, Truncation, WakerKind,
 };
 
 /// The names of so many of the innermost user frames count.
@@ -38,16 +39,17 @@ pub enum Manner {
 
 /// What the names of some functions say, as bits.
 mod mark {
-    pub const LOCK: u8 = 1;
-    pub const CONDITION: u8 = 2;
-    pub const JOIN: u8 = 4;
-    pub const NAP: u8 = 8;
-    pub const ACCEPT: u8 = 16;
-    pub const OUTPUT: u8 = 32;
-    pub const COMPLETIONS: u8 = 64;
-    pub const EXIT: u8 = 128;
+    pub const LOCK: u16 = 1;
+    pub const CONDITION: u16 = 2;
+    pub const JOIN: u16 = 4;
+    pub const NAP: u16 = 8;
+    pub const ACCEPT: u16 = 16;
+    pub const OUTPUT: u16 = 32;
+    pub const COMPLETIONS: u16 = 64;
+    pub const EXIT: u16 = 128;
+    pub const FUTURE: u16 = 256;
 
-    pub const NAMES: [(u8, &str); 8] = [
+    pub const NAMES: [(u16, &str); 9] = [
         (
             LOCK,
             "mutex_lock mutex_timedlock mutex_clocklock lll_lock rwlock Mutex::lock Mutex::Lock RawMutex RwLock \
@@ -63,13 +65,14 @@ mod mark {
         (OUTPUT, "pipe_write sendmsg sys_connect"),
         (COMPLETIONS, "io_getevents io_pgetevents"),
         (EXIT, "do_exit"),
+        (FUTURE, "atomic_futex_unsigned __assoc_sub_state"),
     ];
 }
 
 pub struct Signs<'p> {
     profile: &'p Profile,
-    by_function: Vec<Option<u8>>,
-    by_stack: FxHashMap<StackId, u8>,
+    by_function: Vec<Option<u16>>,
+    by_stack: FxHashMap<StackId, u16>,
     /// The PIDs of the profiled processes of each name, and how many threads each has.
     processes: FxHashMap<&'p str, FxHashSet<u32>>,
     threads: FxHashMap<u32, FxHashSet<u32>>,
@@ -99,9 +102,10 @@ impl<'p> Signs<'p> {
         let Some((reason, mut marks)) = self.reason(sample, object) else { return Sign::Work };
         marks |= self.marks(sample.trace.stack);
         let (kind, waker) = (object.map(|object| object.kind), sample.waker.map(|waker| waker.kind));
-        let has = |mark: u8| marks & mark != 0;
+        let has = |mark: u16| marks & mark != 0;
         let is_ended_from_outside = matches!(waker, Some(WakerKind::NotProfiled | WakerKind::Interrupt));
         match (reason, kind) {
+            (Reason::Lock, _) if has(mark::FUTURE) => Sign::Work,
             (Reason::Lock, _) if has(mark::LOCK) || kind == Some(ObjectKind::Mutex) && !has(mark::CONDITION) => {
                 Sign::Lock
             }
@@ -119,6 +123,7 @@ impl<'p> Signs<'p> {
             // A disk that io_uring waits for is in no set of files.
             (Reason::Poll, None) if waker == Some(WakerKind::Interrupt) => Sign::Doubt,
             (Reason::Poll, None) if is_ended_from_outside && self.profile.objects.is_empty() => Sign::Doubt,
+            (Reason::Lock, _) if self.is_putting(sample.trace.stack, object) => Sign::Work,
             _ if has(mark::NAP) => Sign::Open(Manner::Nap),
             (Reason::Lock, _) => Sign::Open(Manner::Condition),
             _ => Sign::Open(Manner::Other),
@@ -126,7 +131,7 @@ impl<'p> Signs<'p> {
     }
 
     /// With the marks that its call's name gives. None if it did not sleep, or can never be for work.
-    fn reason(&self, sample: &Sample, object: Option<&Object>) -> Option<(Reason, u8)> {
+    fn reason(&self, sample: &Sample, object: Option<&Object>) -> Option<(Reason, u16)> {
         match sample.state {
             State::Running | State::Runnable => None,
             State::Blocked { reason: Reason::Lock, uninterruptible: true } => Some((Reason::Lock, mark::LOCK)),
@@ -169,7 +174,23 @@ impl<'p> Signs<'p> {
         }
     }
 
-    fn marks(&mut self, stack: StackId) -> u8 {
+    /// A full queue looks just like an empty one, so here the program's own names are all there is.
+    fn is_putting(&self, stack: StackId, object: Option<&Object>) -> bool {
+        const WORDS: [&str; 6] = ["put", "push", "send", "enqueue", "offer", "submit"];
+        let functions = self.profile.stacks.innermost_first(stack).map(|location| &self.profile[location].lines[0]);
+        let functions = functions.map(|line| &self.profile[line.function]);
+        let is_in_program = |function: &&Function| {
+            self.profile[function.module].kind == CodeKind::Native
+                && !is_runtime_module(self.profile[function.module].file_name())
+        };
+        let puts = |function: &Function| {
+            words(&function.name).last().is_some_and(|last| WORDS.iter().any(|it| it.eq_ignore_ascii_case(last)))
+        };
+        object.is_some_and(|object| words(&object.name).any(|word| word.eq_ignore_ascii_case("full")))
+            || functions.filter(is_in_program).take(2).any(puts)
+    }
+
+    fn marks(&mut self, stack: StackId) -> u16 {
         let (profile, by_function) = (self.profile, &mut self.by_function);
         *self.by_stack.entry(stack).or_insert_with(|| {
             let is_kernel = |function: FunctionId| profile[profile[function].module].kind == CodeKind::Kernel;
@@ -191,7 +212,7 @@ fn is_kernels(file: &Object) -> bool {
     ["/proc/", "/sys/"].iter().any(|folder| file.name.starts_with(folder))
 }
 
-fn marks_of(name: &str) -> u8 {
+fn marks_of(name: &str) -> u16 {
     let found = mark::NAMES.iter().filter(|(_, parts)| parts.split(' ').any(|part| name.contains(part)));
     found.fold(0, |all, (mark, _)| all | mark)
 }
