@@ -15,7 +15,8 @@ macro_rules! fields {
 impl Field {
     /// A kernel may lack the members from this one on. They then read as zeros, which costs only a detail of a wait.
     pub const FIRST_OPTIONAL: Self = Self::KernelStackPointer;
-    pub const ABSENT: u32 = u32::MAX;
+    /// As an offset it leads from any pointer to an address that no machine has, so that a read needs no test.
+    pub const ABSENT: u64 = 1 << 60;
 }
 
 fields! {

@@ -18,8 +18,9 @@ pub struct Settings {
     pub subjects: [u8; crate::calls::INDICES],
     /// The name for `select::NAME`, padded with NULs.
     pub name: [u64; NAME_BYTES / 8],
-    /// The bit offset of each `Field` in the running kernel, or `Field::ABSENT`.
-    pub fields: [u32; Field::PATHS.len().next_multiple_of(2)],
+    /// The offset of each `Field` in the running kernel, or `Field::ABSENT`; and a bit field's place in that byte.
+    pub offsets: [u64; Field::PATHS.len()],
+    pub bits: [u8; Field::PATHS.len().next_multiple_of(8)],
     pub pid_namespace: u32,
     pub own_pid: u32,
     pub select: u8,

@@ -30,7 +30,7 @@ pub fn current(task: Task, hook: Hook) -> Option<&'static mut Thread> {
         }
         (None, true) if settings::is_recording() && selection::may_profile(task) => {
             let storage = if setting!(reserves_storage) == 0 {
-                Thread::reserve(task, log_no_storage)
+                Thread::reserve(task, count_no_storage)
             } else {
                 Thread::reserved(task)
             };
@@ -48,8 +48,8 @@ pub fn admit(task: Task, is_target: bool, state: Option<u8>) -> Option<&'static 
     if !is_target && setting!(reserves_storage) == 0 {
         return None;
     }
-    // The verifier takes some 10 ms over a log statement, so the iterator at the start only counts.
-    let on_failure = || if state.is_some() { log_no_storage() } else { count_no_storage() };
+    // The verifier takes some 10 ms over a log statement, so only the hook for new tasks has one.
+    let on_failure = || if state == Some(state::RUNNABLE) { log_no_storage() } else { count_no_storage() };
     let thread = Thread::reserve(task, on_failure).filter(|_| is_target)?;
     thread.enrol(task, settings::now(), state);
     Some(thread)

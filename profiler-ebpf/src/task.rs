@@ -15,26 +15,21 @@ const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x20_0000;
 
 #[inline(always)]
-fn bits(field: Field) -> u32 {
-    setting!(fields[field as usize])
-}
-
-#[inline(always)]
 pub fn has(field: Field) -> bool {
-    (field as usize) < Field::FIRST_OPTIONAL as usize || bits(field) != Field::ABSENT
+    bytes(field) != Field::ABSENT
 }
 
 /// A member's offset, or a structure's size.
 #[inline(always)]
 pub fn bytes(field: Field) -> u64 {
-    (bits(field) / 8).into()
+    setting!(offsets[field as usize])
 }
 
 /// A direct load: much cheaper than `Pointer::read`, but the verifier has to know the structure and accept the type.
 #[inline(always)]
 fn load<T>(structure: *const c_void, field: Field) -> T {
     // SAFETY: the verifier checks the offset against BTF.
-    unsafe { structure.byte_add(bits(field) as usize / 8).cast::<T>().read_volatile() }
+    unsafe { structure.byte_add(bytes(field) as usize).cast::<T>().read_volatile() }
 }
 
 /// The address of any kernel structure. Null or stale, it reads as zeros.
@@ -44,7 +39,7 @@ pub struct Pointer(pub u64);
 impl Pointer {
     #[inline(always)]
     pub fn address_of(self, field: Field) -> u64 {
-        if has(field) { self.0.wrapping_add(bytes(field)) } else { 0 }
+        self.0.wrapping_add(bytes(field))
     }
 
     /// The structure of which this is that member.
@@ -109,7 +104,7 @@ impl Task {
 
     #[inline(always)]
     fn flag(self, field: Field) -> bool {
-        self.load::<u8>(field) >> (bits(field) % 8) & 1 != 0
+        self.load::<u8>(field) >> (setting!(bits[field as usize]) % 8) & 1 != 0
     }
 
     /// Its id in the initial namespace.

@@ -86,6 +86,12 @@ impl Waits {
             && self.woken_early + EARLY_WAKE_NS < began
     }
 
+    /// Whether a sleep is kept whose wake-up went unreported.
+    #[inline(always)]
+    fn lacks_object(&self) -> bool {
+        self.blocked.weight != 0 && self.key.waker.identity == id::LOST
+    }
+
     #[inline(always)]
     fn has_kept(&self) -> bool {
         self.blocked.weight | self.runnable.weight != 0
@@ -119,12 +125,18 @@ fn returns_unchanged(task: Task) -> bool {
 
 /// The running task leaves its CPU. `sleep_state` is 0 if it stays runnable.
 #[inline(always)]
-pub fn leave(context: *mut c_void, task: Task, thread: &mut Thread, sleep_state: u32, now: u64) {
+pub fn leave<const HAS_RESUME_HOOK: bool>(
+    context: *mut c_void,
+    task: Task,
+    thread: &mut Thread,
+    sleep_state: u32,
+    now: u64,
+) {
     if thread.waits.phase == Waits::RETIRED {
         return;
     }
     let mut user = Waits::NOT_TAKEN;
-    if setting!(has_resume_hook) == 0 {
+    if !HAS_RESUME_HOOK {
         if thread.waits.phase != state::RUNNING.into() {
             // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
             (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
@@ -203,7 +215,7 @@ fn find_object(task: Task, thread: &mut Thread, scratch: &Scratch) {
 
 /// The task is about to get a CPU. Only if a wait is kept is `rival` called, with its start, and `kernel_stack`.
 #[inline(always)]
-pub fn arrive(
+pub fn arrive<const HAS_RESUME_HOOK: bool>(
     task: Task,
     thread: &mut Thread,
     now: u64,
@@ -228,7 +240,7 @@ pub fn arrive(
         (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         return;
     };
-    if thread.waits.blocked.weight != 0 && thread.waits.key.waker.identity == id::LOST {
+    if !HAS_RESUME_HOOK && thread.waits.lacks_object() {
         find_object(task, thread, scratch);
     }
     let Pending { began, end, weight, .. } = thread.waits.runnable;
@@ -252,31 +264,32 @@ pub fn arrive(
     }
 }
 
+/// The running task is back from a wait. Some kernels leave the switch unreported now and then.
+#[inline(always)]
+pub fn make_up_for_switch(context: *mut c_void) {
+    let task = Task::current();
+    let is_waiting = |phase: u64| phase == state::RUNNABLE.into() || phase == state::BLOCKED.into();
+    if cpu::state().is_some_and(|cpu| cpu.arrived != task.global_tid().into())
+        && let Some(thread) = Thread::of(task).filter(|thread| is_waiting(thread.waits.phase))
+    {
+        let kernel_stack = |scratch: &mut Scratch| stacks::kernel::of_current(context, &mut scratch.kernel);
+        arrive::<true>(task, thread, settings::now(), Hook::Resume, |_, _| id::NONE, kernel_stack);
+    }
+}
+
 /// The running task is back from a wait, and has not touched its user stack since.
 #[inline(always)]
-pub fn resume(context: *mut c_void) {
+pub fn resume<const HAS_RESUME_HOOK: bool>() {
     let Some(cpu) = cpu::state() else { return };
-    // Some kernels leave a switch unreported now and then.
-    if setting!(has_resume_hook) != 0 && cpu.arrived != Task::current().global_tid().into() {
-        let task = Task::current();
-        let is_waiting = |phase: u64| phase == state::RUNNABLE.into() || phase == state::BLOCKED.into();
-        if let Some(thread) = Thread::of(task).filter(|thread| is_waiting(thread.waits.phase)) {
-            arrive(
-                task,
-                thread,
-                settings::now(),
-                Hook::Resume,
-                |_, _| id::NONE,
-                |scratch| stacks::kernel::of_current(context, &mut scratch.kernel),
-            );
-        }
-    }
     if cpu.stack_due == 0 {
         return;
     }
     cpu.stack_due = 0;
     let task = Task::current();
     if let (Some(thread), Some(scratch)) = (Thread::of(task), Scratch::of(Hook::Resume)) {
+        if HAS_RESUME_HOOK && thread.waits.lacks_object() {
+            find_object(task, thread, scratch);
+        }
         thread.waits.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
         record_kept(task, thread, scratch);
     }

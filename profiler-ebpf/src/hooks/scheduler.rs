@@ -12,6 +12,18 @@ use crate::{cpu, rivals, settings, targets, waits};
 
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch(context: BtfTracePointContext) {
+    switch::<true>(context);
+}
+
+/// For kernels without `sched_exit_tp`. It is a program of its own, because the verifier takes its time also over code
+/// that a setting turns off.
+#[btf_tracepoint(function = "sched_switch")]
+fn on_switch_alone(context: BtfTracePointContext) {
+    switch::<false>(context);
+}
+
+#[inline(always)]
+fn switch<const HAS_RESUME_HOOK: bool>(context: BtfTracePointContext) {
     let (leaving_task, arriving_task) = (task_argument(&context, 1), task_argument(&context, 2));
     let (leaving, arriving) = (targets::current(leaving_task, Hook::Switch), Thread::of(arriving_task));
     let Some(cpu) = cpu::state() else { return };
@@ -23,13 +35,14 @@ fn on_switch(context: BtfTracePointContext) {
         let now = *now.insert(settings::now());
         // A task that is preempted on its way to sleep stays in the run queue, whatever its state says.
         let is_preempted = context.arg::<u8>(0) != 0;
-        waits::leave(context.as_ptr(), leaving_task, thread, if is_preempted { 0 } else { context.arg(3) }, now);
+        let sleep_state = if is_preempted { 0 } else { context.arg(3) };
+        waits::leave::<HAS_RESUME_HOOK>(context.as_ptr(), leaving_task, thread, sleep_state, now);
     }
     if let Some(thread) = arriving {
         let now = now.unwrap_or_else(settings::now);
         let rival =
             |start, scratch: &mut Scratch| rivals::identify(cpu, start, leaving_task, turn, &mut scratch.identity);
-        waits::arrive(arriving_task, thread, now, Hook::Switch, rival, |scratch| {
+        waits::arrive::<HAS_RESUME_HOOK>(arriving_task, thread, now, Hook::Switch, rival, |scratch| {
             kernel::of_sleeper(arriving_task, &mut scratch.kernel)
         });
     }
@@ -44,8 +57,14 @@ fn on_waking(context: BtfTracePointContext) {
     }
 }
 
-/// Attached to `sched_exit_tp`, or to `sys_exit` on kernels that lack it.
 #[btf_tracepoint(function = "sched_exit_tp")]
 fn on_resume(context: BtfTracePointContext) {
-    waits::resume(context.as_ptr());
+    waits::make_up_for_switch(context.as_ptr());
+    waits::resume::<true>();
+}
+
+/// Stands in for `on_resume`.
+#[btf_tracepoint(function = "sys_exit")]
+fn on_return(_context: BtfTracePointContext) {
+    waits::resume::<false>();
 }

@@ -3,8 +3,15 @@
 //! General BTF libraries build every type first, which takes longer than all the rest of start-up. This only notes
 //! where each type begins.
 
+use std::fs::{self, File};
+use std::io;
+use std::ops::Deref;
+
 use anyhow::{Context, Result, ensure};
+use memmap2::MmapOptions;
 use rustc_hash::FxHashMap;
+
+pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 const POINTER: u32 = 2;
 const STRUCT: u32 = 4;
@@ -13,6 +20,15 @@ const TYPEDEF: u32 = 8;
 const FUNCTION: u32 = 12;
 /// Types that only qualify another: typedef, volatile, const, restrict, type tag.
 const ALIASES: [u32; 5] = [TYPEDEF, 9, 10, 11, 18];
+
+/// From Linux 6.16 on it can be mapped, which saves copying megabytes.
+pub fn of_kernel() -> io::Result<Box<dyn Deref<Target = [u8]> + Sync>> {
+    // SAFETY: the kernel's BTF never changes.
+    match unsafe { MmapOptions::new().map_copy_read_only(&File::open(KERNEL_BTF)?) } {
+        Ok(mapped) => Ok(Box::new(mapped)),
+        Err(_) => Ok(Box::new(fs::read(KERNEL_BTF)?)),
+    }
+}
 
 pub struct Btf<'a> {
     header: &'a [u8],
@@ -136,7 +152,7 @@ mod tests {
 
     #[test]
     fn finds_offsets_that_the_abi_fixes() {
-        let bytes = std::fs::read("/sys/kernel/btf/vmlinux").unwrap();
+        let bytes = of_kernel().unwrap();
         let btf = Btf::parse(&bytes).unwrap();
         assert_eq!(btf.bit_offset("pt_regs.sp"), Some(19 * 64));
         assert_eq!(btf.bit_offset("perf_event_attr.sample_freq"), Some(16 * 8), "in an anonymous union");

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::PerCpuArray;
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
@@ -14,7 +14,7 @@ use profiler_common::fields::Field;
 use profiler_common::sampling::Hits;
 use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
 
-use super::btf::Btf;
+use super::btf::{self, Btf, KERNEL_BTF};
 use super::maps::{self, AsPod};
 use crate::events::Call;
 use crate::profile::{CallKind, Subject};
@@ -22,7 +22,6 @@ use crate::sources::kernel_version::KernelVersion;
 use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind, WaitKind};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/profiler.o");
-const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// How many processes that have the wanted name at the start get their running descendants included.
 const MAX_NAMED_PROCESSES: u32 = 16_384;
 
@@ -63,11 +62,13 @@ impl Sizes {
 }
 
 pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_bytes }: Sizes) -> Result<Ebpf> {
+    let bytes = btf::of_kernel().with_context(|| format!("cannot read {KERNEL_BTF}"))?;
     // aya parses the kernel's BTF for itself, which takes some 30 ms.
-    let loader = thread::spawn(EbpfLoader::new);
-    let bytes = fs::read(KERNEL_BTF).with_context(|| format!("cannot read {KERNEL_BTF}"))?;
-    let btf = Btf::parse(&bytes).with_context(|| format!("cannot read {KERNEL_BTF}"))?;
-    let mut loader = loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let (mut loader, btf) = thread::scope(|scope| {
+        let btf = scope.spawn(|| Btf::parse(&bytes));
+        (EbpfLoader::new(), btf.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let btf = btf.with_context(|| format!("cannot read {KERNEL_BTF}"))?;
 
     let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
     let has_resume_hook = has_new_hooks && btf.has_tracepoint("sched_exit_tp");
@@ -97,6 +98,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     loader.map_max_entries("CALLS", call_rows).map_max_entries("ERRORS", error_rows);
     loader.map_max_entries("STACK_CACHE", if caches_stacks { CACHED_STACKS * cpu_slots } else { 1 });
     let mut object = loader.load(OBJECT).context("the kernel refused bprof's BPF maps")?;
+    drop(loader);
 
     let mut targets: maps::HashMap<u32, u8> = maps::take(&mut object, "LISTED")?;
     listed.iter().try_for_each(|id| targets.insert(AsPod(id.0), AsPod(0), 0))?;
@@ -112,12 +114,11 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
         hooks.push(("on_remap", if has_cheap_mmap_lock { "mmap_lock_released" } else { "vm_unmapped_area" }));
     }
     if plan.traces_waits() {
-        hooks.extend([
-            ("on_switch", "sched_switch"),
-            ("on_waking", "sched_waking"),
-            ("on_task_exit", "sched_process_exit"),
-        ]);
-        hooks.push(("on_resume", if has_resume_hook { "sched_exit_tp" } else { "sys_exit" }));
+        hooks.extend([("on_waking", "sched_waking"), ("on_task_exit", "sched_process_exit")]);
+        hooks.extend(match has_resume_hook {
+            true => [("on_switch", "sched_switch"), ("on_resume", "sched_exit_tp")],
+            false => [("on_switch_alone", "sched_switch"), ("on_return", "sys_exit")],
+        });
     }
     if plan.traces_calls() {
         hooks.extend([("on_enter", "sys_enter"), ("on_exit", "sys_exit"), ("on_waking_caller", "sched_waking")]);
@@ -187,10 +188,12 @@ fn subject_of(call: &str) -> u8 {
 
 fn settings(plan: &Plan, btf: &Btf) -> Result<Settings> {
     let mut settings: Settings = bytemuck::Zeroable::zeroed();
-    for (index, (offset, path)) in settings.fields.iter_mut().zip(Field::PATHS).enumerate() {
+    for (index, path) in Field::PATHS.iter().enumerate() {
         let found = path.split('|').find_map(|path| btf.bit_offset(path));
-        let found = found.or((index >= Field::FIRST_OPTIONAL as usize).then_some(Field::ABSENT));
-        *offset = found.with_context(|| format!("this kernel has no {path}, which bprof needs"))?;
+        let is_optional = index >= Field::FIRST_OPTIONAL as usize;
+        ensure!(found.is_some() || is_optional, "this kernel has no {path}, which bprof needs");
+        (settings.offsets[index], settings.bits[index]) =
+            found.map_or((Field::ABSENT, 0), |bits| ((bits / 8).into(), bits as u8 % 8));
     }
     for call in Call::all() {
         settings.subjects[calls::index(call.0)] = call.name_in_its_abi().map_or(subject::NONE, subject_of);

@@ -82,6 +82,8 @@ impl Bpf {
     pub fn start(plan: &Plan, epoll: BorrowedFd) -> Result<Started> {
         let sizes = Sizes::of_this_machine()?;
         let programs = Programs::new(load::load(plan, sizes)?);
+        // SAFETY: it only gives free pages back, of which parsing BTF has left many.
+        unsafe { libc::malloc_trim(0) };
         let object = &mut *programs.lock();
         let mut source = Self {
             mode: plan.mode,
