@@ -1,4 +1,4 @@
-//! Replays a perf.data file through the recorder. Nothing is running, so it needs no threads.
+//! Replays a perf.data file through the recorder. Nothing is running, so it needs no queue.
 
 use anyhow::{Context, Result};
 

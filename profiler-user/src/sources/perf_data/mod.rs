@@ -160,7 +160,9 @@ impl Import<'_> {
                 // Its offset is the address of `_text`, or 0 if perf was not allowed to see it.
                 if region.path.as_os_str() == "[kernel.kallsyms]_text" && region.offset.0 != 0 && self.is_this_kernel()
                 {
-                    self.reader.name_kernel_with(Box::new(Kallsyms::of_running_kernel(Some(region.offset.0))));
+                    self.reader
+                        .name_kernel_with(Box::new(Kallsyms::of_running_kernel(Some(region.offset.0)).read_ahead()));
+                    self.feed.postpone_kernel_stacks();
                 }
                 return Ok(());
             }

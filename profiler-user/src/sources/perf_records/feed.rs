@@ -26,6 +26,7 @@ const DEFERRED: u64 = -640i64 as u64;
 const MARKERS: u64 = -4095i64 as u64;
 /// `PERF_SAMPLE_REGS_ABI_64`.
 const NATIVE_ABI: u64 = 2;
+const MAX_POSTPONED: usize = 4096;
 
 #[derive(Default)]
 pub struct Feed {
@@ -39,6 +40,8 @@ pub struct Feed {
     pub doing: Doing,
     /// Samples that wait for their user chain, by its cookie.
     deferred: BTreeMap<u64, Vec<Taken>>,
+    /// While the kernel's symbols are being read: the events that need them. User stacks are unwound meanwhile.
+    postponed: Option<Vec<Event>>,
 }
 
 /// A sample, but for its user stack.
@@ -68,6 +71,11 @@ impl Feed {
         self.known(tid).name = name;
     }
 
+    /// Holds back the first samples that have kernel frames, until `flush` at the latest.
+    pub fn postpone_kernel_stacks(&mut self) {
+        self.postponed.get_or_insert_default();
+    }
+
     fn known(&mut self, tid: Tid) -> &mut Known {
         self.threads.entry(tid).or_insert_with(|| {
             self.serials += 1;
@@ -84,7 +92,7 @@ impl Feed {
                 // Not every kernel begins it with the marker.
                 let user = Chain::parse(&[&USER_FRAMES.to_le_bytes(), chain].concat()).user;
                 let samples = self.deferred.remove(&cookie).unwrap_or_default();
-                return samples.iter().for_each(|taken| taken.emit(by_frame_pointers(user.clone()), sink));
+                return samples.iter().for_each(|taken| self.emit(taken, by_frame_pointers(user.clone()), sink));
             }
             Record::Named { tid, name, .. } => *self.known(tid) = Known { name, has_exited: false, ..*self.known(tid) },
             Record::Forked { tid, parent_tid, .. } => {
@@ -118,50 +126,62 @@ impl Feed {
         let process_name = self.threads.get(&sample.pid.leader()).map_or(thread_name, |leader| leader.name);
         let profiled_since = (sample.tid != Tid(0)).then_some(Nanos(0));
         let thread = Thread { serial, pid: sample.pid, tid: sample.tid, process_name, thread_name, profiled_since };
-        let thread = self.introduce(thread, Event::Thread, sink);
+        let thread = self.introduce(thread, |_, hash, thread| sink.emit(Event::Thread(hash, thread)));
 
         let Chain { kernel, user, cookie } = Chain::of(sample);
         let kernel = match kernel.is_empty() {
             true => StackRef::None,
-            false => StackRef::Hashed(self.introduce(kernel, Event::KernelStack, sink)),
+            false => StackRef::Hashed(
+                self.introduce(kernel, |feed, hash, kernel| feed.emit_in_turn(Event::KernelStack(hash, kernel), sink)),
+            ),
         };
         let taken = Taken { thread, serial, pid: sample.pid, time, kernel, weight, doing: self.doing };
         match cookie {
             Some(cookie) => self.deferred.entry(cookie).or_default().push(taken),
-            None => taken.emit(user_side(sample, user), sink),
+            None => self.emit(&taken, user_side(sample, user), sink),
         }
+        self.postponed.take_if(|all| all.len() >= MAX_POSTPONED).into_iter().flatten().for_each(|it| sink.emit(it));
     }
 
-    /// For the samples whose user chain never came, as when the thread did not return from the kernel.
+    /// Also for the samples whose user chain never came, as when the thread did not return from the kernel.
     pub fn flush(&mut self, sink: &mut dyn Sink) {
+        self.postponed.take().into_iter().flatten().for_each(|event| sink.emit(event));
         for taken in std::mem::take(&mut self.deferred).into_values().flatten() {
-            taken.emit(Some((Vec::new(), Method::FramePointers, Rest::Truncated(Truncation::Unstated))), sink);
+            self.emit(&taken, Some((Vec::new(), Method::FramePointers, Rest::Truncated(Truncation::Unstated))), sink);
         }
     }
 
-    fn introduce<T: std::hash::Hash>(&mut self, value: T, event: fn(Hash, T) -> Event, sink: &mut dyn Sink) -> Hash {
+    fn introduce<T: std::hash::Hash>(&mut self, value: T, emit: impl FnOnce(&mut Self, Hash, T)) -> Hash {
         let hash = Hash(FxBuildHasher.hash_one(&value));
         if self.sent.insert(hash) {
-            sink.emit(event(hash, value));
+            emit(self, hash, value);
         }
         hash
     }
-}
 
-impl Taken {
-    fn emit(&self, user: Option<UserSide>, sink: &mut dyn Sink) {
-        let &Self { thread, serial, pid, time, kernel, weight, doing } = self;
+    fn emit_in_turn(&mut self, event: Event, sink: &mut dyn Sink) {
+        match &mut self.postponed {
+            Some(postponed) => postponed.push(event),
+            None => sink.emit(event),
+        }
+    }
+
+    fn emit(&mut self, taken: &Taken, user: Option<UserSide>, sink: &mut dyn Sink) {
+        let &Taken { thread, serial, pid, time, kernel, weight, doing } = taken;
+        let place_in_queue = self.postponed.as_ref().filter(|_| kernel != StackRef::None).map(Vec::len);
         let user = user.map_or(StackRef::None, |(frames, method, rest)| {
-            // One hash serves every chain, because each is counted before the next comes.
-            let (name, user) = match rest {
-                Rest::Copy(..) => (StackName::Latest(serial, Role::Sample), StackRef::Latest),
-                _ => (StackName::Hashed(Hash(0)), StackRef::Hashed(Hash(0))),
+            // One hash serves every chain that is counted before the next comes.
+            let hash = Hash(place_in_queue.map_or(0, |place| place as u64 + 1));
+            let (name, user) = match (&rest, place_in_queue) {
+                (Rest::Copy(..), None) => (StackName::Latest(serial, Role::Sample), StackRef::Latest),
+                _ => (StackName::Hashed(hash), StackRef::Hashed(hash)),
             };
             sink.emit(Event::UserStack(UserStack { name, pid, time, generation: 0, method, frames, rest }));
             user
         });
         let observation = Observation::new(Position { thread, user, kernel }, doing);
-        sink.emit(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 }));
+        let count = Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 });
+        if place_in_queue.is_some() { self.emit_in_turn(count, sink) } else { sink.emit(count) }
     }
 }
 

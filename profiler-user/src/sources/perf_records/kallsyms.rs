@@ -1,11 +1,12 @@
 //! Names kernel addresses from `/proc/kallsyms`, where there is no BPF to ask.
 
-use std::cell::OnceCell;
 use std::fs;
+use std::sync::{Arc, LazyLock};
 
 use crate::events::KernelNames;
 use crate::symbols::KernelSymbol;
 use crate::units::VirtualAddress;
+use crate::workers;
 
 /// No function is larger, so an address further from a symbol lies in code that has none.
 const MAX_FUNCTION_BYTES: u64 = 1 << 16;
@@ -13,7 +14,7 @@ const MAX_FUNCTION_BYTES: u64 = 1 << 16;
 pub struct Kallsyms {
     /// Where the kernel's text began in the recording, if that may have been another boot.
     recorded_start: Option<u64>,
-    table: OnceCell<Table>,
+    table: Arc<LazyLock<Table>>,
 }
 
 struct Table {
@@ -26,14 +27,21 @@ struct Table {
 
 impl Kallsyms {
     pub fn of_running_kernel(recorded_start: Option<u64>) -> Self {
-        Self { recorded_start, table: OnceCell::new() }
+        let read = || Table::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default());
+        Self { recorded_start, table: Arc::new(LazyLock::new(read)) }
+    }
+
+    /// The kernel takes some 50 ms to print them.
+    pub fn read_ahead(self) -> Self {
+        let table = self.table.clone();
+        let _ = workers::spawn("bprof-kallsyms", move || _ = LazyLock::force(&table));
+        self
     }
 }
 
 impl KernelNames for Kallsyms {
     fn symbol_at(&mut self, VirtualAddress(address): VirtualAddress) -> Option<KernelSymbol> {
-        let read = || Table::parse(fs::read_to_string("/proc/kallsyms").unwrap_or_default());
-        self.table.get_or_init(read).symbol_at(address, self.recorded_start)
+        self.table.symbol_at(address, self.recorded_start)
     }
 }
 
