@@ -77,21 +77,21 @@ impl Running {
             text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok())
         };
         let process = format!("/proc/{}", self.0.id());
-        let mut bytes = 1024.0 * number(&fs::read_to_string(format!("{process}/status")).ok()?, "VmHWM:")?;
-        let mut seen = Vec::new();
+        let resident = 1024.0 * number(&fs::read_to_string(format!("{process}/status")).ok()?, "VmHWM:")?;
+        let (mut seen, mut maps, mut rings) = (Vec::new(), 0.0, 0.0);
         for entry in fs::read_dir(format!("{process}/fdinfo")).ok()?.flatten() {
             let mut info = String::new();
             let _ = fs::File::open(entry.path()).map(|mut file| file.read_to_string(&mut info));
             if let Some(id) = number(&info, "map_id:").filter(|id| !seen.contains(id)) {
                 seen.push(id);
-                bytes += number(&info, "memlock:")?;
-                // A ring buffer is also mapped twice, and so is in the resident figure twice.
+                maps += number(&info, "memlock:")?;
                 if number(&info, "map_type:") == Some(27.0) {
-                    bytes -= 2.0 * number(&info, "max_entries:")?;
+                    rings = f64::max(rings, number(&info, "max_entries:")?);
                 }
             }
         }
-        Some(bytes / 1e6)
+        // The ring is mapped twice, and so is in the resident peak twice. Once it is closed, that stands for all maps.
+        Some(if rings >= f64::from(1 << 20) { resident + maps - 2.0 * rings } else { resident } / 1e6)
     }
 }
 
