@@ -14,6 +14,12 @@ pub struct Lengths {
 impl Lengths {
     pub const BUCKETS: u32 = 8 * 61;
 
+    pub fn of_one(length: u64) -> Self {
+        let mut lengths = Self::default();
+        lengths.add(length, 1);
+        lengths
+    }
+
     pub fn add(&mut self, length: u64, count: u64) {
         let doublings = (length | 8).ilog2() - 3;
         self.add_to_bucket(8 * doublings + (length >> doublings) as u32, count);

@@ -87,6 +87,8 @@ impl Explanations {
             }));
         }
         shares.retain(|(_, share)| *share > 0);
+        // In the order in which their stacks came, which packs best.
+        shares.sort_by_key(|(cause, _)| cause.map(|cause| (cause.identity, cause.trace.stack)));
         if unknown > 0 || shares.is_empty() {
             shares.push((None, unknown.max(1)));
         }

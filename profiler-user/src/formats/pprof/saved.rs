@@ -9,7 +9,7 @@ use super::{v1, v2, v3};
 use crate::formats::import::Importer;
 use crate::formats::limits;
 use crate::profile::{
-    FunctionId, IdentityId, LengthsId, Line, LocationId, ObjectId, Profile, Sample, StackId, State, Trace,
+    FunctionId, IdentityId, Lengths, LengthsId, Line, LocationId, ObjectId, Profile, Sample, StackId, State, Trace,
 };
 
 pub fn extension(file: &File) -> Result<Option<Extension>> {
@@ -18,7 +18,8 @@ pub fn extension(file: &File) -> Result<Option<Extension>> {
     let (version, json) = comment.split_once(' ').context(DAMAGED)?;
     match version.parse().context(DAMAGED)? {
         ..=v1::VERSION => v1::read(json).map(Some).context(DAMAGED),
-        v2::VERSION | v3::VERSION => v2::read(json).map(Some).context(DAMAGED),
+        v2::VERSION => v2::read(json).map(Some).context(DAMAGED),
+        v3::VERSION => v3::read(json).map(Some).context(DAMAGED),
         version => bail!("it has format {version}, which only a newer bprof reads: upgrade"),
     }
 }
@@ -76,6 +77,7 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     if lengths_taken != extension.lengths.len() {
         importer.profile.samples.iter_mut().for_each(|sample| sample.lengths = None);
     }
+    restore_single_lengths(&mut extension.lengths, &importer.profile.samples);
     importer.profile.unanswered = std::mem::take(&mut extension.unanswered).into_iter().collect();
     let Extension {
         mode,
@@ -94,6 +96,17 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     let profile =
         Profile { period: file.number(field::PERIOD), objects, lengths, is_whole_run, is_partial, ..importer.profile };
     Ok(Some(Profile { mode, unit, target, notes, unwinding, threads, syscalls, ..profile }))
+}
+
+/// Those of a single wait are saved empty, because its samples' weights add up to its length.
+fn restore_single_lengths(lengths: &mut [Lengths], samples: &[Sample]) {
+    let mut weights = vec![0; lengths.len()];
+    for (id, weight) in samples.iter().filter_map(|sample| Some((sample.lengths?, sample.weight))) {
+        weights[id.0 as usize] += weight;
+    }
+    for (lengths, weight) in lengths.iter_mut().zip(weights).filter(|(lengths, _)| lengths.max_ns == 0) {
+        *lengths = Lengths::of_one(weight);
+    }
 }
 
 fn entry<'t, T>(table: &'t [T], label: Option<&proto::Label>) -> Result<Option<&'t T>> {

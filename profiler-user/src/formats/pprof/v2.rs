@@ -8,20 +8,26 @@ pub const VERSION: u32 = 2;
 
 pub fn read(json: &str) -> serde_json::Result<Extension> {
     let mut extension = v1::read(json)?;
-    for_each_column(&mut extension, |previous, step| {
-        *step = step.wrapping_add(previous);
-        *step
-    });
+    for_each_column(&mut extension, add_step);
     Ok(extension)
 }
 
 pub fn write(mut extension: Extension) -> serde_json::Result<String> {
-    for_each_column(&mut extension, |previous, value| std::mem::replace(value, value.wrapping_sub(previous)));
+    for_each_column(&mut extension, take_step);
     v1::write(extension)
 }
 
+pub(super) fn add_step(previous: u32, step: &mut u32) -> u32 {
+    *step = step.wrapping_add(previous);
+    *step
+}
+
+pub(super) fn take_step(previous: u32, value: &mut u32) -> u32 {
+    std::mem::replace(value, value.wrapping_sub(previous))
+}
+
 /// `change` gets the true value of the row before, and gives that of this row.
-fn for_each_column(extension: &mut Extension, change: impl Fn(u32, &mut u32) -> u32 + Copy) {
+fn for_each_column(extension: &mut Extension, change: fn(u32, &mut u32) -> u32) {
     extension.identities.iter_mut().map(|identity| &mut identity.thread).fold(0, change);
     extension.identities.iter_mut().map(|identity| &mut identity.pid).fold(0, change);
     extension.identities.iter_mut().map(|identity| &mut identity.tid).fold(0, change);

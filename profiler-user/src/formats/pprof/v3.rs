@@ -1,12 +1,31 @@
-//! Version 3 of the saved profile's comment. It is version 2 with more keys, two of whose types are these, and one more
-//! word for a waker.
+//! Version 3 of the saved profile's comment. It is version 2 with more keys, two of whose types are these, one more
+//! word for a waker, and more columns that are written as steps.
 
 use serde::{Deserialize, Serialize};
 
+use super::extension::Extension;
 use super::schema::{Saves, saved_object, saved_word};
+use super::v2;
 use crate::profile as model;
 
 pub const VERSION: u32 = 3;
+
+pub fn read(json: &str) -> serde_json::Result<Extension> {
+    let mut extension = v2::read(json)?;
+    for_each_column(&mut extension, v2::add_step);
+    Ok(extension)
+}
+
+pub fn write(mut extension: Extension) -> serde_json::Result<String> {
+    for_each_column(&mut extension, v2::take_step);
+    v2::write(extension)
+}
+
+fn for_each_column(extension: &mut Extension, change: fn(u32, &mut u32) -> u32) {
+    // A stack's caller is mostly the stack before it, so it is counted back from its own number.
+    (1u32..).zip(&mut extension.stacks).for_each(|(own, (caller, _))| caller.0 = own.wrapping_sub(caller.0));
+    extension.causes.iter_mut().map(|cause| &mut cause.trace.stack.0).fold(0, change);
+}
 
 saved_object!(Object for model::Object {
     kind: ObjectKind = kind,

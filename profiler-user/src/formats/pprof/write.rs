@@ -12,10 +12,10 @@ use rustc_hash::FxHashMap;
 
 use super::extension::{self, Context, Extension};
 use super::proto::{self, field};
-use super::{v2, v3};
+use super::v3;
 use crate::profile::{
-    Cause, CodeKind, Function, LengthsId, ObjectId, Profile, Sample, Slowest, StackId, Stacks, State, Syscall, Trace,
-    Truncation, Unit, Waker, WakerKind,
+    Cause, CodeKind, Function, Lengths, LengthsId, ObjectId, Profile, Sample, Slowest, StackId, Stacks, State, Syscall,
+    Trace, Truncation, Unit, Waker, WakerKind,
 };
 
 /// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
@@ -70,7 +70,8 @@ struct Writer<'p, W: Write> {
     wakers: Table<Waker>,
     causes: Table<Cause>,
     objects: Table<ObjectId>,
-    lengths: Vec<LengthsId>,
+    /// Each with the weight of the samples that share it.
+    lengths: Vec<(LengthsId, u64)>,
 }
 
 impl<'p, W: Write> Writer<'p, W> {
@@ -162,11 +163,7 @@ impl<'p, W: Write> Writer<'p, W> {
             sample.cause.map(|cause| (extension::CAUSE_LABEL, self.causes.number(cause) + 1)),
             sample.object.map(|object| (extension::OBJECT_LABEL, self.objects.number(object) + 1)),
             sample.is_idle.map(|is_idle| (extension::IDLE_LABEL, 1 + u64::from(is_idle))),
-            sample.lengths.map(|lengths| {
-                let is_shared = self.lengths.last() == Some(&lengths);
-                self.lengths.extend((!is_shared).then_some(lengths));
-                (extension::LENGTHS_LABEL, 1 + u64::from(is_shared))
-            }),
+            sample.lengths.map(|lengths| (extension::LENGTHS_LABEL, self.label_of_lengths(lengths, sample.weight))),
         ];
         let texts = texts.into_iter().flatten().map(|(key, text)| (key, text, 0));
         let labels = (texts.chain(numbers.into_iter().flatten().map(|(key, number)| (key, "", number))))
@@ -175,6 +172,15 @@ impl<'p, W: Write> Writer<'p, W> {
             .collect();
         let values = vec![sample.count as i64, sample.weight as i64];
         self.message(field::SAMPLE, &proto::Sample { locations, values, labels })
+    }
+
+    fn label_of_lengths(&mut self, id: LengthsId, weight: u64) -> u64 {
+        if let Some((_, sum)) = self.lengths.last_mut().filter(|(last, _)| *last == id) {
+            *sum += weight;
+            return 2;
+        }
+        self.lengths.push((id, weight));
+        1
     }
 
     fn code(&mut self) -> io::Result<()> {
@@ -221,6 +227,10 @@ impl<'p, W: Write> Writer<'p, W> {
             slowest: call.slowest.map(|slowest| Slowest { trace: copy(slowest.trace), ..slowest }),
             ..call.clone()
         });
+        let lengths = self.lengths.iter().map(|&(id, weight)| match profile[id] == Lengths::of_one(weight) {
+            true => Lengths::default(),
+            false => profile[id].clone(),
+        });
         Extension {
             syscalls: syscalls.collect(),
             wakers: self.wakers.values.iter().map(|waker| Waker { trace: copy(waker.trace), ..*waker }).collect(),
@@ -228,7 +238,7 @@ impl<'p, W: Write> Writer<'p, W> {
             stacks: stacks.nodes().to_vec(),
             contexts: self.contexts.values.clone(),
             objects: self.objects.values.iter().map(|object| profile[*object].clone()).collect(),
-            lengths: self.lengths.iter().map(|lengths| profile[*lengths].clone()).collect(),
+            lengths: lengths.collect(),
             is_whole_run: profile.is_whole_run,
             is_partial: profile.is_partial,
             unanswered: profile.unanswered.clone().into_iter().collect(),
@@ -247,7 +257,7 @@ impl<'p, W: Write> Writer<'p, W> {
     }
 
     fn finish(mut self) -> io::Result<()> {
-        let json = v2::write(self.extension())?;
+        let json = v3::write(self.extension())?;
         let comment = format!("{}{} {json}", extension::PREFIX, v3::VERSION);
         let strings = std::mem::take(&mut self.strings.values);
         self.head(field::COMMENT, WireType::Varint, strings.len() as u64)?;
