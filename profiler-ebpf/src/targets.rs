@@ -30,7 +30,7 @@ pub fn current(task: Task, hook: Hook) -> Option<&'static mut Thread> {
         }
         (None, true) if settings::is_recording() && selection::may_profile(task) => {
             let storage = if setting!(reserves_storage) == 0 {
-                Thread::reserve(task, count_no_storage)
+                Thread::reserve(task, log_no_storage)
             } else {
                 Thread::reserved(task)
             };
@@ -48,7 +48,7 @@ pub fn admit(task: Task, is_target: bool, state: Option<u8>) -> Option<&'static 
     if !is_target && setting!(reserves_storage) == 0 {
         return None;
     }
-    // The verifier takes some 10 ms over a log statement, so only the hook for new tasks has one.
+    // The verifier takes some 10 ms over a log statement, so an exec and the iterator at the start only count.
     let on_failure = || if state == Some(state::RUNNABLE) { log_no_storage() } else { count_no_storage() };
     let thread = Thread::reserve(task, on_failure).filter(|_| is_target)?;
     thread.enrol(task, settings::now(), state);

@@ -137,6 +137,8 @@ pub enum StackRef {
     Hashed(Hash),
     /// See `StackName::Latest`.
     Latest,
+    /// A copy that was sent under a hash, because others come before it is counted.
+    HashedCopy(Hash),
 }
 
 #[derive(Clone, Debug)]

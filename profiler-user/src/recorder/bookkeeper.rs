@@ -180,7 +180,7 @@ impl Bookkeeper {
         self.stacks_taken += count.stacks;
         match observation.position.user {
             StackRef::None | StackRef::Lost => {}
-            StackRef::Latest => self.window.unwinding.in_user_space += count.stacks,
+            StackRef::Latest | StackRef::HashedCopy(_) => self.window.unwinding.in_user_space += count.stacks,
             StackRef::Hashed(_) => self.window.unwinding.in_kernel += count.stacks,
         }
     }
@@ -194,7 +194,7 @@ impl Bookkeeper {
         let name = match stack {
             StackRef::None => return Trace::default(),
             StackRef::Lost => return LOST,
-            StackRef::Hashed(hash) => StackName::Hashed(hash),
+            StackRef::Hashed(hash) | StackRef::HashedCopy(hash) => StackName::Hashed(hash),
             StackRef::Latest => latest,
         };
         self.user.get(&name).map_or(LOST, |trace| *trace)

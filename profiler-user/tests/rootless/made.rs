@@ -120,7 +120,7 @@ pub fn any_profile() -> impl Strategy<Value = Profile> {
             let (identity, trace) = (IdentityId(identity), made.trace(&other));
             let object = made.object([ObjectKind::Peer, ObjectKind::Client][weight as usize % 2], &other);
             let lengths = Some(LengthsId(made.0.lengths.len() as u32));
-            made.0.lengths.push_mut(Lengths::default()).add(weight, 10);
+            made.0.lengths.push_mut(Lengths::default()).add(weight, if weight % 3 == 0 { 1 } else { 10 });
             let sample = made.add(identity, &own, state, weight);
             sample.trace.truncation = [None, None, Some(Truncation::NoRule), Some(Truncation::Lost)][truncation];
             if matches!(state, State::Blocked { .. }) {

@@ -14,6 +14,7 @@ const PERIOD: u64 = 1 << 8;
 const RAW: u64 = 1 << 10;
 const BRANCHES: u64 = 1 << 11;
 /// Marks in a chain.
+const KERNEL: u64 = -128i64 as u64;
 const USER: u64 = -512i64 as u64;
 const DEFERRED: u64 = -640i64 as u64;
 /// PID and TID 7.
@@ -94,6 +95,27 @@ fn a_deferred_chain_goes_to_each_sample_that_waits_for_it() {
     (0..2).for_each(|_| pipe.record(68, 0, &[]));
     pipe.record(22, 2, &bytes(&[41, 2, 0x1010, 0x1021]));
     assert_eq!(pipe.read().1, "app;[incomplete] 1\napp;[incomplete];gone+0x20;gone+0x10 2\n");
+}
+
+#[test]
+fn samples_that_wait_for_the_kernel_s_symbols_keep_their_own_user_stacks() {
+    const TEXT: u64 = 0xffff_ffff_8100_0000;
+    let mut pipe = Pipe::new("cpu-clock", CHAIN, 0);
+    let release = format!("{:\0<68}", rustix::system::uname().release().to_str().unwrap());
+    pipe.record(80, 0, &[&bytes(&[4])[..], &68u32.to_le_bytes(), release.as_bytes()].concat());
+    pipe.record(1, 1, &[&bytes(&[u64::MAX, TEXT, 1 << 24, TEXT])[..], b"[kernel.kallsyms]_text\0\0"].concat());
+    // More than are ever held back.
+    for time in 1..=9000 {
+        match time % 3 {
+            0 => pipe.sample(&[TASK, time, 2, USER, 0x1030]),
+            turn => pipe.sample(&[TASK, time, 4, KERNEL, TEXT, USER, 0x1000 + 0x10 * turn]),
+        }
+    }
+    let (profile, text) = pipe.read();
+    assert_eq!(profile.notes, [""; 0]);
+    let lines: Vec<_> =
+        text.lines().map(|line| (&line[17..26], line.contains("_[k]"), line.ends_with(" 3000"))).collect();
+    assert_eq!(lines, [("gone+0x10", true, true), ("gone+0x20", true, true), ("gone+0x30", false, true)], "{text}");
 }
 
 #[test]

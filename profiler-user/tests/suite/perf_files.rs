@@ -40,6 +40,16 @@ fn frame_pointer_stacks_have_kernel_names() {
 }
 
 #[test]
+fn dwarf_stacks_have_kernel_names_and_count_as_unwound_here() {
+    let lab = lab_with(&[], "RECORD --call-graph dwarf -o perf.data ./cpu kernel");
+    let folded = lab.record(&["report"]).folded;
+    near("in the kernel", folded.under(&["cpu", "main", r"vfs_read_\[k\]"]), 500_000, CPU_SLACK);
+    let summary = lab.run(&["sh", "-c", &format!("{BPROF} report -o - --format json 2>/dev/null")]);
+    let summary: serde_json::Value = serde_json::from_str(&summary).unwrap();
+    assert_eq!(summary["unwinding"]["in_kernel"], 0, "{summary}");
+}
+
+#[test]
 fn diff_and_annotate_read_it_too() {
     let lab = lab_with(&["-g"], "RECORD --call-graph dwarf -o old ./cpu split; RECORD -o new ./cpu signal");
     assert!(lab.run(&[BPROF, "annotate", "old", "-S", "sixty"]).contains("BURN_MS(600)"));

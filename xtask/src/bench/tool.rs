@@ -19,7 +19,11 @@ pub struct Tool {
     pub script: &'static str,
 }
 
-pub struct Running(Child);
+pub struct Running {
+    child: Child,
+    /// The size of its largest ring buffer so far.
+    ring_bytes: f64,
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -37,7 +41,8 @@ impl Bench<'_> {
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", &format!("{mounts}; exec {script} 2>errors"), "sh", &pid.to_string()]);
         command.env("B", &self.bprof).env_remove("SUDO_UID").current_dir(self.sh.current_dir());
-        Ok(Running(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Ok(Running { child, ring_bytes: 0.0 })
     }
 
     /// Does `work` while the tool watches the process.
@@ -48,11 +53,11 @@ impl Bench<'_> {
         };
         let mut running = self.launch(tool.script, pid)?;
         sleep(Duration::from_millis(if tool.name == "bpftrace" { 2000 } else { 800 }));
-        if running.0.try_wait()?.is_some() {
+        if running.child.try_wait()?.is_some() {
             bail!("{} did not start: {}", tool.name, self.sh.read_file("errors")?);
         }
         let outcome = work();
-        let id = running.0.id().to_string();
+        let id = running.child.id().to_string();
         let before = running.memory();
         cmd!(self.sh, "kill -INT {id}").quiet().run()?;
         let usage = running.finish()?;
@@ -63,20 +68,24 @@ impl Bench<'_> {
 impl Running {
     pub fn finish(mut self) -> Result<Usage> {
         let (before, mut peak_megabytes) = (children_cpu_seconds()?, 0.0f64);
-        while self.0.try_wait()?.is_none() {
+        while self.child.try_wait()?.is_none() {
             peak_megabytes = peak_megabytes.max(self.memory().unwrap_or(0.0));
             sleep(Duration::from_millis(10));
         }
         // perf does not wait for its addr2line. Under `timeout` they have a process group of their own.
-        while waitpgid(Pid::from_child(&self.0), WaitOptions::empty()).is_ok() {}
-        Ok(Usage { cpu_seconds: children_cpu_seconds()? - before, peak_megabytes, exit_code: self.0.wait()?.code() })
+        while waitpgid(Pid::from_child(&self.child), WaitOptions::empty()).is_ok() {}
+        Ok(Usage {
+            cpu_seconds: children_cpu_seconds()? - before,
+            peak_megabytes,
+            exit_code: self.child.wait()?.code(),
+        })
     }
 
-    fn memory(&self) -> Option<f64> {
+    fn memory(&mut self) -> Option<f64> {
         let number = |text: &str, key: &str| {
             text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok())
         };
-        let process = format!("/proc/{}", self.0.id());
+        let process = format!("/proc/{}", self.child.id());
         let resident = 1024.0 * number(&fs::read_to_string(format!("{process}/status")).ok()?, "VmHWM:")?;
         let (mut seen, mut maps, mut rings) = (Vec::new(), 0.0, 0.0);
         for entry in fs::read_dir(format!("{process}/fdinfo")).ok()?.flatten() {
@@ -90,8 +99,9 @@ impl Running {
                 }
             }
         }
-        // The ring is mapped twice, and so is in the resident peak twice. Once it is closed, that stands for all maps.
-        Some(if rings >= f64::from(1 << 20) { resident + maps - 2.0 * rings } else { resident } / 1e6)
+        self.ring_bytes = self.ring_bytes.max(rings);
+        // A ring is mapped twice, and so is in the resident peak twice. Once it is closed, that stands for all maps.
+        Some(if rings == self.ring_bytes { resident + maps - 2.0 * rings } else { resident } / 1e6)
     }
 }
 

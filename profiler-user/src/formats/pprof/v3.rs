@@ -72,3 +72,15 @@ impl Saves<model::Lengths> for Lengths {
         model::Lengths { max_ns: *max_ns, buckets: buckets.collect() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saved_buckets_keep_their_meaning() {
+        // Bucket 8 * 7 + 9 starts at 9 << 7, and bucket 8 * 9 + 12 at 12 << 9.
+        let lengths = Lengths(vec![6200, 65, 3, 19, 1]).load();
+        assert_eq!((lengths.max_ns, lengths.histogram()), (6200, vec![(1152 + 64, 3), (6144 + 256, 1)]));
+    }
+}

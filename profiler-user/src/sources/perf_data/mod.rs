@@ -55,6 +55,7 @@ pub fn read(file: &[u8], event: Option<&str>, reader: &mut dyn Reader) -> Result
         others: BTreeMap::new(),
         lost: [0; 2],
         span: None,
+        names_kernel: false,
     };
     let mut order = Order::default();
     stream::for_each(records, |record| {
@@ -85,6 +86,7 @@ struct Import<'a> {
     lost: [u64; 2],
     /// The times of the first and the last sample.
     span: Option<(Nanos, Nanos)>,
+    names_kernel: bool,
 }
 
 impl Import<'_> {
@@ -156,6 +158,7 @@ impl Import<'_> {
             }
             Record::Lost(count) => self.lost[0] = self.lost[0].saturating_add(*count),
             Record::LostSamples(count) => self.lost[1] = self.lost[1].saturating_add(*count),
+            Record::Mapped(Mapped { is_kernel: true, .. }) if self.names_kernel => return Ok(()),
             Record::Mapped(Mapped { is_kernel: true, region, .. }) => {
                 // Its offset is the address of `_text`, or 0 if perf was not allowed to see it.
                 if region.path.as_os_str() == "[kernel.kallsyms]_text" && region.offset.0 != 0 && self.is_this_kernel()
@@ -163,6 +166,7 @@ impl Import<'_> {
                     self.reader
                         .name_kernel_with(Box::new(Kallsyms::of_running_kernel(Some(region.offset.0)).read_ahead()));
                     self.feed.postpone_kernel_stacks();
+                    self.names_kernel = true;
                 }
                 return Ok(());
             }

@@ -174,6 +174,7 @@ impl Feed {
             let hash = Hash(place_in_queue.map_or(0, |place| place as u64 + 1));
             let (name, user) = match (&rest, place_in_queue) {
                 (Rest::Copy(..), None) => (StackName::Latest(serial, Role::Sample), StackRef::Latest),
+                (Rest::Copy(..), Some(_)) => (StackName::Hashed(hash), StackRef::HashedCopy(hash)),
                 _ => (StackName::Hashed(hash), StackRef::Hashed(hash)),
             };
             sink.emit(Event::UserStack(UserStack { name, pid, time, generation: 0, method, frames, rest }));
