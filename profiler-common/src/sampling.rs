@@ -120,6 +120,12 @@ pub struct Kept {
     pub sampled: bool,
 }
 
+/// True with a chance of `length` in `stride`, and then also for any greater length.
+#[inline(always)]
+pub fn is_drawn(length: u64, stride: u64, random: u32) -> bool {
+    (u64::from(random) * stride) >> 32 < length
+}
+
 impl Ledger {
     #[inline(always)]
     pub fn admit(&mut self, length: u64, threshold: u64, random: impl FnOnce() -> u32) -> Option<Kept> {
@@ -127,12 +133,17 @@ impl Ledger {
         if length >= threshold {
             return (length > 0).then_some(Kept { weight: length, sampled: false });
         }
-        // A young ledger samples more densely, so that even a brief thread or a rare call has stacks of its own.
-        let stride = threshold.min(self.short_ns / 4);
+        let stride = self.stride(threshold);
         self.short_ns += length;
         self.short_count += 1;
-        let draw = (u64::from(random()) * stride) >> 32;
-        (draw < length).then_some(Kept { weight: length.max(stride), sampled: true })
+        is_drawn(length, stride, random()).then_some(Kept { weight: length.max(stride), sampled: true })
+    }
+
+    /// The time for which one short interval is kept. A young ledger samples more densely, so that even a brief thread
+    /// or a rare call has stacks of its own.
+    #[inline(always)]
+    pub fn stride(&self, threshold: u64) -> u64 {
+        threshold.min(self.short_ns / 4)
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -6,7 +6,7 @@ use aya_ebpf::macros::btf_map;
 use profiler_common::arch::calls as numbers;
 use profiler_common::calls::{self, BUCKETS, CallError, CallTotals, subject};
 use profiler_common::records::{id, purpose, role, state};
-use profiler_common::sampling::Kept;
+use profiler_common::sampling::{self, Kept};
 
 use crate::maps::{self, SIZED_AT_LOAD};
 use crate::scratch::{Hook, Scratch};
@@ -27,6 +27,8 @@ static ERRORS: HashMap<CallError, u64, SIZED_AT_LOAD> = HashMap::new();
 /// The kernel's own codes for "a signal came, start again". No program sees them.
 const RESTART_CODES: core::ops::RangeInclusive<i64> = -516..=-512;
 const RESTART_BLOCK: i64 = -516;
+/// How long a woken poll may take to return and still be sure of its object, if it is kept.
+const RETURN_NS: u64 = 50_000;
 
 /// A call that has ended, or that an edge of the recording cut off.
 struct Ended {
@@ -61,7 +63,10 @@ pub fn wake(task: Task, thread: &mut Thread) {
         }
         subject::POLL.. if let Some(scratch) = Scratch::of(Hook::Wake) => {
             let length = helpers::monotonic_ns() - thread.calls.start;
-            thread.calls.object = objects::of_call(task, thread, call, length, scratch);
+            // A search costs more than many calls, and in a storm few of them will be kept.
+            if sampling::is_drawn(2 * length + RETURN_NS, thread.calls.stride, helpers::random(thread.calls.start)) {
+                thread.calls.object = objects::of_call(task, thread, call, length, scratch);
+            }
         }
         _ => {}
     }
@@ -75,7 +80,7 @@ fn enter_last_call(task: Task, thread: &mut Thread) {
     // An exit never returns, so it is counted here, as taking no time.
     let ended = Ended { call: thread.calls.call, start: 0, end: 0, result: 0, is_whole: true };
     if numbers::is_exit(ended.call) {
-        tally(&ended);
+        tally(&ended, thread);
     }
 }
 
@@ -100,7 +105,7 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
     }
     thread.calls.restartable = (ended.result == RESTART_BLOCK).into();
     if ended.start < stop
-        && let Some(keep) = tally(&ended)
+        && let Some(keep) = tally(&ended, thread)
         && let Some(scratch) = Scratch::of(Hook::Resume)
     {
         scratch.interval.key = bytemuck::zeroed();
@@ -118,10 +123,13 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
 #[inline(always)]
 fn describe_ended(task: Task, thread: &Thread, ended: &Ended, scratch: &mut Scratch) {
     let (subject, has_slept) = (objects::subject_of(ended.call), thread.calls.has_slept != 0);
-    scratch.interval.key.object = match subject {
-        subject::POLL.. if has_slept => thread.calls.object,
-        subject::POLL.. => id::NONE,
-        _ => objects::of_call(task, thread, ended.call, 0, scratch),
+    let is_set = subject >= subject::POLL;
+    // If `wake` passed it over, an epoll still has its files. The others have let go of theirs.
+    let is_sought = !is_set || has_slept && subject == subject::EPOLL && thread.calls.object == id::NONE;
+    scratch.interval.key.object = match is_sought {
+        true => objects::of_call(task, thread, ended.call, ended.end - ended.start, scratch),
+        false if has_slept => thread.calls.object,
+        false => id::NONE,
     };
     // A time-out or a signal is no doing of the task that it lands on.
     scratch.interval.key.waker.identity = match subject {
@@ -147,7 +155,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
         return;
     }
     let ended = Ended { call, start: from, end, result: 0, is_whole: false };
-    if let Some(keep) = tally(&ended) {
+    if let Some(keep) = tally(&ended, thread) {
         scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
         scratch.interval.key.who.user = user;
@@ -167,7 +175,7 @@ struct Keep {
 }
 
 #[inline(always)]
-fn tally(ended: &Ended) -> Option<Keep> {
+fn tally(ended: &Ended, thread: &mut Thread) -> Option<Keep> {
     let length = ended.end.saturating_sub(ended.start);
     let is_interrupted = RESTART_CODES.contains(&ended.result);
     let has_failed = ended.is_whole && (-4095..0).contains(&ended.result) && !is_interrupted;
@@ -203,8 +211,12 @@ fn tally(ended: &Ended) -> Option<Keep> {
         cpu.dropped_errors += 1;
     }
 
-    let Some(kept) = totals.ledger.admit(length, cpu.limiter.threshold(ended.end), || helpers::random(ended.end))
-    else {
+    let threshold = cpu.limiter.threshold(ended.end);
+    if thread.calls.has_slept != 0 && objects::subject_of(ended.call) >= subject::POLL {
+        thread.calls.stride = totals.ledger.stride(threshold);
+    }
+    // The number follows from the start, so that `wake` knows it too.
+    let Some(kept) = totals.ledger.admit(length, threshold, || helpers::random(ended.start)) else {
         let kept = Kept { weight: length, sampled: false };
         return (purposes != 0).then_some(Keep { totals, row, kept, purposes });
     };

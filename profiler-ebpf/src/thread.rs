@@ -58,6 +58,8 @@ pub struct Calls {
     pub has_slept: u64,
     pub object: u64,
     pub waker: Glimpse,
+    /// The `Ledger::stride` that its last poll met.
+    pub stride: u64,
 }
 
 impl Calls {

@@ -130,6 +130,14 @@ FRAME void sockets(void) {
     usleep(500000), ready(), pause();
 }
 
+/* The same two polls, answered thousands of times a second. */
+FRAME void *echo(void *unused) { for (int peer = accept(own_listener, NULL, NULL);; usleep(50), ask(peer)) take(peer); return unused; }
+FRAME void quick_replies(void) {
+    own_listener = listen_on_port("quick", &slow);
+    listen_on_name("slow.sock", 10, &by_path), listen_on_port("silent", &silent);
+    spawn(echo), spawn(echo), spawn(reply_in_poll), spawn(reply_in_epoll);
+    usleep(100000), ready(), pause();
+}
 struct { long before[5]; pthread_mutex_t lock; } accounts;
 static pthread_mutex_t *on_heap;
 static pthread_barrier_t both_locked;
@@ -182,6 +190,7 @@ FRAME void many_files(void) {
 
 int main(int argc, char **argv) {
     if (SCENARIO("sockets")) sockets();
+    if (SCENARIO("quick")) quick_replies();
     if (SCENARIO("deadlock")) deadlock();
     if (SCENARIO("unanswered")) unanswered();
     if (SCENARIO("files")) files();

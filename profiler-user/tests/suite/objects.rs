@@ -56,6 +56,18 @@ fn system_calls_name_their_sockets_too() {
 }
 
 #[test]
+fn the_polls_that_a_storm_keeps_have_their_sockets() {
+    let lab = Lab::new();
+    let server = lab.start(&[&lab.fixture("objects"), "quick"]);
+    let recording = lab.record(&["syscalls", "-p", &server.pid, "-d", "3"]);
+    for call in ["poll", "epoll_wait"] {
+        let row = recording.row("syscalls", call);
+        assert_eq!(row["on"][0]["name"], on_port(&lab, "quick"), "{row}");
+        most(call, number(&row["on"][0]["total_us"]), number(&row["total_us"]), 0.9);
+    }
+}
+
+#[test]
 fn a_deadlock_names_both_locks_and_their_holders() {
     let lab = Lab::new();
     let program = lab.fixture("objects");
