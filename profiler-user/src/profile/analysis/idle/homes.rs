@@ -34,6 +34,7 @@ struct Wait<'a> {
 pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
     let wait = |number: usize| Wait { number, place: &places.all[number], path: paths.of(places.all[number].stack) };
     let mut is_in_turn = vec![false; places.all.len()];
+    let mut recurs: Vec<bool> = places.all.iter().map(Place::recurs).collect();
     let mut by_process = FxHashMap::<u32, FxHashSet<usize>>::default();
     let mut judged = FxHashMap::<&[usize], Option<usize>>::default();
     for thread in places.threads.values() {
@@ -47,6 +48,12 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
                 .filter(|other| other.number != home.number && !other.is_runtimes() && !other.is_twin_of(home))
             {
                 is_in_turn[other.number] |= home.place.serves.is_some() || home.place.recurs();
+            }
+            // One wait of each form on one variable: the loop has come back to it.
+            let is_same =
+                |other: &&Wait| home.place.condition.is_some() && other.place.condition == home.place.condition;
+            for twin in waits.iter().filter(is_same).filter(|it| it.number != home.number && it.is_twin_of(home)) {
+                (recurs[twin.number], recurs[home.number]) = (true, true);
             }
             Some(home.number)
         });
@@ -80,7 +87,7 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
 
     let is_home = |number: usize| {
         let place = &places.all[number];
-        place.serves.is_some() || !is_in_turn[number] && wait(number).can_be_home(paths, places)
+        place.serves.is_some() || !is_in_turn[number] && wait(number).can_be_home(recurs[number], paths, places)
     };
     let mut homes: Vec<bool> = (0..places.all.len()).map(is_home).collect();
     hung(paths, places, &homes).into_iter().for_each(|number| homes[number] = false);
@@ -155,7 +162,7 @@ impl Wait<'_> {
     }
 
     /// Given that no other wait has outranked it.
-    fn can_be_home(&self, paths: &Paths, places: &Places) -> bool {
+    fn can_be_home(&self, recurs: bool, paths: &Paths, places: &Places) -> bool {
         let place = self.place;
         // A command is over when its first thread is, so that thread's wait for the world outside is the command's time.
         let is_alone = paths.profile.is_whole_run || place.is_nap && places.threads.len() == 1;
@@ -167,7 +174,7 @@ impl Wait<'_> {
             return !keeps_command;
         }
         if place.is_nap {
-            return place.recurs() && self.is_tick(paths, places);
+            return recurs && self.is_tick(paths, places);
         }
         // Work comes from outside. What threads only hand to each other, and never park elsewhere, is a lock.
         let is_only_place = place.threads.keys().all(|thread| places.threads[thread].places.len() == 1);
@@ -182,7 +189,7 @@ impl Wait<'_> {
             || self.path.iter().any(|step| step.is_interpreted);
         // The work of a profiled thread that ends it is on the screen, so a mistake costs little.
         let is_threads_life = place.is_mostly(place.by_profiled) && place.weight > self.active_ns(places) / 10 * 9;
-        place.is_mostly(place.for_own_threads) || is_shallow && (place.recurs() || is_threads_life)
+        place.is_mostly(place.for_own_threads) || is_shallow && (recurs || is_threads_life)
     }
 
     /// Of the threads that wait here.

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::{Paths, distance};
 use super::signs::{Manner, Sign};
-use crate::profile::{ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
+use crate::profile::{Object, ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
 
 #[derive(Default)]
 pub struct Places {
@@ -21,6 +21,8 @@ pub struct Place {
     pub is_truncated: bool,
     pub is_nap: bool,
     pub is_condition: bool,
+    /// One of the condition variables that it waits on.
+    pub condition: Option<(String, u64)>,
     /// What requests come in on here, if any do.
     pub serves: Option<ObjectKind>,
     /// How often each thread waited here.
@@ -72,6 +74,7 @@ impl Place {
         let waits = self.threads.entry(identity.thread).or_default();
         *waits = waits.saturating_add(sample.count);
         self.weight += sample.weight;
+        self.condition = self.condition.take().max(sample.object.and_then(|object| condition_of(&profile[object])));
         self.is_woken |= match sample.state {
             State::InCall(_) => sample.count > 1,
             _ => sample.waker.is_some_and(|waker| waker.kind != WakerKind::Exit),
@@ -96,6 +99,13 @@ impl Place {
             _ => {}
         }
     }
+}
+
+/// Its symbol, if any, and its offset in pairs of words: glibc waits on the two of a pair by turns.
+fn condition_of(object: &Object) -> Option<(String, u64)> {
+    let name = (object.kind == ObjectKind::Condition).then_some(&object.name)?;
+    let (symbol, offset) = name.rsplit_once("0x").unwrap_or((name, "0"));
+    Some((symbol.trim_end_matches('+').into(), u64::from_str_radix(offset, 16).ok()? / 8))
 }
 
 impl Places {
