@@ -67,6 +67,35 @@ fn a_helper_that_waits_once_with_a_time_out_and_once_without_is_home_in_both() {
 }
 
 #[test]
+fn a_helper_that_naps_or_hibernates_in_one_routine_is_home_in_both() {
+    for (first_ends_by, second, on, is_idle) in [
+        (WakerKind::Timer, "bb", ObjectKind::Event, true),
+        (WakerKind::Timer, "bb", ObjectKind::Pipe, false),
+        (WakerKind::Timer, "cc", ObjectKind::Event, false),
+        (WakerKind::Profiled, "bb", ObjectKind::Event, false),
+    ] {
+        let mut server = Server::new();
+        let [_, helper] = ["main", "a"].map(|name| server.0.thread(name));
+        server.wait(helper, "spawn aa@1 bb c:poll", Some(first_ends_by), Some(on));
+        server.wait(helper, &format!("spawn aa@2 {second} c:poll"), Some(WakerKind::Profiled), Some(on));
+        assert_eq!(server.idle() == [true, true], is_idle, "{first_ends_by:?} {second} {on:?}");
+    }
+}
+
+#[test]
+fn a_second_call_of_the_routine_that_siblings_park_in_hurts_only_if_they_share_a_queue() {
+    for (second_queue, is_idle) in [("0x100", false), ("0x200", true)] {
+        let mut server = Server::new();
+        server.0.thread("main");
+        for (call, queue) in [(1, "0x100"), (1, second_queue), (2, "0x300")] {
+            let (thread, object) = (server.0.thread("a"), server.0.object(ObjectKind::Condition, queue));
+            server.wait(thread, &format!("spawn aa@{call} bb {PARKS}"), None, None).object = object;
+        }
+        assert_eq!(server.idle(), [true, true, is_idle]);
+    }
+}
+
+#[test]
 fn the_branch_that_works_is_no_home_however_shallow() {
     let mut server = Server::new();
     let [_, worker] = ["main", "a"].map(|name| server.0.thread(name));

@@ -5,7 +5,7 @@ use std::cmp::{Ordering, Reverse};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::paths::{Path, Paths, Step, depth, fork, part_in_one_function};
+use super::paths::{Path, Paths, Step, call_one_routine, depth, fork, part_in_one_function};
 use super::places::{Place, Places};
 use crate::profile::analysis::plumbing::Class;
 use crate::profile::{ObjectKind, StackId};
@@ -49,10 +49,8 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
             {
                 is_in_turn[other.number] |= home.place.serves.is_some() || home.place.recurs();
             }
-            // One wait of each form on one variable: the loop has come back to it.
-            let is_same =
-                |other: &&Wait| home.place.condition.is_some() && other.place.condition == home.place.condition;
-            for twin in waits.iter().filter(is_same).filter(|it| it.number != home.number && it.is_twin_of(home)) {
+            // One wait of each form: the loop has come back to it.
+            for twin in waits.iter().filter(|other| other.number != home.number && other.is_same_wait_as(home)) {
                 (recurs[twin.number], recurs[home.number]) = (true, true);
             }
             Some(home.number)
@@ -80,7 +78,11 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
                 .max_by_key(|it| (fork(&it.path, &home.path), it.place.serves == Some(ObjectKind::Listener)));
             let cousin = nearest.filter(|it| it.place.serves == Some(ObjectKind::Client));
             is_in_turn[home.number] |= siblings.iter().chain(cousin).any(|other| {
-                part_in_one_function(&other.path, &home.path) && other.outranks(&home, paths) && !home.is_twin_of(other)
+                // Helpers that each park by themselves, in one routine that two loops call, are no pool.
+                let is_apart = call_one_routine(&other.path, &home.path) && other.place.is_private();
+                part_in_one_function(&other.path, &home.path)
+                    && other.outranks(&home, paths)
+                    && !(home.is_twin_of(other) || is_apart)
             });
         }
     }
@@ -158,7 +160,18 @@ impl Wait<'_> {
             && below.iter().all(|step| step.class != Class::Telling);
         // The phases of a parallel job.
         let is_phase = place.is_mostly(place.for_own_threads) && other.is_mostly(other.for_own_threads);
-        is_in_one_function && (is_variant || is_follower) || is_phase
+        is_in_one_function && (is_variant || is_follower) || is_phase || self.is_same_wait_as(home)
+    }
+
+    /// Whether one function waits for one thing from two calls, and at least one of them times out.
+    fn is_same_wait_as(&self, home: &Self) -> bool {
+        let (place, other) = (self.place, home.place);
+        let is_on_same = match (place.is_condition, other.is_condition) {
+            (true, true) => !place.conditions.is_disjoint(&other.conditions),
+            (false, false) => [place, other].iter().all(|it| !it.is_nap && !it.is_on_stream),
+            _ => false,
+        };
+        is_on_same && call_one_routine(&self.path, &home.path) && (place.times_out() || other.times_out())
     }
 
     /// Given that no other wait has outranked it.

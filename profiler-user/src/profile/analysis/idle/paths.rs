@@ -100,6 +100,11 @@ pub fn part_in_one_function(one: &[Step], other: &[Step]) -> bool {
     one.get(at).zip(other.get(at)).is_some_and(|(a, b)| a.function == b.function && a.class > Class::Runtime)
 }
 
+/// Whether they part in one function, and go on through the same ones.
+pub fn call_one_routine(one: &[Step], other: &[Step]) -> bool {
+    part_in_one_function(one, other) && one.iter().map(|it| it.function).eq(other.iter().map(|it| it.function))
+}
+
 /// If they part in one function: by how many of the program's functions the longer goes on from there.
 pub fn distance(one: &[Step], other: &[Step]) -> Option<usize> {
     let at = fork(one, other);

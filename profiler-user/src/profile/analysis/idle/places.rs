@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::{Paths, distance};
 use super::signs::{Manner, Sign};
-use crate::profile::{Object, ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
+use crate::profile::{Awaited, CallKind, Object, ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
 
 #[derive(Default)]
 pub struct Places {
@@ -21,8 +21,10 @@ pub struct Place {
     pub is_truncated: bool,
     pub is_nap: bool,
     pub is_condition: bool,
-    /// One of the condition variables that it waits on.
-    pub condition: Option<(String, u64)>,
+    /// The condition variables that it waits on.
+    pub conditions: FxHashSet<(String, u64)>,
+    /// Whether it waits on a pipe, a socket or a device, from which a reply can come as well as work.
+    pub is_on_stream: bool,
     /// What requests come in on here, if any do.
     pub serves: Option<ObjectKind>,
     /// How often each thread waited here.
@@ -36,6 +38,8 @@ pub struct Place {
     pub by_profiled: u64,
     pub in_round_trips: u64,
     pub for_own_threads: u64,
+    /// The part in calls that no thread is known to have ended: a recording of calls does not see timers.
+    pub by_unknown: u64,
     /// The part that lasted to the end.
     pub to_the_end: u64,
     /// The part that a thread ended from next to this very place, as the holder of a lock does.
@@ -65,6 +69,15 @@ impl Place {
         self.is_mostly(self.to_the_end) || self.threads.values().any(|waits| *waits > 1)
     }
 
+    pub fn times_out(&self) -> bool {
+        self.is_mostly(self.by_timer + self.by_unknown)
+    }
+
+    /// Whether each of its threads has a condition variable to itself, where a pool has one queue.
+    pub fn is_private(&self) -> bool {
+        self.conditions.len() >= self.threads.len()
+    }
+
     pub fn is_mostly(&self, part: u64) -> bool {
         part > self.weight / 2
     }
@@ -74,7 +87,10 @@ impl Place {
         let waits = self.threads.entry(identity.thread).or_default();
         *waits = waits.saturating_add(sample.count);
         self.weight += sample.weight;
-        self.condition = self.condition.take().max(sample.object.and_then(|object| condition_of(&profile[object])));
+        if let Some(object) = sample.object.map(|object| &profile[object]) {
+            self.conditions.extend(condition_of(object));
+            self.is_on_stream |= !matches!(object.kind, ObjectKind::Condition | ObjectKind::Mutex | ObjectKind::Event);
+        }
         self.is_woken |= match sample.state {
             State::InCall(_) => sample.count > 1,
             _ => sample.waker.is_some_and(|waker| waker.kind != WakerKind::Exit),
@@ -82,6 +98,9 @@ impl Place {
         match (sample.state, sample.waker.map(|waker| (waker.kind, waker.identity.map(|it| &profile[it])))) {
             (State::InCall(call), _) if profile[call].unfinished > 0 && sample.weight > profile.duration_ns / 2 => {
                 self.to_the_end += sample.weight
+            }
+            (State::InCall(call), Some((_, None))) if CallKind::of(&profile[call].name).awaits != Awaited::File => {
+                self.by_unknown += sample.weight
             }
             (State::InCall(_), _) => {}
             (_, None | Some((WakerKind::Exit, _))) => self.to_the_end += sample.weight,
