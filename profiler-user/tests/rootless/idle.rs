@@ -55,10 +55,14 @@ fn a_thread_that_never_woke_is_judged_by_its_siblings_and_not_by_strangers() {
 
 #[test]
 fn a_helper_that_waits_once_with_a_time_out_and_once_without_is_home_in_both() {
-    for (second, is_idle) in [("0x7f2c", true), ("0x7f30", false)] {
+    for (second, kind, is_idle) in [
+        ("0x7f2c", ObjectKind::Condition, true),
+        ("0x7f28", ObjectKind::Mutex, true),
+        ("0x7f30", ObjectKind::Condition, false),
+    ] {
         let mut server = Server::new();
         let [_, helper] = ["main", "a"].map(|name| server.0.thread(name));
-        let [first, second] = ["0x7f28", second].map(|address| server.0.object(ObjectKind::Condition, address));
+        let (first, second) = (server.0.object(ObjectKind::Condition, "0x7f28"), server.0.object(kind, second));
         let timed = server.wait(helper, "spawn aa@1 c:pthread_cond_timedwait", Some(WakerKind::Timer), None);
         (timed.object, timed.count) = (first, 1);
         server.wait(helper, &format!("spawn aa@2 {PARKS}"), None, None).object = second;

@@ -122,7 +122,8 @@ impl Place {
 
 /// Its symbol, if any, and its offset in pairs of words: glibc waits on the two of a pair by turns.
 fn condition_of(object: &Object) -> Option<(String, u64)> {
-    let name = (object.kind == ObjectKind::Condition).then_some(&object.name)?;
+    // One that happens to hold the value of a contended mutex is recorded as a mutex.
+    let name = matches!(object.kind, ObjectKind::Condition | ObjectKind::Mutex).then_some(&object.name)?;
     let (symbol, offset) = name.rsplit_once("0x").unwrap_or((name, "0"));
     Some((symbol.trim_end_matches('+').into(), u64::from_str_radix(offset, 16).ok()? / 8))
 }
