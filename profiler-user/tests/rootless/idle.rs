@@ -63,7 +63,7 @@ fn a_helper_that_waits_once_with_a_time_out_and_once_without_is_home_in_both() {
         let mut server = Server::new();
         let [_, helper] = ["main", "a"].map(|name| server.0.thread(name));
         let (first, second) = (server.0.object(ObjectKind::Condition, "0x7f28"), server.0.object(kind, second));
-        let timed = server.wait(helper, "spawn aa@1 c:pthread_cond_timedwait", Some(WakerKind::Timer), None);
+        let timed = server.wait(helper, "spawn aa@1 c:pthread_cond_timedwait", Some(WakerKind::NotProfiled), None);
         (timed.object, timed.count) = (first, 1);
         server.wait(helper, &format!("spawn aa@2 {PARKS}"), None, None).object = second;
         assert_eq!(server.idle(), [is_idle, true]);

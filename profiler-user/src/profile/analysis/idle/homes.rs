@@ -50,7 +50,11 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
                 is_in_turn[other.number] |= home.place.serves.is_some() || home.place.recurs();
             }
             // One wait of each form: the loop has come back to it.
-            for twin in waits.iter().filter(|other| other.number != home.number && other.is_same_wait_as(home)) {
+            let is_same = |other: &&Wait| {
+                other.is_same_wait_as(home)
+                    || other.is_twin_of(home) && !other.place.conditions.is_disjoint(&home.place.conditions)
+            };
+            for twin in waits.iter().filter(|other| other.number != home.number).filter(is_same) {
                 (recurs[twin.number], recurs[home.number]) = (true, true);
             }
             Some(home.number)

@@ -38,8 +38,8 @@ pub struct Place {
     pub by_profiled: u64,
     pub in_round_trips: u64,
     pub for_own_threads: u64,
-    /// The part in calls that no thread is known to have ended: a recording of calls does not see timers.
-    pub by_unknown: u64,
+    /// How many calls no thread is known to have ended. A recording of calls does not see timers.
+    pub unexplained_calls: u64,
     /// The part that lasted to the end.
     pub to_the_end: u64,
     /// The part that a thread ended from next to this very place, as the holder of a lock does.
@@ -70,7 +70,8 @@ impl Place {
     }
 
     pub fn times_out(&self) -> bool {
-        self.is_mostly(self.by_timer + self.by_unknown)
+        // One call of each thread may only be unfinished.
+        self.is_mostly(self.by_timer) || self.unexplained_calls > self.threads.len() as u64
     }
 
     /// Whether each of its threads has a condition variable to itself, where a pool has one queue.
@@ -95,12 +96,14 @@ impl Place {
             State::InCall(_) => sample.count > 1,
             _ => sample.waker.is_some_and(|waker| waker.kind != WakerKind::Exit),
         };
+        if let (State::InCall(call), Some(Waker { identity: None, .. })) = (sample.state, sample.waker)
+            && CallKind::of(&profile[call].name).awaits != Awaited::File
+        {
+            self.unexplained_calls = self.unexplained_calls.saturating_add(sample.count);
+        }
         match (sample.state, sample.waker.map(|waker| (waker.kind, waker.identity.map(|it| &profile[it])))) {
             (State::InCall(call), _) if profile[call].unfinished > 0 && sample.weight > profile.duration_ns / 2 => {
                 self.to_the_end += sample.weight
-            }
-            (State::InCall(call), Some((_, None))) if CallKind::of(&profile[call].name).awaits != Awaited::File => {
-                self.by_unknown += sample.weight
             }
             (State::InCall(_), _) => {}
             (_, None | Some((WakerKind::Exit, _))) => self.to_the_end += sample.weight,
