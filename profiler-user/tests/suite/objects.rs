@@ -59,10 +59,11 @@ fn system_calls_name_their_sockets_too() {
 fn the_polls_that_a_storm_keeps_have_their_sockets() {
     let lab = Lab::new();
     let server = lab.start(&[&lab.fixture("objects"), "quick"]);
+    let peer = on_port(&lab, "quick");
     let recording = lab.record(&["syscalls", "-p", &server.pid, "-d", "3"]);
     for call in ["poll", "epoll_wait"] {
         let row = recording.row("syscalls", call);
-        assert_eq!(row["on"][0]["name"], on_port(&lab, "quick"), "{row}");
+        assert_eq!(row["on"][0]["name"], peer, "{row}");
         most(call, number(&row["on"][0]["total_us"]), number(&row["total_us"]), 0.9);
     }
 }
