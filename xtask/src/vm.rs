@@ -19,7 +19,7 @@ const MODULES: [&str; 3] = ["brd.ko", "fuse.ko", "overlay.ko"];
 const PASSED: &str = "guest verdict: 0";
 const TIME_LIMIT: &str = "20m";
 /// A guest is booted again only if QEMU itself has crashed it.
-const MAX_BOOTS: usize = 3;
+const MAX_BOOTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Options {
