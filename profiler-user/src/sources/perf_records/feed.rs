@@ -126,14 +126,12 @@ impl Feed {
         let process_name = self.threads.get(&sample.pid.leader()).map_or(thread_name, |leader| leader.name);
         let profiled_since = (sample.tid != Tid(0)).then_some(Nanos(0));
         let thread = Thread { serial, pid: sample.pid, tid: sample.tid, process_name, thread_name, profiled_since };
-        let thread = self.introduce(thread, |_, hash, thread| sink.emit(Event::Thread(hash, thread)));
+        let thread = self.introduce(thread, Event::Thread, sink);
 
         let Chain { kernel, user, cookie } = Chain::of(sample);
         let kernel = match kernel.is_empty() {
             true => StackRef::None,
-            false => StackRef::Hashed(
-                self.introduce(kernel, |feed, hash, kernel| feed.emit_in_turn(Event::KernelStack(hash, kernel), sink)),
-            ),
+            false => StackRef::Hashed(self.introduce(kernel, Event::KernelStack, sink)),
         };
         let taken = Taken { thread, serial, pid: sample.pid, time, kernel, weight, doing: self.doing };
         match cookie {
@@ -143,7 +141,7 @@ impl Feed {
         self.postponed.take_if(|all| all.len() >= MAX_POSTPONED).into_iter().flatten().for_each(|it| sink.emit(it));
     }
 
-    /// Also for the samples whose user chain never came, as when the thread did not return from the kernel.
+    /// Sends what was postponed, and the samples whose user chain never came, as when the thread did not return from the kernel.
     pub fn flush(&mut self, sink: &mut dyn Sink) {
         self.postponed.take().into_iter().flatten().for_each(|event| sink.emit(event));
         for taken in std::mem::take(&mut self.deferred).into_values().flatten() {
@@ -151,16 +149,21 @@ impl Feed {
         }
     }
 
-    fn introduce<T: std::hash::Hash>(&mut self, value: T, emit: impl FnOnce(&mut Self, Hash, T)) -> Hash {
+    fn introduce<T: std::hash::Hash>(&mut self, value: T, event: fn(Hash, T) -> Event, sink: &mut dyn Sink) -> Hash {
         let hash = Hash(FxBuildHasher.hash_one(&value));
         if self.sent.insert(hash) {
-            emit(self, hash, value);
+            self.send(event(hash, value), sink);
         }
         hash
     }
 
-    fn emit_in_turn(&mut self, event: Event, sink: &mut dyn Sink) {
-        match &mut self.postponed {
+    fn send(&mut self, event: Event, sink: &mut dyn Sink) {
+        let needs_symbols = match &event {
+            Event::KernelStack(..) => true,
+            Event::Count(observation, _) => observation.position.kernel != StackRef::None,
+            _ => false,
+        };
+        match self.postponed.as_mut().filter(|_| needs_symbols) {
             Some(postponed) => postponed.push(event),
             None => sink.emit(event),
         }
@@ -181,8 +184,7 @@ impl Feed {
             user
         });
         let observation = Observation::new(Position { thread, user, kernel }, doing);
-        let count = Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 });
-        if place_in_queue.is_some() { self.emit_in_turn(count, sink) } else { sink.emit(count) }
+        self.send(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 }), sink);
     }
 }
 

@@ -43,19 +43,14 @@ pub fn find(paths: &Paths, places: &Places) -> Vec<bool> {
             let mut waits: Vec<Wait> = thread.places.iter().copied().map(wait).collect();
             waits.sort_by_key(|wait| Reverse(wait.place.weight));
             let home = waits.iter().reduce(|best, next| if next.outranks(best, paths) { next } else { best })?;
-            for other in waits
-                .iter()
-                .filter(|other| other.number != home.number && !other.is_runtimes() && !other.is_twin_of(home))
-            {
-                is_in_turn[other.number] |= home.place.serves.is_some() || home.place.recurs();
-            }
-            // One wait of each form: the loop has come back to it.
-            let is_same = |other: &&Wait| {
-                other.is_same_wait_as(home)
-                    || other.is_twin_of(home) && !other.place.conditions.is_disjoint(&home.place.conditions)
-            };
-            for twin in waits.iter().filter(|other| other.number != home.number).filter(is_same) {
-                (recurs[twin.number], recurs[home.number]) = (true, true);
+            for other in waits.iter().filter(|other| other.number != home.number) {
+                if !other.is_twin_of(home) {
+                    is_in_turn[other.number] |=
+                        !other.is_runtimes() && (home.place.serves.is_some() || home.place.recurs());
+                } else if other.place.shares_condition_with(home.place) || other.is_same_wait_as(home) {
+                    // One wait of each form: the loop has come back to it.
+                    (recurs[other.number], recurs[home.number]) = (true, true);
+                }
             }
             Some(home.number)
         });
@@ -171,7 +166,7 @@ impl Wait<'_> {
     fn is_same_wait_as(&self, home: &Self) -> bool {
         let (place, other) = (self.place, home.place);
         let is_on_same = match (place.is_condition, other.is_condition) {
-            (true, true) => !place.conditions.is_disjoint(&other.conditions),
+            (true, true) => place.shares_condition_with(other),
             (false, false) => [place, other].iter().all(|it| !it.is_nap && !it.is_on_stream),
             _ => false,
         };

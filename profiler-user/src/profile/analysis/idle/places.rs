@@ -22,7 +22,7 @@ pub struct Place {
     pub is_nap: bool,
     pub is_condition: bool,
     /// The condition variables that it waits on.
-    pub conditions: FxHashSet<(String, u64)>,
+    conditions: FxHashSet<(String, u64)>,
     /// Whether it waits on a pipe, a socket or a device, from which a reply can come as well as work.
     pub is_on_stream: bool,
     /// What requests come in on here, if any do.
@@ -39,7 +39,7 @@ pub struct Place {
     pub in_round_trips: u64,
     pub for_own_threads: u64,
     /// How many calls no thread is known to have ended. A recording of calls does not see timers.
-    pub unexplained_calls: u64,
+    unexplained_calls: u64,
     /// The part that lasted to the end.
     pub to_the_end: u64,
     /// The part that a thread ended from next to this very place, as the holder of a lock does.
@@ -72,6 +72,10 @@ impl Place {
     pub fn times_out(&self) -> bool {
         // One call of each thread may only be unfinished.
         self.is_mostly(self.by_timer) || self.unexplained_calls > self.threads.len() as u64
+    }
+
+    pub fn shares_condition_with(&self, other: &Self) -> bool {
+        !self.conditions.is_disjoint(&other.conditions)
     }
 
     /// Whether each of its threads has a condition variable to itself, where a pool has one queue.
@@ -159,11 +163,17 @@ impl Places {
             }
             places.of_sample.push(Some(number));
         }
+        // A wait has a sample for each of its causes, and a pool one for each thread.
+        let mut known = FxHashMap::default();
+        let mut are_beside = |one: StackId, other: StackId| {
+            let judge = || distance(&paths.of(one), &paths.of(paths.own_part(other))).is_some_and(|it| it <= 1);
+            *known.entry((one, other)).or_insert_with(judge)
+        };
         for (sample, number) in samples.iter().zip(&places.of_sample) {
             if let Some(place) = number.map(|number| &mut places.all[number]).filter(|place| place.is_condition)
                 && let Some(Waker { identity: Some(waker), trace, .. }) = sample.waker
                 && place.threads.contains_key(&profile[waker].thread)
-                && distance(&paths.of(place.stack), &paths.of(paths.own_part(trace.stack))).is_some_and(|it| it <= 1)
+                && are_beside(place.stack, trace.stack)
             {
                 place.in_handovers += sample.weight;
             }
