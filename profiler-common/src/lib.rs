@@ -7,6 +7,7 @@
 pub mod arch;
 pub mod calls;
 pub mod fields;
+pub mod python;
 pub mod records;
 pub mod sampling;
 pub mod settings;

@@ -16,6 +16,8 @@ pub mod tag {
     pub const THREAD: u32 = 6;
     pub const OBJECT: u32 = 7;
     pub const UNANSWERED: u32 = 8;
+    pub const RUNTIME_STACK: u32 = 9;
+    pub const CODE: u32 = 10;
 }
 
 /// Ids that are no hash.
@@ -50,6 +52,8 @@ pub struct ThreadIdentity {
     pub tid: u32,
     pub thread_name: [u8; 16],
     pub process_name: [u8; 16],
+    /// Its `pthread_t`.
+    pub thread_pointer: u64,
 }
 
 /// Enough of a task to identify it later, if it is still there.
@@ -148,6 +152,58 @@ pub mod ending {
     pub const NO_FRAME_POINTER: u32 = 5;
 }
 
+/// The frames that a runtime keeps for itself, of the `UserStack` that comes next for this slot. Followed by them,
+/// innermost first, and then by the low half of the stack pointer of each native frame that the kernel unwound.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct RuntimeStack {
+    pub tag: u32,
+    pub depth: u32,
+    pub slot: CopySlot,
+    pub time_ns: u64,
+    /// One of `runtime_ending`.
+    pub ending: u32,
+    pub unused: u32,
+}
+
+pub mod runtime_ending {
+    pub const WHOLE: u32 = 0;
+    pub const TOO_DEEP: u32 = 1;
+    pub const UNREADABLE: u32 = 2;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RuntimeFrame {
+    /// The id of a `Code`.
+    pub code: u64,
+    /// Of the instruction in it.
+    pub position: u32,
+    /// The low half of an address in the native frame that runs this frame and the inner ones that have none; or 0.
+    pub marker: u32,
+}
+
+/// A function of a runtime. The objects that describe it were copied in the `Piece` records before this one.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Code {
+    pub tag: u32,
+    pub pid: u32,
+    pub id: u64,
+    pub slot: CopySlot,
+    pub time_ns: u64,
+    /// The addresses of its name, of its file's name, and of its table of lines.
+    pub parts: [u64; 3],
+    pub first_line: u32,
+    pub unused: u32,
+}
+
+/// No more than this is copied of each.
+pub const MAX_CODE_PART_BYTES: u64 = 256 << 10;
+
+/// The size of an entry in the kernel's table of walks, which user space fills with zeros.
+pub const RUNTIME_WALK_BYTES: usize = 26_448;
+
 /// Whose copy it is. A thread has one copy under way for each role, because hooks can interrupt each other.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -162,16 +218,18 @@ pub mod role {
     pub const WAIT: u64 = 1;
     /// The stack of whoever woke it.
     pub const WAKER: u64 = 2;
+    /// Added to one of those, for the parts of a `Code` that its stack has met.
+    pub const CODE: u64 = 4;
 }
 
-/// Followed by a piece of a stack, at most a page.
+/// Followed by a piece of memory, at most a page.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Piece {
     pub tag: u32,
     pub unused: u32,
     pub slot: CopySlot,
-    /// That of the `UserStack` that it belongs to.
+    /// That of the `UserStack` or the `Code` that it belongs to.
     pub time_ns: u64,
     pub address: u64,
 }
@@ -190,13 +248,15 @@ pub struct CountKey {
     pub who: StackIds,
     /// In a wait for a CPU: who had it. In a call: `id::LOST` if it slept, and nothing more is known.
     pub waker: StackIds,
+    /// With `is_for_gil`, the thread pointer of the GIL's holder takes its place.
     pub object: u64,
     /// The call that was under way, or `calls::NONE`.
     pub call: u64,
     /// In a sleep: the task's `__state`.
     pub sleep_state: u16,
     /// In a sleep: whether it ended because the process is exiting.
-    pub is_exiting: u16,
+    pub is_exiting: u8,
+    pub is_for_gil: u8,
     /// In a sleep: the top four bits of the mode of the file that the call's first argument would name.
     pub file_type: u8,
     pub in_iowait: u8,
@@ -240,7 +300,8 @@ pub struct Interval {
     pub count: Count,
     pub start_ns: u64,
     pub end_ns: u64,
-    /// The start of the whole wait. It is before `start_ns` if the edge of a window has cut the wait in parts.
+    /// The start of the whole wait. It is before `start_ns` if the edge of a window has cut the wait in parts, or
+    /// if it is one for the GIL.
     pub began_ns: u64,
 }
 
@@ -251,7 +312,7 @@ pub mod purpose {
     pub const TIMELINE: u32 = 2;
     /// It is the slowest of its call on its CPU so far.
     pub const SLOWEST: u32 = 4;
-    /// The wait had not ended at `end_ns`, which is the edge of a window.
+    /// The wait had not ended at `end_ns`.
     pub const UNFINISHED: u32 = 8;
     /// It passed the filters, so its length belongs among those of its kind.
     pub const LENGTH: u32 = 16;

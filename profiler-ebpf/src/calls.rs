@@ -9,6 +9,7 @@ use profiler_common::records::{id, purpose, role, state};
 use profiler_common::sampling::{self, Kept};
 
 use crate::maps::{self, SIZED_AT_LOAD};
+use crate::python::gil::Gil;
 use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
 use crate::task::{Remote, Task};
@@ -76,7 +77,7 @@ pub fn wake(task: Task, thread: &mut Thread) {
 fn enter_last_call(task: Task, thread: &mut Thread) {
     let Some(scratch) = Scratch::of(Hook::Enter).filter(|_| settings::is_recording()) else { return };
     thread.calls.caller.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-    thread.calls.caller.user = stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
+    thread.calls.caller.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
     // An exit never returns, so it is counted here, as taking no time.
     let ended = Ended { call: thread.calls.call, start: 0, end: 0, result: 0, is_whole: true };
     if numbers::is_exit(ended.call) {
@@ -112,9 +113,9 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
         scratch.interval.key.who = thread.calls.caller;
         if start <= Calls::OUTSIDE || !numbers::is_exec(ended.call) {
             scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
-            scratch.interval.key.who.user =
-                stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
+            scratch.interval.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
         }
+        scratch.interval.key.is_for_gil = Gil::is_awaited(scratch.user.gil, task).into();
         describe_ended(task, thread, &ended, scratch);
         record(&ended, keep, scratch);
     }
@@ -150,7 +151,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
     if matches!(start, Calls::NEW | Calls::OUTSIDE) || call == calls::NONE || numbers::is_exit(call) || from >= end {
         return;
     }
-    let user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
+    let user = stacks::user::of_sleeper(task, thread, scratch, reader);
     if user == id::NONE && start == Calls::UNKNOWN || helpers::exchange(&mut thread.calls.start, Calls::NEW) != start {
         return;
     }
@@ -159,6 +160,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
         scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
         scratch.interval.key.who.user = user;
+        scratch.interval.key.is_for_gil = Gil::is_awaited(scratch.user.gil, task).into();
         scratch.interval.key.object = objects::of_open_call(task, thread, call, end - from, scratch, reader);
         let has_slept = task.state() != 0 || thread.calls.has_slept != 0;
         scratch.interval.key.waker.identity = if has_slept { id::LOST } else { id::NONE };

@@ -29,6 +29,12 @@ pub fn read_kernel<T: Pod>(address: u64) -> T {
     }
 }
 
+#[inline(always)]
+pub fn read_kernel_into(into: &mut [u8], address: u64) {
+    // SAFETY: the helper writes `into` and no more.
+    unsafe { raw::bpf_probe_read_kernel(into.as_mut_ptr().cast(), into.len() as u32, address as *const c_void) };
+}
+
 /// Leaves what follows the string's NUL as it was.
 #[inline(always)]
 pub fn read_kernel_string<T: Pod>(value: &mut T, address: u64) {

@@ -17,6 +17,7 @@ mod hooks;
 mod identities;
 mod maps;
 mod objects;
+mod python;
 mod quotas;
 mod ring;
 mod rivals;

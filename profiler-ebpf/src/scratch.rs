@@ -51,4 +51,10 @@ impl Scratch {
         scratch.index = index.into();
         Some(scratch)
     }
+
+    /// For an exported function, which can be given only numbers.
+    #[inline(always)]
+    pub fn at(index: u64) -> Option<&'static mut Self> {
+        maps::value(SCRATCH.get_ptr_mut(index as u32))
+    }
 }

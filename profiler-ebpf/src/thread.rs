@@ -12,6 +12,7 @@ use profiler_common::sampling::Ledger;
 use crate::arch;
 use crate::helpers::mix;
 use crate::maps::ON_DEMAND;
+use crate::python::gil::Gil;
 use crate::quotas::Quotas;
 use crate::settings::setting;
 use crate::task::{self, Pointer, Task};
@@ -82,6 +83,7 @@ pub struct Waits {
     /// The task's state when it last left a CPU, and when it was last woken while it still had one.
     pub sleep_state: u64,
     pub woken_early: u64,
+    pub gil: Gil,
     pub totals: ThreadTotals,
     /// Waits that a filter leaves out are still sampled: they may be the cause of others.
     pub unwanted: Ledger,

@@ -11,6 +11,7 @@ use profiler_common::sampling::{Kept, Ledger};
 use profiler_common::settings::wanted;
 use profiler_common::{calls, sleep};
 
+use crate::python::gil::{self, Gil};
 use crate::ring::{self, Priority};
 use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
@@ -58,6 +59,9 @@ impl Waits {
             // The last part says who ended the whole, so it is always kept, unless the recording has stopped.
             (began, end, threshold) = (self.began, end.max(start + u64::from(settings::is_recording())), 0);
         }
+        if state == state::BLOCKED && self.gil.began != 0 {
+            began = self.gil.began.min(began);
+        }
         let (ledger, count) = self.ledger(state, kind, end - began);
         let Some(kept) = ledger.admit(end - start, threshold, || helpers::random(now)) else { return false };
         cpu.limiter.charge(now);
@@ -92,6 +96,20 @@ impl Waits {
         self.blocked.weight != 0 && self.key.waker.identity == id::LOST
     }
 
+    /// The running task is back from a wait, which may have been a part of one for the GIL.
+    #[inline(always)]
+    fn note_gil(&mut self, task: Task, pid: u32) {
+        if !Gil::is_awaited(self.gil.address, task) {
+            return;
+        }
+        let found = gil::inspect_gil(pid, self.gil.address);
+        if self.blocked.weight != 0 {
+            (self.key.is_for_gil, self.key.object, self.gil.began) = (1, found & !gil::IS_TAKEN, self.blocked.began);
+            self.blocked.purposes |= purpose::UNFINISHED * (found & gil::IS_TAKEN) as u32;
+        }
+        self.gil.goes_on = found & gil::IS_TAKEN & u64::from(self.gil.began != 0);
+    }
+
     #[inline(always)]
     fn has_kept(&self) -> bool {
         self.blocked.weight | self.runnable.weight != 0
@@ -112,7 +130,7 @@ fn describe_sleep(task: Task, sleep_state: u32, key: &mut CountKey) {
     key.in_iowait = task.is_in_iowait().into();
     key.file_type =
         if call == calls::NONE { 0 } else { task.pointer().file(task.arguments(call)[0] as u32).file_type() };
-    key.object = id::NONE;
+    (key.object, key.is_for_gil) = (id::NONE, 0);
     key.waker = StackIds { identity: id::NONE, user: id::NONE, kernel: id::NONE };
 }
 
@@ -150,7 +168,7 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
         if thread.waits.has_kept() || !returns_unchanged(task) && settings::is_recording() {
             user = id::LOST;
             if let Some(scratch) = Scratch::of(Hook::Switch) {
-                user = stacks::user::at_switch(thread, &mut scratch.user);
+                user = stacks::user::at_switch(thread, scratch);
                 thread.waits.key.who.user = user;
                 record_kept(task, thread, scratch);
             }
@@ -162,7 +180,7 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
         }
         return;
     }
-    thread.waits.advance(state::RUNNING, now);
+    let arrived = thread.waits.advance(state::RUNNING, now);
     (thread.waits.key.who.user, thread.waits.key.who.kernel) = (user, Waits::NOT_TAKEN);
     // A stack taken from outside lacks the scheduler's functions, and those include the ones of kernel locks.
     if sleep::is_uninterruptible(sleep_state)
@@ -174,6 +192,7 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
     // A signal can cancel the sleep, which only the task's own state shows.
     let is_asleep = sleep_state != 0 && task.state() != 0;
     thread.waits.sleep_state = sleep_state.into();
+    thread.waits.gil.note_switch(task, is_asleep, arrived, now);
     if !is_asleep {
         thread.waits.quotas.note_start();
     }
@@ -199,7 +218,7 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
         thread.waits.key.waker.identity = identities::identify(waker_task, waker, &mut scratch.identity);
         thread.waits.key.waker.kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
         if let Some(waker) = waker {
-            thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), &mut scratch.user);
+            thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), scratch);
         }
     }
     thread.waits.quotas.note_start();
@@ -233,6 +252,11 @@ pub fn arrive<const HAS_RESUME_HOOK: bool>(
     }
     thread.waits.enter(state::RUNNING.into());
     if !thread.waits.has_kept() {
+        if thread.waits.gil.began != 0
+            && let Some(cpu) = cpu::state()
+        {
+            cpu.stack_due = 1;
+        }
         return;
     }
     let (Some(scratch), Some(cpu)) = (Scratch::of(hook), cpu::state()) else {
@@ -290,7 +314,11 @@ pub fn resume<const HAS_RESUME_HOOK: bool>() {
         if HAS_RESUME_HOOK && thread.waits.lacks_object() {
             find_object(task, thread, scratch);
         }
-        thread.waits.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), &mut scratch.user);
+        if thread.waits.has_kept() {
+            thread.waits.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
+            thread.waits.gil.address = scratch.user.gil;
+        }
+        thread.waits.note_gil(task, thread.pid);
         record_kept(task, thread, scratch);
     }
 }
@@ -302,7 +330,7 @@ pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remo
         thread.waits.sleep_state = task.state().into();
     }
     if setting!(has_resume_hook) == 0 && !task.is_on_cpu() && !returns_unchanged(task) {
-        let user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
+        let user = stacks::user::of_sleeper(task, thread, scratch, reader);
         if thread.waits.phase == Waits::UNKNOWN {
             thread.waits.key.who.user = user;
         }
@@ -326,7 +354,8 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
         kernel = stacks::kernel::of_sleeper(task, &mut scratch.kernel);
     }
     if user == Waits::NOT_TAKEN || user == id::LOST {
-        user = stacks::user::of_sleeper(task, thread, &mut scratch.user, reader);
+        user = stacks::user::of_sleeper(task, thread, scratch, reader);
+        thread.waits.gil.address = scratch.user.gil;
     }
     let since = thread.waits.since;
     // If it has run meanwhile, these stacks are not the wait's, and the hooks have recorded it.
@@ -350,7 +379,11 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
         return;
     }
     let is_asleep = waits.phase != state::RUNNABLE.into() && sleep_state != 0;
-    let began = if since == waits.cut { waits.began } else { since };
+    let began = match waits.gil.began {
+        began @ 1.. if is_asleep => began.min(since),
+        _ if since == waits.cut => waits.began,
+        _ => since,
+    };
     (waits.began, waits.cut) = (began, now);
     if !helpers::replace_if(&mut waits.since, since, now) {
         return;
@@ -363,16 +396,22 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
     if count == 0 {
         return;
     }
+    scratch.interval.purposes = purpose::COUNT | purpose::UNFINISHED;
     if is_asleep {
         describe_sleep(task, sleep_state, &mut scratch.interval.key);
         let call = scratch.interval.key.call;
         scratch.interval.key.object = objects::of_open_call(task, thread, call, now - began, scratch, reader);
+        if Gil::is_awaited(thread.waits.gil.address, task) {
+            let holder = gil::inspect(task, thread.pid, thread.waits.gil.address, reader) & !gil::IS_TAKEN;
+            (scratch.interval.key.is_for_gil, scratch.interval.key.object) = (1, holder);
+            scratch.interval.purposes |= purpose::TIMELINE | purpose::LENGTH;
+        }
     } else if let group @ 1.. = waits.quotas.to_blame(began, now, true) {
         scratch.interval.key.object = objects::describe_quota(scratch.index, group);
     }
     let part = &mut scratch.interval;
     counts::weigh(part, Kept { weight: now - since, sampled: false }, since, now);
-    (part.key.state, part.began_ns, part.purposes) = (state, began, purpose::COUNT | purpose::UNFINISHED);
+    (part.key.state, part.began_ns) = (state, began);
     counts::record(part);
 }
 

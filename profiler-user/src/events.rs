@@ -18,7 +18,7 @@ use crate::profile::{self, Truncation};
 use crate::units::{Nanos, Pid, Tid, VirtualAddress};
 use crate::unwind::{Method, StackCopy};
 
-/// Threads, stacks and objects come before what refers to them, and again in each window that does.
+/// Threads, stacks, code and objects come before what refers to them, and again in each window that does.
 #[derive(Clone)]
 pub enum Event {
     Change(Change),
@@ -26,10 +26,12 @@ pub enum Event {
     ChangesLost,
     /// A file or a process that had stalled answers again.
     Recovered,
-    Thread(Hash, Thread),
+    /// With its thread pointer, by which a GIL names its holder; or 0.
+    Thread(Hash, Thread, u64),
     /// Innermost first.
     KernelStack(Hash, Vec<VirtualAddress>),
     UserStack(UserStack),
+    Code(Hash, Box<Code>),
     Object(Hash, Box<Object>),
     /// Weight without a time.
     Count(Observation, Count),
@@ -102,6 +104,41 @@ pub struct UserStack {
     /// Innermost first.
     pub frames: Vec<VirtualAddress>,
     pub rest: Rest,
+    /// None unless the source has read an interpreter's frames.
+    pub runtime: Option<Box<RuntimeStack>>,
+}
+
+/// The frames that a runtime keeps for itself.
+#[derive(Clone)]
+pub struct RuntimeStack {
+    /// Innermost first.
+    pub frames: Vec<RuntimeFrame>,
+    pub truncation: Option<Truncation>,
+    /// The low half of the stack pointer of each of the `UserStack`'s frames.
+    pub pointers: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct RuntimeFrame {
+    pub code: Hash,
+    /// Of the instruction in it.
+    pub position: u32,
+    /// The low half of an address in the native frame that runs this frame, and the inner ones that have none.
+    pub marker: Option<u32>,
+}
+
+/// A function of a runtime, as its process's memory had it.
+#[derive(Clone)]
+pub struct Code {
+    pub pid: Pid,
+    pub time: Nanos,
+    /// The addresses of the runtime's objects for these three.
+    pub name: VirtualAddress,
+    pub file: VirtualAddress,
+    pub lines: VirtualAddress,
+    pub first_line: u32,
+    /// As much of those as could be read.
+    pub memory: StackCopy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -163,13 +200,15 @@ pub struct Observation {
     /// As in `profile::Sample`.
     pub waker: Option<Position>,
     pub object: Option<Hash>,
+    /// If it waits for the GIL: the thread pointer of the holder, or 0.
+    pub gil: Option<u64>,
     /// Whether its weight stands for other short intervals too.
     pub is_sampled: bool,
 }
 
 impl Observation {
     pub fn new(position: Position, doing: Doing) -> Self {
-        Self { position, doing, waker: None, object: None, is_sampled: false }
+        Self { position, doing, waker: None, object: None, gil: None, is_sampled: false }
     }
 }
 
@@ -230,7 +269,8 @@ pub struct Interval {
     pub observation: Observation,
     pub count: Count,
     pub span: Range<Nanos>,
-    /// The start of the whole wait. It is before `span` if the edge of a window has cut the wait in parts.
+    /// The start of the whole wait. It is before `span` if the edge of a window has cut the wait in parts, or if it
+    /// is one for the GIL.
     pub began: Nanos,
     /// The wait goes on after `span`.
     pub is_unfinished: bool,
@@ -277,10 +317,11 @@ impl Event {
             + match self {
                 Self::Change(_) | Self::Object(..) => 256,
                 Self::KernelStack(_, frames) => size_of_val(&frames[..]),
-                Self::UserStack(UserStack { frames, rest: Rest::Copy(_, copy), .. }) => {
-                    size_of_val(&frames[..]) + size_of::<Registers>() + copy.size()
+                Self::UserStack(UserStack { frames, rest, runtime, .. }) => {
+                    let copy = if let Rest::Copy(_, copy) = rest { size_of::<Registers>() + copy.size() } else { 0 };
+                    size_of_val(&frames[..]) + copy + runtime.as_ref().map_or(0, |it| size_of_val(&it.frames[..]))
                 }
-                Self::UserStack(stack) => size_of_val(&stack.frames[..]),
+                Self::Code(_, code) => size_of::<Code>() + code.memory.size(),
                 Self::ThreadTotals(_) => size_of::<ThreadTotals>(),
                 _ => 0,
             }

@@ -12,7 +12,7 @@ use crate::settings::{self, setting};
 use crate::stacks::generation;
 use crate::task::{self, Task};
 use crate::thread::Thread;
-use crate::{targets, waits};
+use crate::{python, targets, waits};
 
 const CLONE_THREAD: u64 = 0x1_0000;
 
@@ -37,6 +37,7 @@ fn on_new_task(context: BtfTracePointContext) {
         let pid = task::visible_pid(task.pointer());
         // The PID may have been another process's.
         generation::end(pid);
+        python::inherit(pid, Thread::of(Task::current()).map(|parent| parent.pid));
         if setting!(select) == select::COMMAND
             && task::visible_pid(Task::current().pointer()) == setting!(own_pid)
             && !selection::is_helper(task)
@@ -53,6 +54,8 @@ fn on_exec(_context: BtfTracePointContext) {
         // A thread that execs takes over its leader's id.
         thread.read_ids(task);
         generation::end(thread.pid);
+        python::forget(thread.pid);
+        (thread.waits.gil.address, thread.waits.gil.began) = (0, 0);
     } else if setting!(select) == select::COMMAND
         && settings::is_recording()
         && LISTED.remove(task::visible_pid(task.pointer())).is_ok()

@@ -71,7 +71,7 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
     let identity = identities::identify(task, thread.as_deref(), &mut scratch.identity);
     let kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
     let user = match &thread {
-        Some(thread) => stacks::user::of_current(thread, thread.slot(role::SAMPLE), &mut scratch.user),
+        Some(thread) => stacks::user::of_current(thread, thread.slot(role::SAMPLE), scratch),
         None => id::NONE,
     };
 

@@ -2,7 +2,7 @@
 
 use profiler_common::arch::{PAGE_BYTES as PAGE, RED_ZONE, register};
 use profiler_common::fields::Field;
-use profiler_common::records::{Piece, UserStack, tag};
+use profiler_common::records::{CopySlot, Piece, UserStack, tag};
 
 use crate::cpu;
 use crate::helpers::{self, Flow, repeat};
@@ -21,6 +21,46 @@ pub struct Buffer {
     bytes: [u8; PAGE as usize],
 }
 
+pub enum Sent {
+    Yes,
+    Unreadable,
+    /// There is nothing left, or no room for it.
+    No,
+}
+
+impl Buffer {
+    #[inline(always)]
+    pub fn begin(&mut self, slot: CopySlot, time_ns: u64, address: u64) {
+        self.header = Piece { tag: tag::PIECE, unused: 0, slot, time_ns, address };
+    }
+
+    /// Of the next piece.
+    #[inline(always)]
+    pub fn address(&self) -> u64 {
+        self.header.address
+    }
+
+    /// Goes on to the end of the page, or to `end`.
+    #[inline(always)]
+    pub fn send_piece(&mut self, task: Task, end: u64, reader: impl Reader, priority: Priority) -> Sent {
+        let address = self.header.address;
+        let next = (address | (PAGE - 1)).wrapping_add(1).min(end);
+        let last = next.wrapping_sub(address).wrapping_sub(1);
+        if last >= PAGE {
+            return Sent::No;
+        }
+        // An older verifier does not carry a range check across an addition, so it gets a mask.
+        let length = helpers::opaque(last as usize) % PAGE as usize + 1;
+        let sent = match reader.read(task, &mut self.bytes[..length], address) {
+            true if ring::send_part(self, size_of::<Piece>() + length, priority, false) => Sent::Yes,
+            true => Sent::No,
+            false => Sent::Unreadable,
+        };
+        self.header.address = next;
+        sent
+    }
+}
+
 /// False if the ring has no room for all of it.
 #[inline(always)]
 pub fn send(task: Task, stack: &UserStack, buffer: &mut Buffer, reader: impl Reader) -> bool {
@@ -28,32 +68,12 @@ pub fn send(task: Task, stack: &UserStack, buffer: &mut Buffer, reader: impl Rea
     let height = height(task, stack, reader);
     let is_blind = height > MAX_STACK_BYTES;
     let end = sp.wrapping_add(if is_blind { MAX_BLIND_BYTES } else { height.min(MAX_BYTES) + 8 });
-    buffer.header = Piece {
-        tag: tag::PIECE,
-        unused: 0,
-        slot: stack.slot,
-        time_ns: stack.time_ns,
-        address: sp.wrapping_sub(RED_ZONE),
-    };
-
-    repeat((MAX_BYTES / PAGE) as usize + 2, move |_| {
-        let address = buffer.header.address;
-        let next = (address | (PAGE - 1)).wrapping_add(1).min(end);
-        let last = next.wrapping_sub(address).wrapping_sub(1);
-        if last >= PAGE {
-            return Flow::Break;
-        }
-        // An older verifier does not carry a range check across an addition, so it gets a mask.
-        let length = helpers::opaque(last as usize) % PAGE as usize + 1;
-        let bytes = &mut buffer.bytes[..length];
-        let goes_on = if reader.read(task, bytes, address) {
-            ring::send_part(buffer, size_of::<Piece>() + length, Priority::Low, false)
-        } else {
-            // A large frame can hold pages that were never touched.
-            !is_blind || next <= sp
-        };
-        buffer.header.address = next;
-        if goes_on { Flow::Continue } else { Flow::Break }
+    buffer.begin(stack.slot, stack.time_ns, sp.wrapping_sub(RED_ZONE));
+    repeat((MAX_BYTES / PAGE) as usize + 2, move |_| match buffer.send_piece(task, end, reader, Priority::Low) {
+        Sent::Yes => Flow::Continue,
+        // A large frame can hold pages that were never touched.
+        Sent::Unreadable if !is_blind || buffer.address() <= sp => Flow::Continue,
+        _ => Flow::Break,
     });
     if ring::is_filling()
         && let Some(cpu) = cpu::state()

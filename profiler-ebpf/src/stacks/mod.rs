@@ -1,7 +1,7 @@
 //! Stacks, as ids that user space has been told about.
 
 mod cache;
-mod copy;
+pub mod copy;
 pub mod generation;
 pub mod kernel;
 mod rules;

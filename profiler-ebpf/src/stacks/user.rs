@@ -12,7 +12,9 @@ use super::window::StackWindow;
 use super::{copy, generation};
 use crate::arch::UserSide;
 use crate::helpers::{self, Flow, mix, repeat};
+use crate::python;
 use crate::ring::{self, Priority};
+use crate::scratch::Scratch;
 use crate::settings::setting;
 use crate::task::{Current, Reader, Remote, Task};
 use crate::thread::Thread;
@@ -20,45 +22,58 @@ use crate::thread::Thread;
 #[repr(C)]
 pub struct Walk {
     window: StackWindow,
-    stack: Stack,
+    /// The address of the thread's GIL, or 0.
+    pub gil: u64,
+    pub stack: Stack,
     rules: Rules,
     cache: CachedStack,
-    buffer: copy::Buffer,
+    pub buffer: copy::Buffer,
 }
 
 #[repr(C)]
-struct Stack {
-    header: UserStack,
+pub struct Stack {
+    pub header: UserStack,
     frames: [u64; MAX_FRAMES],
+    /// The low half of each frame's stack pointer, by which a runtime's frames find their places.
+    pub pointers: [u32; MAX_FRAMES],
+    /// The hash of those frames, or 0 if the process has no runtime that is read.
+    runtime: u64,
 }
 
 /// `slot` names the copy, should one be needed.
 #[inline(always)]
-pub fn of_current(thread: &Thread, slot: CopySlot, walk: &mut Walk) -> u64 {
-    (walk.stack.header.pid, walk.stack.header.slot) = (thread.pid, slot);
-    walk_current(walk, false)
+pub fn of_current(thread: &Thread, slot: CopySlot, scratch: &mut Scratch) -> u64 {
+    (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, slot);
+    walk_current(scratch, false)
 }
 
 /// Of the running task as it leaves its CPU.
 #[inline(always)]
-pub fn at_switch(thread: &Thread, walk: &mut Walk) -> u64 {
-    (walk.stack.header.pid, walk.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
-    walk_current(walk, cache::is_in_use())
+pub fn at_switch(thread: &Thread, scratch: &mut Scratch) -> u64 {
+    (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
+    walk_current(scratch, cache::is_in_use())
 }
 
 /// Of a task that need not be the running one.
 #[inline(always)]
-pub fn of_sleeper(task: Task, thread: &Thread, walk: &mut Walk, reader: Remote) -> u64 {
-    (walk.stack.header.pid, walk.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
-    if walk.begin(task) { walk.stack.send(task, &mut walk.buffer, reader) } else { id::NONE }
+pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch, reader: Remote) -> u64 {
+    (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
+    if !scratch.user.begin(task) {
+        return id::NONE;
+    }
+    scratch.user.stack.runtime = python::walk(task, scratch, reader);
+    scratch.user.stack.send(task, &mut scratch.user.buffer, scratch.index, reader)
 }
 
 #[inline(never)]
-fn walk_current(walk: &mut Walk, uses_cache: bool) -> u64 {
-    let task = Task::current();
+fn walk_current(scratch: &mut Scratch, uses_cache: bool) -> u64 {
+    let (task, walk) = (Task::current(), &mut scratch.user);
     if !walk.begin(task) {
         return id::NONE;
     }
+    walk.stack.runtime = python::walk_python(scratch.index);
+    // Different Python stacks can have the very same native words.
+    let uses_cache = uses_cache && walk.stack.runtime == 0;
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
         walk.window.clear();
         if uses_cache {
@@ -73,7 +88,7 @@ fn walk_current(walk: &mut Walk, uses_cache: bool) -> u64 {
             walk.load_saved_registers();
         }
     }
-    let id = walk.stack.send(task, &mut walk.buffer, Current);
+    let id = walk.stack.send(task, &mut walk.buffer, scratch.index, Current);
     if uses_cache && walk.stack.header.ending == ending::ENTRY && id != id::LOST {
         walk.cache.keep(id);
     }
@@ -84,6 +99,7 @@ impl Walk {
     /// False if the task has no user stack.
     #[inline(always)]
     fn begin(&mut self, task: Task) -> bool {
+        self.gil = 0;
         let header = &mut self.stack.header;
         if !task.has_user_side() {
             return false;
@@ -115,7 +131,7 @@ impl Walk {
         let Some(rule) = self.rules.find(header.pid, header.generation, header.registers.pc()) else {
             return Flow::Break;
         };
-        let frame = rule.frame_address(&header.registers);
+        let (frame, sp) = (rule.frame_address(&header.registers), header.registers.sp());
         let mut memory = self.cache.follow(rule, &header.registers, &mut self.window);
         let flow = match step(&mut header.registers, rule, &mut memory) {
             Step::Stuck => return Flow::Break,
@@ -125,13 +141,13 @@ impl Walk {
                 Flow::Break
             }
         };
-        self.stack.push(frame);
+        self.stack.push(frame, sp);
         flow
     }
 
     #[inline(always)]
     fn follow_frame_pointer(&mut self) -> Flow {
-        self.stack.push(self.stack.header.registers.pc());
+        self.stack.push(self.stack.header.registers.pc(), self.stack.header.registers.sp());
         let header = &mut self.stack.header;
         let pointer = header.registers.get(FRAME_POINTER, &mut self.window);
         if pointer.is_some_and(|pointer| pointer >= header.registers.sp())
@@ -164,33 +180,36 @@ impl Walk {
 
 impl Stack {
     #[inline(always)]
-    fn push(&mut self, frame: u64) {
-        if let Some(free) = self.frames.get_mut(helpers::opaque(self.header.depth as usize)) {
-            *free = frame;
+    fn push(&mut self, frame: u64, sp: u64) {
+        let depth = helpers::opaque(self.header.depth as usize);
+        if depth < MAX_FRAMES {
+            (self.frames[depth], self.pointers[depth]) = (frame, sp as u32);
             self.header.depth += 1;
             self.header.id = mix(self.header.id, frame);
         }
     }
 
     #[inline(always)]
-    fn send(&mut self, task: Task, buffer: &mut copy::Buffer, reader: impl Reader) -> u64 {
+    fn send(&mut self, task: Task, buffer: &mut copy::Buffer, index: u64, reader: impl Reader) -> u64 {
         if self.header.ending == ending::COPIED {
             if copy::send(task, &self.header, buffer, reader) {
                 self.header.id = id::COPIED;
                 // The sooner user space sees it, the sooner it loads the missing table.
-                return if self.send_frames(ring::may_wake(self.header.time_ns)) { id::COPIED } else { id::LOST };
+                let is_urgent = ring::may_wake(self.header.time_ns);
+                return if self.send_frames(index, is_urgent) { id::COPIED } else { id::LOST };
             }
             self.header.ending = ending::BUFFER_FULL;
         }
         if matches!(self.header.ending, ending::BUFFER_FULL | ending::COMPAT) {
-            self.push(self.header.registers.pc());
+            self.push(self.header.registers.pc(), self.header.registers.sp());
         }
-        self.header.id = mix(self.header.id, self.header.ending.into()) | id::HASHED;
-        if ring::introduce(self.header.id, || self.send_frames(false)) { self.header.id } else { id::LOST }
+        self.header.id = mix(self.header.id ^ self.runtime, self.header.ending.into()) | id::HASHED;
+        if ring::introduce(self.header.id, || self.send_frames(index, false)) { self.header.id } else { id::LOST }
     }
 
     #[inline(always)]
-    fn send_frames(&self, urgent: bool) -> bool {
-        ring::send_part(self, size_of::<UserStack>() + 8 * self.header.depth as usize, Priority::Normal, urgent)
+    fn send_frames(&self, index: u64, urgent: bool) -> bool {
+        (self.runtime == 0 || python::send_python(index) != 0)
+            && ring::send_part(self, size_of::<UserStack>() + 8 * self.header.depth as usize, Priority::Normal, urgent)
     }
 }

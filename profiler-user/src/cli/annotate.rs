@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use super::input::{self, InputArgs};
 use crate::process::Invoker;
 use crate::process::Root;
-use crate::profile::analysis::Analysis;
+use crate::profile::CodeKind;
+use crate::profile::analysis::{Filter, ViewOptions};
 use crate::symbols;
 use crate::views::annotate::{Annotation, Heat};
 
@@ -28,6 +29,9 @@ pub struct AnnotateArgs {
     /// Its module, if several have a function of that name
     #[arg(short, long, alias = "dsos", value_name = "NAME")]
     dso: Option<String>,
+    /// Choose among the Python interpreter's own functions too
+    #[arg(long)]
+    native: bool,
     /// Accepted for perf's sake: the output is always text
     #[arg(long, hide = true)]
     stdio: bool,
@@ -50,7 +54,8 @@ pub struct Annotator {
 pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
     let invoker = Invoker::detect();
     let profile = args.source.load(&input::choose(args.file.or(args.input), &invoker)?, &invoker)?;
-    let analysis = Analysis::new(&profile, false);
+    let profile = Filter::default().apply(&profile, ViewOptions { native: args.native, ..ViewOptions::default() });
+    let analysis = profile.analyse(false);
     let heat = Heat::of(&analysis, args.symbol.as_deref(), args.dso.as_deref())?;
     let annotation = args.annotator.annotate(&heat, &args.source.symbols(true)?, &invoker)?;
     writeln!(io::stdout(), "{}", annotation.lines.join("\n"))?;
@@ -60,8 +65,12 @@ pub fn run(args: AnnotateArgs) -> Result<ExitCode> {
 impl Annotator {
     pub fn annotate(&self, heat: &Heat, options: &symbols::Options, invoker: &Invoker) -> Result<Annotation> {
         invoker.act(|| {
+            let read = |file: &str| self.read_source(Path::new(file), heat.profile.start_ns);
+            if heat.module.kind == CodeKind::Interpreted {
+                return Ok(heat.annotate_source(read));
+            }
             let instructions = symbols::listing(heat.module, self.binary.as_deref(), &heat.addresses(), options)?;
-            Ok(heat.annotate(&instructions, |file| self.read_source(Path::new(file), heat.profile.start_ns)))
+            Ok(heat.annotate(&instructions, read))
         })
     }
 

@@ -12,7 +12,6 @@ use super::failure::Failure;
 use super::input::InputArgs;
 use super::output::{Format, OutputArgs};
 use crate::process::Invoker;
-use crate::profile::analysis::Analysis;
 use crate::views::diff::{Diff, Normalisation};
 use crate::views::page::{self, Block};
 
@@ -58,7 +57,7 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
     }
     let profiles = [args.source.load(&args.old, &invoker)?, args.source.load(&args.new, &invoker)?];
     let profiles = profiles.each_ref().map(|profile| outputs.filter.apply(profile, outputs.view));
-    let [old, new] = profiles.each_ref().map(|profile| Analysis::new(profile, outputs.keep_idle));
+    let [old, new] = profiles.each_ref().map(|profile| profile.analyse(outputs.keep_idle));
     let diff = Diff::new(&old, &new, args.normalize)
         .with_context(|| format!("cannot compare {} with {}", args.old.display(), args.new.display()))?;
 

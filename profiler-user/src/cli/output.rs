@@ -39,6 +39,9 @@ pub struct OutputArgs {
     /// Keep waiting for work in the summary and the pictures
     #[arg(long)]
     idle: bool,
+    /// Show the Python interpreter's own functions too
+    #[arg(long)]
+    native: bool,
     /// Draw the latencies of system calls
     #[arg(long)]
     histogram: bool,
@@ -126,6 +129,7 @@ impl OutputArgs {
                 wakers: self.wakers,
                 causes: self.causes,
                 reverse: self.reverse,
+                native: self.native,
             },
             keep_idle: self.idle,
             summary: summary::Options { histogram: self.histogram, ..Default::default() },
@@ -155,14 +159,14 @@ impl Outputs {
     /// Writes every output of a recording, prints the summary, and says what it wrote.
     pub fn deliver(&self, profile: &Profile, command_was_started: bool) -> anyhow::Result<()> {
         let narrowed = self.filter.apply(profile, self.view);
-        let analysis = Analysis::new(&narrowed, self.keep_idle);
+        let analysis = narrowed.analyse(self.keep_idle);
         self.tell(&analysis, &self.write(&analysis, self.files.is_empty(), Some(profile))?, command_was_started)
     }
 
     /// The same for a profile that is saved already: only the outputs that were named are written.
     pub(super) fn convert(&self, profile: &Profile) -> anyhow::Result<()> {
         let narrowed = self.filter.apply(profile, self.view);
-        let analysis = Analysis::new(&narrowed, self.keep_idle);
+        let analysis = narrowed.analyse(self.keep_idle);
         self.tell(&analysis, &self.write(&analysis, false, None)?, false)
     }
 
@@ -223,7 +227,7 @@ impl Outputs {
         match format {
             Format::Svg => flame::write(analysis, self.view, out),
             Format::Html => html::write(analysis, self.view, out),
-            Format::Pprof => pprof::write(analysis.profile, out),
+            Format::Pprof => pprof::write(analysis.unabridged, out),
             Format::Folded => folded::write(analysis, self.view, out),
             Format::Json => json::write(analysis, out),
             Format::Txt => {

@@ -70,7 +70,7 @@ impl<'o> Terminal<'o> {
     pub fn browse(&mut self, profile: &Profile, refresh: Option<Instant>) -> Result<End> {
         loop {
             let profile = self.outputs.filter.apply(profile, self.browser.view);
-            if let Some(end) = self.show(&Analysis::new(&profile, self.browser.keep_idle), refresh)? {
+            if let Some(end) = self.show(&profile.analyse(self.browser.keep_idle), refresh)? {
                 return Ok(end);
             }
         }

@@ -15,7 +15,7 @@ use super::terminal::{End, Terminal};
 use crate::engine::{Live, Request, Snapshot};
 use crate::process::Invoker;
 use crate::profile::Mode;
-use crate::profile::analysis::{Analysis, Side};
+use crate::profile::analysis::Side;
 use crate::views::page::{self, Block};
 use crate::views::summary::summary;
 
@@ -115,7 +115,7 @@ fn print(live: &Live, outputs: &Outputs, delay: Duration) -> Result<()> {
         thread::sleep(delay);
         let Snapshot { profile, has_target_ended } = live.snapshot()?;
         let profile = outputs.filter.apply(&profile, outputs.view);
-        let mut blocks = summary(&Analysis::new(&profile, outputs.keep_idle), &outputs.summary);
+        let mut blocks = summary(&profile.analyse(outputs.keep_idle), &outputs.summary);
         blocks.push(Block::Space);
         // A closed pipe ends it, as with `| head`.
         io::stdout().write_all(page::render(&blocks, page::WIDTH, false).as_bytes())?;

@@ -118,7 +118,7 @@ struct Outlet {
 
 impl Sink for Outlet {
     fn emit(&mut self, event: Event) {
-        if let Event::Thread(_, thread) = &event
+        if let Event::Thread(_, thread, _) = &event
             && thread.profiled_since.is_some()
         {
             self.priority.note_thread(thread.tid);

@@ -23,6 +23,8 @@ pub enum CodeKind {
     Native,
     Kernel,
     Jit,
+    /// The functions that the interpreter at the module's path runs.
+    Interpreted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,10 +39,10 @@ pub struct Function {
     pub named: bool,
 }
 
-/// One machine frame.
+/// One machine frame, or one of an interpreter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
-    /// An address inside the instruction, as the module's ELF file numbers it. 0 for kernel and JIT code.
+    /// An address inside the instruction, as the module's ELF file numbers it. 0 for all but native code.
     pub address: u64,
     /// Never empty. The real function comes first, then those inlined into it, outermost first.
     pub lines: Vec<Line>,
@@ -56,6 +58,14 @@ pub struct Line {
 impl Function {
     /// The name of the frame that stands for frames that are missing in the middle of a stack.
     pub const GAP: &str = "[incomplete]";
+
+    /// By either of its names. A Python function may also go without its file, and without its class.
+    pub fn is_called(&self, name: &str, kind: CodeKind) -> bool {
+        let qualified = self.name.split(' ').next().filter(|_| kind == CodeKind::Interpreted);
+        self.name == name
+            || self.full_name == name
+            || qualified.is_some_and(|it| it == name || it.rsplit('.').next() == Some(name))
+    }
 
     pub fn is_gap(&self) -> bool {
         self.name == Self::GAP

@@ -27,6 +27,8 @@ pub struct Profile {
     pub unit: Unit,
     /// What was profiled, as in "postgres (20815) and 13 children".
     pub target: String,
+    /// Those whose frames it has, as in "Python 3.12".
+    pub runtimes: Vec<String>,
     /// When the recording began, since the Unix epoch.
     pub start_ns: i64,
     pub duration_ns: u64,
@@ -72,6 +74,10 @@ impl Profile {
     /// Whether its samples are stacks and weights, and no more.
     pub fn has_only_stacks(&self) -> bool {
         !self.has_waits() && !self.has_calls()
+    }
+
+    pub fn kind_of(&self, location: LocationId) -> CodeKind {
+        self[self[self[location].lines[0].function].module].kind
     }
 
     /// Another tool's stacks need not start with a process, or say how many samples they stand for.

@@ -41,6 +41,13 @@ impl Object {
     /// The name of the one that stands for all of its kind that a profile has no room for.
     pub const OTHERS: &str = "[others]";
 
+    /// What a system call that waits for the GIL is on.
+    pub const GIL: &str = "the GIL";
+
+    pub fn gil() -> Self {
+        Self { kind: ObjectKind::Mutex, name: Self::GIL.into(), is_output: false, owner: None }
+    }
+
     pub fn label(&self) -> String {
         if self.kind == ObjectKind::Quota { format!("quota of {}", self.name) } else { self.name.clone() }
     }

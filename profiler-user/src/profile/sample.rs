@@ -85,6 +85,10 @@ pub enum Truncation {
     TooDeep,
     /// A 32-bit process.
     Compat,
+    /// An interpreter's frames are missing, because the stack was taken before bprof had found that interpreter.
+    RuntimeUnknown,
+    /// The rest of an interpreter's frames was being changed, or was swapped out.
+    RuntimeUnreadable,
     /// An imported stack that was marked `[incomplete]`.
     Unstated,
 }
@@ -113,6 +117,8 @@ pub enum Reason {
     PageFault,
     Stopped,
     Other,
+    /// CPython's global interpreter lock.
+    Gil,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -146,17 +152,22 @@ pub struct Cause {
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 11] = {
         use Reason::*;
-        [Lock, Sleep, Disk, Network, Pipe, Poll, Child, PageFault, Stopped, Other]
+        [Lock, Sleep, Disk, Network, Pipe, Poll, Child, PageFault, Stopped, Other, Gil]
     };
 
     pub fn name(self) -> &'static str {
-        ["lock", "sleep", "disk", "network", "pipe", "poll", "child", "page fault", "stopped", "other"][self as usize]
+        ["lock", "sleep", "disk", "network", "pipe", "poll", "child", "page fault", "stopped", "other", "gil"]
+            [self as usize]
     }
 }
 
 impl State {
+    pub fn is_for_gil(self) -> bool {
+        matches!(self, Self::Blocked { reason: Reason::Gil, .. })
+    }
+
     pub fn is_waiting(self) -> bool {
         matches!(self, Self::Runnable | Self::Blocked { .. })
     }

@@ -51,7 +51,7 @@ impl Stacks {
         &self.nodes
     }
 
-    pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = LocationId> {
+    pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = LocationId> + Clone {
         std::iter::successors(self.split(stack), |(caller, _)| self.split(*caller)).map(|(_, frame)| frame)
     }
 }

@@ -41,7 +41,7 @@ impl AddressSpace {
     }
 
     pub fn inherit_from(&mut self, parent: &Self) {
-        (self.mappings, self.origin.root) = (parent.mappings.clone(), parent.origin.root.clone());
+        (self.mappings, self.origin) = (parent.mappings.clone(), parent.origin.inherited());
         (self.has_jit_code, self.has_stalled) = (parent.has_jit_code, parent.has_stalled);
         if let Some(birth) = self.birth.as_mut().filter(|_| parent.has_jit_code) {
             birth.parent = Some(parent.runtime_process().clone());

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
-use super::jobs::{Answer, Job, Origin};
+use super::jobs::{Answer, Job, MappedInterpreter, Origin};
 use super::mapping::{Backing, Mapping, Mappings, path_of};
 use super::moved_text::Original;
 use crate::process::{BinaryId, Change, ChangeKind};
@@ -48,6 +48,8 @@ pub struct AddressSpaces {
     stale_in_kernel: Vec<Pid>,
     /// Processes whose loaded code other code was mapped over, with the generation that it was loaded for.
     overwritten: Vec<(Pid, u64)>,
+    /// Processes that have got an interpreter, or have lost it.
+    interpreters: Vec<(Pid, Option<MappedInterpreter>)>,
     next_id: u64,
     copy_credit: usize,
 }
@@ -89,6 +91,7 @@ impl AddressSpaces {
             leaving: FxHashMap::default(),
             stale_in_kernel: Vec::new(),
             overwritten: Vec::new(),
+            interpreters: Vec::new(),
             next_id: 0,
             copy_credit: FREE_COPIES,
         }
@@ -147,6 +150,10 @@ impl AddressSpaces {
         let known = self.followed.entry(pid).or_default();
         let ChangeKind::Mapped(region) = kind else { return self.adopt(pid, answer) };
         let mapping = if let Answer::Mapping(mapping, origin) = answer {
+            let place = |origin: &Origin| origin.interpreter.as_ref().map(|it| (Arc::as_ptr(&it.file), it.bias));
+            if place(&origin) != place(&known.origin) {
+                self.interpreters.push((pid, origin.interpreter.clone()));
+            }
             known.origin = origin;
             if let Some(binary) = mapping.binary() {
                 // An exec maps the program first.
@@ -183,10 +190,11 @@ impl AddressSpaces {
     fn observe(&mut self, Change { time, pid, kind }: Change) {
         let step = match kind {
             ChangeKind::Forked { parent } => {
-                let inherited = self.followed.get(&parent).map(|parent| parent.origin.root.clone());
-                match inherited.or((self.follow == Follow::ChildrenOf(parent)).then_some(None)) {
-                    Some(root) => {
-                        let origin = Origin { root, ..Origin::default() };
+                let inherited = self.followed.get(&parent).map(|parent| parent.origin.inherited());
+                match inherited.or((self.follow == Follow::ChildrenOf(parent)).then(Origin::default)) {
+                    Some(origin) => {
+                        // The kernel passes a lesson on by itself, but the fork may have come before it.
+                        self.interpreters.extend(origin.interpreter.clone().map(|it| (pid, Some(it))));
                         self.followed.insert(pid, Followed { origin, ..Followed::default() });
                     }
                     None if self.followed.remove(&pid).is_none() => return,
@@ -196,6 +204,7 @@ impl AddressSpaces {
             }
             ChangeKind::Executed if self.follows(pid) || self.follow == Follow::Everyone => {
                 let known = self.followed.entry(pid).or_default();
+                self.interpreters.extend(known.origin.interpreter.as_ref().map(|_| (pid, None)));
                 let origin = Origin { root: known.origin.root.take(), ..Origin::default() };
                 *known = Followed { origin, last_exec: time, ..Followed::default() };
                 Step::Exec
@@ -247,6 +256,10 @@ impl AddressSpaces {
         std::mem::take(&mut self.stale_in_kernel)
     }
 
+    pub fn take_interpreters(&mut self) -> Vec<(Pid, Option<MappedInterpreter>)> {
+        std::mem::take(&mut self.interpreters)
+    }
+
     pub fn take_overwritten(&mut self) -> Vec<(Pid, u64)> {
         std::mem::take(&mut self.overwritten)
     }
@@ -258,7 +271,8 @@ impl AddressSpaces {
             *leaving == Leaving::Gone && self.followed.get(pid).is_none_or(|known| known.last_change <= now)
         };
         for (pid, _) in self.leaving.extract_if(is_over).collect::<Vec<_>>() {
-            self.followed.remove(&pid);
+            self.interpreters
+                .extend(self.followed.remove(&pid).and_then(|it| it.origin.interpreter).map(|_| (pid, None)));
             self.spaces.remove(&pid);
             self.stale_in_kernel.push(pid);
         }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use profiler_common::records::MAX_SENT;
 
 use super::causes::Causes;
+use super::gil::GilWaits;
 use super::kernel_stacks::{KernelStacks, KernelTrace};
 use super::mapping::Mapping;
 use super::objects::RawObject;
@@ -17,7 +18,7 @@ use crate::events::{
     CallSummary, Count, Doing, Hash, Interval, KernelNames, Observation, Position, Role, StackName, StackRef, Thread,
     ThreadSerial, ThreadTotals, WindowEnd,
 };
-use crate::profile::{LocationId, Object, Slowest, StackId, State, Trace, Truncation, Waker, WakerKind};
+use crate::profile::{LocationId, Object, Reason, Slowest, StackId, State, Trace, Truncation, Waker, WakerKind};
 use crate::units::{Nanos, Pid, VirtualAddress};
 
 /// How long an exited thread is remembered: a wait that it ended is reported only when the waiter runs.
@@ -32,6 +33,7 @@ pub struct Bookkeeper {
     objects_received: usize,
     pub kernel: KernelStacks,
     causes: Causes,
+    gil: GilWaits,
     totals: Totals,
     /// Threads that have exited, with the time of the tick before.
     exited: VecDeque<(Nanos, ThreadSerial)>,
@@ -49,6 +51,7 @@ impl Bookkeeper {
             objects_received: 0,
             kernel: KernelStacks::new(names),
             causes: Causes::default(),
+            gil: GilWaits::default(),
             totals: Totals::default(),
             exited: VecDeque::new(),
             last_tick: Nanos(0),
@@ -56,8 +59,9 @@ impl Bookkeeper {
         }
     }
 
-    pub fn thread(&mut self, hash: Hash, thread: Thread) {
+    pub fn thread(&mut self, hash: Hash, thread: Thread, pointer: u64) {
         self.threads.insert(hash, thread);
+        self.gil.introduce(thread, pointer);
         if let Some(since) = thread.profiled_since {
             self.causes.introduce(thread.serial, since);
         }
@@ -92,15 +96,22 @@ impl Bookkeeper {
     pub fn interval(&mut self, interval: &Interval) {
         let Some(activity) = self.activity(&interval.observation) else { return };
         let is_part = interval.is_unfinished || interval.began != interval.span.start;
-        if interval.is_wanted && !is_part {
-            self.window.tally.add_length(activity, interval);
+        let (thread, tally) = (self.window.tables.thread(activity.identity).serial, &mut self.window.tally);
+        if activity.state.is_for_gil() {
+            self.gil.add(thread, activity, interval, tally);
+        } else if is_part {
+            if interval.is_counted {
+                tally.add_part(thread, activity, interval);
+            }
+        } else {
+            if interval.is_wanted {
+                tally.add_length(activity, interval.span.end - interval.span.start, interval.count.intervals);
+            }
+            if interval.is_counted {
+                tally.add(activity, interval.observation.is_sampled, &interval.count);
+            }
         }
         if interval.is_counted {
-            if is_part {
-                self.window.tally.add_part(self.window.tables.thread(activity.identity).serial, activity, interval);
-            } else {
-                self.window.tally.add(activity, interval.observation.is_sampled, &interval.count);
-            }
             self.note_stacks(&interval.observation, &interval.count);
         }
         if interval.is_on_timeline {
@@ -148,6 +159,7 @@ impl Bookkeeper {
     /// Takes the window, and starts afresh with only what that one used.
     pub fn end_window(&mut self, WindowEnd { span, is_last, notes }: WindowEnd) -> Window {
         self.causes.settle(Nanos::MAX, &mut self.window.explanations);
+        self.gil.end_window(is_last, &mut self.window.tally);
         let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };
         self.totals.end_window(&mut ended);
         if !is_last {
@@ -201,7 +213,7 @@ impl Bookkeeper {
     }
 
     /// None for a sample of a CPU that had nothing to do.
-    fn activity(&mut self, &Observation { position, doing, waker, object, .. }: &Observation) -> Option<Activity> {
+    fn activity(&mut self, &Observation { position, doing, waker, object, gil, .. }: &Observation) -> Option<Activity> {
         let (thread, is_running) = (self.thread_by(position.thread), matches!(doing, Doing::Running));
         let role = if is_running { Role::Sample } else { Role::Wait };
         let user = self.user_trace(position.user, StackName::Latest(thread.serial, role));
@@ -212,15 +224,32 @@ impl Bookkeeper {
         let state = match doing {
             Doing::Running => State::Running,
             Doing::Runnable => State::Runnable,
+            Doing::Blocked(_) if gil.is_some() => State::Blocked { reason: Reason::Gil, uninterruptible: false },
             Doing::Blocked(sleep) => reason::blocked(&sleep, &kernel.facts),
             Doing::InCall(call) => State::InCall(tables.call_id(call)),
         };
         let trace = join(tables, user, kernel, if is_running { kernel.frames() } else { kernel.frames_of_wait() });
         let identity = tables.identity(thread);
-        let object = object.and_then(|hash| Some(tables.objects.id(self.objects.get(&hash)?.clone(), trace.stack)));
+        let object = match (gil, doing) {
+            (Some(_), Doing::InCall(_)) => Some(RawObject { object: Object::gil().into(), variable: None }),
+            _ => object.and_then(|hash| self.objects.get(&hash).cloned()),
+        };
+        let object = object.map(|object| tables.objects.id(object, trace.stack));
         let is_exiting = matches!(doing, Doing::Blocked(sleep) if sleep.is_exiting);
         let waker = waker.map(|waker| self.waker(waker, thread.serial, is_exiting));
+        let waker =
+            gil.filter(|_| state.is_waiting()).and_then(|pointer| self.gil_holder(thread, pointer, waker)).or(waker);
         Some(Activity { identity, trace, state, waker, object })
+    }
+
+    /// It takes the place of the timer that ends most sleeps for the GIL. None if the holder itself ended this one.
+    fn gil_holder(&mut self, waiter: Thread, pointer: u64, waker: Option<Waker>) -> Option<Waker> {
+        if waker.is_some_and(|waker| matches!(waker.kind, WakerKind::Profiled | WakerKind::NotProfiled)) {
+            return None;
+        }
+        let holder = self.gil.holder(waiter.pid, pointer).filter(|holder| holder.serial != waiter.serial);
+        let kind = if holder.is_some() { WakerKind::Profiled } else { WakerKind::Unknown };
+        Some(Waker { kind, identity: holder.map(|it| self.window.tables.identity(it)), trace: Trace::default() })
     }
 
     fn waker(&mut self, position: Position, waiter: ThreadSerial, is_exiting: bool) -> Waker {

@@ -81,13 +81,15 @@ impl Causes {
     pub fn add(&mut self, activity: Activity, interval: &Interval, tables: &Tables) {
         let profiled =
             activity.waker.filter(|waker| waker.kind == WakerKind::Profiled).and_then(|waker| waker.identity);
+        // Each sleep for the GIL has a holder of its own.
+        let start = if interval.observation.gil.is_some() { interval.span.start } else { interval.began };
         self.arrivals.push(Arrival {
             activity,
             thread: tables.thread(activity.identity).serial,
             waker: profiled.map(|identity| Head { thread: tables.thread(identity).serial, identity }),
-            start: interval.began,
+            start,
             end: interval.span.end,
-            weight: interval.count.weight + (interval.span.start - interval.began).0,
+            weight: interval.count.weight + (interval.span.start - start).0,
         });
     }
 

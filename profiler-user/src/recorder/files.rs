@@ -11,6 +11,7 @@ use super::mapping::{Backing, Mapping, path_of};
 use super::moved_text::Original;
 use crate::elf::Segments;
 use crate::process::{self, Binary, BinaryId, FileId, Region, Root, RootId};
+use crate::runtimes::python::Interpreter;
 use crate::symbols::UnopenedFile;
 use crate::units::FileOffset;
 use crate::unwind::UnwindInfo;
@@ -29,6 +30,7 @@ pub struct Files {
     by_build_id: FxHashMap<Vec<u8>, Vec<Weak<Binary>>>,
     /// By the file that they lie in, and their offset.
     images: FxHashMap<(BinaryId, usize), Arc<UnwindInfo>>,
+    interpreters: FxHashMap<(BinaryId, u64), (Weak<Binary>, Option<Arc<Interpreter>>)>,
     unopened: FxHashSet<Arc<UnopenedFile>>,
     vdso: Option<Arc<UnwindInfo>>,
 }
@@ -57,6 +59,12 @@ impl Files {
             Some(address) => Mapping::new(region, address.0, Backing::Elf(info)),
             None => self.embedded(info.binary(), region).unwrap_or(jit),
         }
+    }
+
+    /// The interpreter that is in this file, if any is.
+    pub fn interpreter(&mut self, info: &UnwindInfo) -> Option<Arc<Interpreter>> {
+        let find = || (Arc::downgrade(info.binary()), Interpreter::find(info).map(Arc::new));
+        self.interpreters.entry(info.binary().module_key()).or_insert_with(find).1.clone()
     }
 
     /// What the region would be in the files that are mapped beside it.
@@ -100,6 +108,7 @@ impl Files {
         let is_used = |info: &Arc<UnwindInfo>| Arc::strong_count(info) > 1 || Arc::strong_count(info.binary()) > 1;
         self.opened.retain(|_, info| is_used(info));
         self.images.retain(|_, info| is_used(info));
+        self.interpreters.retain(|_, (binary, _)| binary.strong_count() > 0);
         self.unopened.retain(|file| Arc::strong_count(file) > 1);
         self.by_build_id.retain(|_, variants| variants.iter().any(|binary| binary.strong_count() > 0));
     }

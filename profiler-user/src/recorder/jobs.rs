@@ -4,13 +4,16 @@
 use std::sync::Arc;
 
 use profiler_common::arch::{Registers, Rule};
+use profiler_common::python::Lesson;
 use profiler_common::unwind_table::RANGE_BITS;
 
 use super::files::Files;
 use super::mapping::{Backing, Mapping, Mappings};
 use super::moved_text::Original;
+use crate::events;
 use crate::process::{Region, Root, RootId, Roots, proc};
-use crate::symbols::{JitSite, RuntimeProcess};
+use crate::runtimes::python::{Interpreter, Lines};
+use crate::symbols::{JitSite, RuntimeProcess, SourceFunction};
 use crate::units::{Nanos, Pid, VirtualAddress};
 use crate::unwind::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwinder, Unwound};
 
@@ -23,6 +26,8 @@ pub enum Job {
     Credentials(Pid),
     /// A stack, checked, and finished from its copy if it has one.
     Frames(Arc<Unfinished>, Snapshot),
+    /// What the code is called, and its lines.
+    Function(Box<events::Code>, Arc<Interpreter>),
     /// The unwind rules of the 64 KiB of a binary that has this number.
     Rules(Arc<UnwindInfo>, u64),
     /// Which of these processes have no thread left. With `true`, unused files are let go too.
@@ -35,6 +40,8 @@ pub enum Answer {
     Credentials(Credentials),
     /// With a site for each frame in JIT code.
     Frames(Unwound, Vec<Arc<JitSite>>),
+    /// None for code that is not shown.
+    Function(Option<(SourceFunction, Lines)>),
     Rules(Vec<(u64, Rule)>),
     Ended(Vec<Pid>),
     /// The job got stuck, or needs what has stalled.
@@ -49,6 +56,25 @@ pub struct Origin {
     /// Read once it has JIT code.
     pub credentials: Option<Credentials>,
     pub jitdump: Option<Arc<Region>>,
+    pub interpreter: Option<MappedInterpreter>,
+}
+
+#[derive(Clone)]
+pub struct MappedInterpreter {
+    pub file: Arc<Interpreter>,
+    /// What the process adds to the file's addresses.
+    pub bias: u64,
+}
+
+impl Origin {
+    /// What a child has of it.
+    pub fn inherited(&self) -> Self {
+        Self { root: self.root.clone(), interpreter: self.interpreter.clone(), ..Self::default() }
+    }
+
+    pub fn lesson(&self) -> Option<Lesson> {
+        self.interpreter.as_ref().and_then(|it| it.file.lesson(it.bias))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -141,6 +167,18 @@ impl JobRunner {
                 let sites = sites.collect();
                 Answer::Frames(unwound, sites)
             }
+            Job::Function(code, interpreter) => {
+                Answer::Function(interpreter.function(&code, &|address, length| {
+                    let mut bytes = code.memory.read(address, length);
+                    // The kernel cannot read a page that is swapped out, or that the process has never touched.
+                    if bytes.len() < length && self.is_live {
+                        bytes.resize(length, 0);
+                        let read = proc::read_memory(code.pid, address, &mut bytes);
+                        bytes.truncate(read);
+                    }
+                    bytes
+                }))
+            }
             Job::Rules(info, _) if info.binary().is_stalled() => Answer::Stalled,
             Job::Rules(info, range) => {
                 let start = range << RANGE_BITS;
@@ -179,6 +217,12 @@ impl JobRunner {
         }
         if matches!(mapping.backing, Backing::Jit) && origin.credentials.is_none() {
             origin.credentials = self.credentials(region.tid);
+        }
+        if let Backing::Elf(info) = &mapping.backing
+            && self.is_live
+            && let Some(file) = self.files.interpreter(info)
+        {
+            origin.interpreter = Some(MappedInterpreter { file, bias: mapping.start.0.wrapping_sub(mapping.position) });
         }
         Answer::Mapping(mapping, origin)
     }

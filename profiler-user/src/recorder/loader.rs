@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use profiler_common::arch::Rule;
+use profiler_common::python::Lesson;
 use profiler_common::unwind_table::{
     self, BLOCK_ENTRIES, Block, Entry, MAX_BLOCKS, MAX_RANGES, MAX_RULES, RANGE_BITS, RangeKey, Run,
 };
@@ -35,6 +36,8 @@ pub trait KernelTables: Send {
     fn set_mappings(&mut self, pid: Pid, mappings: &unwind_table::Mappings);
     /// Also ends the process's generation, and gives it.
     fn remove_process(&mut self, pid: Pid) -> Option<u64>;
+    /// Says how to read the frames of the process's interpreter, or that it has none.
+    fn set_lesson(&mut self, pid: Pid, lesson: Option<Lesson>);
     /// While copies lead to loads, the sooner they are read the better. Those of JIT code never do.
     fn set_copies_urgent(&mut self, are_urgent: bool);
 }
@@ -127,6 +130,10 @@ impl Loader {
         if self.wanted.insert(key) {
             self.due.push_back((key, info.clone()));
         }
+    }
+
+    pub(super) fn teach(&mut self, pid: Pid, lesson: Option<Lesson>) {
+        self.kernel.set_lesson(pid, lesson);
     }
 
     /// Gives the generation that the process was in.

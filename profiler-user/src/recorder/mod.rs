@@ -11,7 +11,10 @@ mod calls;
 mod causes;
 mod explained;
 mod files;
+mod functions;
+mod gil;
 mod history;
+mod interleave;
 mod jobs;
 mod kernel_stacks;
 mod loader;
@@ -31,13 +34,14 @@ use std::collections::{BTreeSet, VecDeque};
 use self::address_spaces::AddressSpaces;
 pub use self::address_spaces::Follow;
 use self::bookkeeper::Bookkeeper;
+use self::functions::Functions;
 pub use self::history::History;
 pub use self::jobs::{Answer, Job, JobRunner};
 pub use self::loader::{Capacity, KernelTables, Loader};
 use self::mapping::Mapping;
 use self::user_stacks::Arriving;
 pub use self::window::Window;
-use crate::events::{Event, Hash, KernelNames, Object};
+use crate::events::{Code, Event, Hash, KernelNames, Object};
 use crate::process::Change;
 use crate::units::Nanos;
 
@@ -54,10 +58,11 @@ pub struct Recorder {
     /// The user stack that the queue is waiting behind.
     arriving: Option<Arriving>,
     loader: Option<Loader>,
+    functions: Functions,
     books: Bookkeeper,
     asker: Asker,
     ticks: u64,
-    notes: BTreeSet<&'static str>,
+    notes: BTreeSet<String>,
 }
 
 pub enum Next {
@@ -73,6 +78,7 @@ enum Asker {
     Spaces,
     Loader,
     Stack,
+    Code(Hash),
     Tick,
 }
 
@@ -84,6 +90,7 @@ impl Recorder {
             spaces: AddressSpaces::new(follow),
             arriving: None,
             loader,
+            functions: Functions::default(),
             books: Bookkeeper::new(names),
             asker: Asker::Tick,
             ticks: 0,
@@ -101,7 +108,7 @@ impl Recorder {
         match event {
             Event::Change(change) => self.spaces.push(change),
             Event::ChangesLost => {
-                self.notes.insert(MISSED_CHANGES);
+                self.notes.insert(MISSED_CHANGES.into());
                 self.spaces.start_over();
             }
             Event::Recovered => self.spaces.forget_stalled(),
@@ -113,6 +120,7 @@ impl Recorder {
     pub fn advance(&mut self) -> Next {
         loop {
             self.forget_in_kernel();
+            self.teach_kernel();
             let next = if let Some(job) = self.spaces.next_job() {
                 self.ask(Asker::Spaces, job)
             } else if let Some(job) = self.loader.as_ref().and_then(Loader::next_job) {
@@ -143,6 +151,7 @@ impl Recorder {
             {
                 stack.answer(answer, space);
             }
+            (Asker::Code(hash), Answer::Function(found)) => self.functions.add(*hash, found),
             (Asker::Tick, Answer::Ended(pids)) => self.spaces.note_ended(&pids),
             _ => {}
         }
@@ -172,19 +181,20 @@ impl Recorder {
 
     /// How many processes, threads and stacks it remembers.
     pub fn cached(&self) -> usize {
-        self.spaces.len() + self.books.cached()
+        self.spaces.len() + self.functions.len() + self.books.cached()
     }
 
     fn take(&mut self, event: Event) -> Option<Next> {
         match event {
-            Event::Thread(hash, thread) => {
+            Event::Thread(hash, thread, pointer) => {
                 if let Some((loader, space)) = self.loader.as_mut().zip(self.spaces.latest(thread.pid)) {
                     loader.note_thread(space);
                 }
-                self.books.thread(hash, thread);
+                self.books.thread(hash, thread, pointer);
             }
             Event::KernelStack(hash, addresses) => self.books.kernel_stack(hash, &addresses),
             Event::UserStack(stack) => self.arriving = Some(Arriving::new(stack)),
+            Event::Code(hash, code) => return self.code(hash, code),
             Event::Object(hash, object) => self.object(hash, object),
             Event::Count(observation, count) => self.books.count(&observation, &count),
             Event::Interval(interval) => self.books.interval(&interval),
@@ -194,12 +204,23 @@ impl Recorder {
             Event::Lost(weight) => self.books.lost(weight),
             Event::Tick(now) => return self.tick(now).and_then(|job| self.ask(Asker::Tick, job)),
             Event::WindowEnd(mut end) => {
-                end.notes.extend(self.notes.iter().map(|note| note.to_string()));
+                end.notes.extend(self.notes.iter().cloned());
+                self.functions.age();
                 return Some(Next::Window(Box::new(self.books.end_window(end))));
             }
             Event::Change(_) | Event::ChangesLost | Event::Recovered => self.push(event),
         }
         None
+    }
+
+    fn code(&mut self, hash: Hash, code: Box<Code>) -> Option<Next> {
+        let Some(space) = self.spaces.at(code.pid, code.time) else {
+            // Its process is read first.
+            self.events.push_front(Event::Code(hash, code));
+            return None;
+        };
+        let interpreter = space.origin.interpreter.as_ref()?.file.clone();
+        self.ask(Asker::Code(hash), Job::Function(code, interpreter))
     }
 
     fn object(&mut self, hash: Hash, object: Box<Object>) {
@@ -221,7 +242,11 @@ impl Recorder {
         if let Some(job) = stack.next_job(space) {
             return Some(job);
         }
-        self.books.user_stack(stack.name, |tables| stack.trace(space, tables));
+        self.books
+            .user_stack(stack.name, |tables| stack.trace(space, &mut self.functions, self.loader.is_some(), tables));
+        if let Some(interpreter) = space.origin.interpreter.as_ref().filter(|_| self.loader.is_some()) {
+            self.notes.extend(interpreter.file.why_unread());
+        }
         // The kernel's caches hold rules for as long as a generation lasts.
         if let Some(loader) = self.loader.as_mut().filter(|_| !stack.wrong_tables().is_empty())
             && space.loaded.give_up(stack.generation)
@@ -250,8 +275,15 @@ impl Recorder {
         for (pid, generation) in self.spaces.take_overwritten() {
             // Else the kernel has noticed the change itself, in time.
             if self.loader.as_mut().and_then(|loader| loader.forget(pid)) == Some(generation) {
-                self.notes.insert(OVERWRITTEN);
+                self.notes.insert(OVERWRITTEN.into());
             }
+        }
+    }
+
+    fn teach_kernel(&mut self) {
+        for (pid, interpreter) in self.spaces.take_interpreters() {
+            let Some(loader) = &mut self.loader else { continue };
+            loader.teach(pid, interpreter.as_ref().and_then(|it| it.file.lesson(it.bias)));
         }
     }
 

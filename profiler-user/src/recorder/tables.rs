@@ -11,7 +11,7 @@ use crate::process::BinaryId;
 use crate::profile::{
     Cause, IdentityId, Location, LocationId, ObjectId, StackId, Stacks, State, SyscallId, Trace, Waker,
 };
-use crate::symbols::{JitSite, KernelSymbol, NativeFrame, RawFrame, RuntimeProcess};
+use crate::symbols::{JitSite, KernelSymbol, NativeFrame, RawFrame, RuntimeProcess, SourceFunction};
 use crate::units::{ElfAddress, FileOffset, VirtualAddress};
 
 /// What a thread did, as finely as a profile tells it apart.
@@ -64,6 +64,7 @@ impl FrameKey {
             RawFrame::Native(NativeFrame::Unmapped) => Self::Unmapped,
             RawFrame::Kernel(symbol) => Self::Kernel(symbol.clone().map(Box::new)),
             RawFrame::Runtime { site, .. } => Self::within(site, 0),
+            RawFrame::Interpreted { function, line } => Self::within(function, (*line).into()),
             RawFrame::Gap => Self::Gap,
             RawFrame::Named(location) => Self::Named(Box::new(location.clone())),
         }
@@ -93,6 +94,13 @@ impl Tables {
 
     pub fn jit_frame_id(&mut self, process: &Arc<RuntimeProcess>, site: &Arc<JitSite>) -> LocationId {
         self.intern(FrameKey::within(site, 0), || RawFrame::Runtime { process: process.clone(), site: site.clone() })
+    }
+
+    pub fn interpreted_frame_id(&mut self, function: &Arc<SourceFunction>, line: u32) -> LocationId {
+        self.intern(FrameKey::within(function, line.into()), || RawFrame::Interpreted {
+            function: function.clone(),
+            line,
+        })
     }
 
     /// The frame at `pc`, which lies in `mapping`.

@@ -67,8 +67,8 @@ impl Tally {
     }
 
     /// Of a whole wait or call.
-    pub fn add_length(&mut self, activity: Activity, interval: &Interval) {
-        self.row(activity).lengths.add((interval.span.end - interval.span.start).0, interval.count.intervals);
+    pub fn add_length(&mut self, activity: Activity, length: Nanos, intervals: u64) {
+        self.row(activity).lengths.add(length.0, intervals);
     }
 
     pub fn add_part(&mut self, thread: ThreadSerial, activity: Activity, part: &Interval) {

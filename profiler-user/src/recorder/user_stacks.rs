@@ -4,13 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::address_space::AddressSpace;
-use super::jobs::{Answer, Job, Unfinished};
+use super::functions::Functions;
+use super::interleave::{Host, Native, Place, interleave};
+use super::jobs::{Answer, Job, MappedInterpreter, Unfinished};
 use super::mapping::Backing;
 use super::tables::Tables;
-use crate::events::{Rest, StackName, UserStack};
-use crate::profile::{StackId, Trace, Truncation};
+use crate::events::{Rest, RuntimeStack, StackName, UserStack};
+use crate::profile::{LocationId, StackId, Trace, Truncation};
+use crate::runtimes::python;
 use crate::symbols::{JitSite, RawFrame};
-use crate::units::{Nanos, Pid, VirtualAddress};
+use crate::units::{ElfAddress, Nanos, Pid, VirtualAddress};
 use crate::unwind::{Method, Unwound};
 
 /// Each try that gets stuck shuts out one more file.
@@ -24,11 +27,12 @@ pub struct Arriving {
     pub generation: u64,
     found: Arc<Unfinished>,
     finished: Option<(Unwound, Vec<Arc<JitSite>>)>,
+    runtime: Option<Box<RuntimeStack>>,
     stalls: u32,
 }
 
 impl Arriving {
-    pub fn new(UserStack { name, pid, time, generation, method, frames, rest }: UserStack) -> Self {
+    pub fn new(UserStack { name, pid, time, generation, method, frames, rest, runtime }: UserStack) -> Self {
         let (truncation, rest) = match rest {
             Rest::Nothing => (None, None),
             Rest::Truncated(truncation) => (Some(truncation), None),
@@ -38,7 +42,7 @@ impl Arriving {
         let recurs = generation != 0 && matches!(name, StackName::Hashed(_));
         let found =
             Arc::new(Unfinished { found: Unwound { frames, truncation, ..Unwound::default() }, method, rest, recurs });
-        Self { name, pid, time, generation, found, finished: None, stalls: 0 }
+        Self { name, pid, time, generation, found, finished: None, runtime, stalls: 0 }
     }
 
     /// None once it is finished.
@@ -98,19 +102,69 @@ impl Arriving {
         &self.unwound().wrong_tables
     }
 
-    pub fn trace(&self, space: &AddressSpace, tables: &mut Tables) -> Trace {
+    /// `is_taught` says whether the source can be taught to read an interpreter's frames.
+    pub fn trace(
+        &self,
+        space: &AddressSpace,
+        functions: &mut Functions,
+        is_taught: bool,
+        tables: &mut Tables,
+    ) -> Trace {
         let Unwound { frames, truncation, gaps, .. } = self.unwound();
-        let mut sites = self.finished.iter().flat_map(|(_, sites)| sites).rev();
-        let mut stack = StackId::EMPTY;
-        for (index, pc) in frames.iter().enumerate().rev() {
-            let gap = gaps.binary_search(&index).is_ok().then(|| tables.frame_id(RawFrame::Gap));
+        let mut sites = self.finished.iter().flat_map(|(_, sites)| sites);
+        let native = frames.iter().map(|pc| {
             let mapping = space.mappings.at(*pc);
-            let frame = match mapping.filter(|it| matches!(it.backing, Backing::Jit)).and_then(|_| sites.next()) {
+            match mapping.filter(|it| matches!(it.backing, Backing::Jit)).and_then(|_| sites.next()) {
                 Some(site) => tables.jit_frame_id(space.runtime_process(), site),
                 None => tables.native_frame_id(*pc, mapping),
+            }
+        });
+        let native: Vec<LocationId> = native.collect();
+        let (places, truncation) =
+            match space.origin.interpreter.as_ref().filter(|_| is_taught && space.origin.lesson().is_some()) {
+                Some(interpreter) => self.with_runtime(interpreter, space, functions),
+                None => ((0..frames.len()).map(Place::Native).collect(), *truncation),
             };
-            stack = tables.stacks.extend(stack, gap.into_iter().chain([frame]));
+        let mut stack = StackId::EMPTY;
+        for place in places.into_iter().rev() {
+            let has_gap = matches!(place, Place::Native(index) if gaps.binary_search(&index).is_ok());
+            let gap = (has_gap || place == Place::Gap).then(|| tables.frame_id(RawFrame::Gap));
+            let frame = match (place, &self.runtime) {
+                (Place::Native(index), _) => Some(native[index]),
+                (Place::Runtime(index), Some(runtime)) => functions
+                    .of(&runtime.frames[index])
+                    .map(|(function, line)| tables.interpreted_frame_id(function, line)),
+                _ => None,
+            };
+            stack = tables.stacks.extend(stack, gap.into_iter().chain(frame));
         }
-        Trace { stack, truncation: *truncation }
+        Trace { stack, truncation }
+    }
+
+    fn with_runtime(
+        &self,
+        interpreter: &MappedInterpreter,
+        space: &AddressSpace,
+        functions: &mut Functions,
+    ) -> (Vec<Place>, Option<Truncation>) {
+        let host = |pc: &VirtualAddress| match space.mappings.at(*pc).map(|mapping| &mapping.backing) {
+            _ if interpreter.file.runs_frames_at(ElfAddress(pc.0.wrapping_sub(interpreter.bias))) => Host::Interpreter,
+            Some(Backing::Elf(info)) if python::switches_stacks(info.binary().path()) => Host::Switcher,
+            _ => Host::Other,
+        };
+        let hosts: Vec<Host> = self.unwound().frames.iter().map(host).collect();
+        let calls = hosts.iter().filter(|host| **host == Host::Interpreter).count();
+        let (frames, pointers, ending) = match self.runtime.as_deref() {
+            Some(RuntimeStack { frames, pointers, truncation }) => {
+                let known = frames.iter().take_while(|frame| functions.has(frame)).count();
+                // One call may be about to link its first frame.
+                let lacks_some = known < frames.len() || frames.is_empty() && calls > 1;
+                (&frames[..known], &pointers[..], lacks_some.then_some(Truncation::RuntimeUnreadable).or(*truncation))
+            }
+            None => (&[][..], &[][..], (calls > 0).then_some(Truncation::RuntimeUnknown)),
+        };
+        let pointers = [pointers, &self.unwound().pointers].concat();
+        let native = Native { hosts: &hosts, pointers: &pointers, truncation: self.unwound().truncation };
+        interleave(&native, frames, ending, interpreter.file.leaves_markers())
     }
 }

@@ -1,8 +1,10 @@
-//! The runtimes whose code is in no ELF file. All that bprof knows about one is in its folder, behind `Runtime`.
+//! The runtimes whose code is in no ELF file. All that bprof knows about one is in its folder. Those that make machine
+//! code are behind `Runtime`; an interpreter's frames come from the kernel, as an `events::RuntimeStack`.
 
 mod dotnet;
 mod jvm;
 mod node;
+pub mod python;
 
 use std::path::Path;
 

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::SourceFunction;
 use crate::demangle::Name;
 use crate::profile::{CodeKind, Function, FunctionId, Line, Location, Module, ModuleId};
 
@@ -21,6 +22,18 @@ impl Frame {
 
     pub fn unnamed(stand_in: impl Into<String>) -> Self {
         Self { named: false, ..Self::named(Name::verbatim(stand_in)) }
+    }
+
+    /// `Cache.refresh app.py`. Every package has an `__init__.py`, so that keeps its folder.
+    pub fn in_source(SourceFunction { name, file, .. }: &SourceFunction, line: u32) -> Self {
+        let mut parts = file.rsplit('/');
+        let short_file = match (parts.next().unwrap_or_default(), parts.next()) {
+            (own @ ("__init__.py" | "__main__.py"), Some(package)) => format!("{package}/{own}"),
+            (own, _) => own.into(),
+        };
+        let (named, name) = (!name.is_empty(), if name.is_empty() { "[unknown]" } else { name });
+        let [short, full] = [&short_file, file].map(|file| format!("{name} {file}").trim_end().to_owned());
+        Self { name: Name { short, full }, named, file: file.clone(), line }
     }
 
     /// `file+0xADDRESS`.

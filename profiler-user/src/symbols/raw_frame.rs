@@ -19,6 +19,11 @@ pub enum RawFrame {
         process: Arc<RuntimeProcess>,
         site: Arc<JitSite>,
     },
+    /// A frame that an interpreter keeps for itself. The line is 0 if it is not known.
+    Interpreted {
+        function: Arc<SourceFunction>,
+        line: u32,
+    },
     /// In the place of frames that are missing in the middle of a stack.
     Gap,
     /// A frame that has its final name, and so no longer holds a file or a process.
@@ -30,6 +35,16 @@ pub enum NativeFrame {
     InBinary { binary: Arc<Binary>, address: ElfAddress },
     InUnopened { file: Arc<UnopenedFile>, offset: FileOffset },
     Unmapped,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct SourceFunction {
+    /// These two are empty if they could not be read.
+    pub name: String,
+    pub file: String,
+    /// The path of the file that runs it, and what that is: "Python 3.12".
+    pub interpreter: Arc<str>,
+    pub runtime: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -41,6 +41,7 @@ pub struct Symbolizer {
     calls: u64,
     has_stalled: bool,
     notes: BTreeSet<String>,
+    runtimes: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -65,6 +66,7 @@ impl Symbolizer {
             calls: 0,
             has_stalled: false,
             notes: BTreeSet::new(),
+            runtimes: BTreeSet::new(),
         }
     }
 
@@ -111,6 +113,14 @@ impl Symbolizer {
                     namings[index].location =
                         self.without_address(format!("[{module}]"), CodeKind::Kernel, frame, hint);
                 }
+                RawFrame::Interpreted { function, line } => {
+                    let (module, frame) = (function.interpreter.to_string(), Frame::in_source(function, *line));
+                    let hint = "the names of some functions were swapped out, and their process had ended";
+                    namings[index].location = self.without_address(module, CodeKind::Interpreted, frame, hint);
+                    if !self.runtimes.contains(&function.runtime) {
+                        self.runtimes.insert(function.runtime.clone());
+                    }
+                }
                 RawFrame::Gap => {
                     let frame = Frame::named(Name::verbatim(Function::GAP));
                     namings[index].location = self.without_address(String::new(), CodeKind::Native, frame, "");
@@ -129,6 +139,7 @@ impl Symbolizer {
     pub fn describe(&self, profile: &mut Profile) {
         profile.modules.clone_from(&self.catalog.modules);
         profile.functions.clone_from(&self.catalog.functions);
+        profile.runtimes = self.runtimes.iter().cloned().collect();
         self.options.note_failures(profile);
         super::add_notes(profile, self.notes.iter().cloned());
         let note = "A file system stopped answering while names were read from it, so some may be missing.";

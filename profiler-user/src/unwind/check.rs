@@ -24,6 +24,8 @@ const BYTES_AHEAD: u64 = 1024;
 pub struct Unwound {
     /// Innermost first.
     pub frames: Vec<VirtualAddress>,
+    /// The low half of the stack pointer of each frame that was found in a copy.
+    pub pointers: Vec<u32>,
     pub truncation: Option<Truncation>,
     /// The indexes of the frames whose callers are missing, ascending.
     pub gaps: Vec<usize>,

@@ -1,4 +1,4 @@
-//! A thread's stack as it was when the sample was taken: pieces of memory, maybe with holes between them.
+//! A thread's stack, or other memory, as it was when the sample was taken: pieces, maybe with holes between them.
 
 use std::sync::Arc;
 
@@ -28,6 +28,18 @@ impl StackCopy {
 
     pub fn size(&self) -> usize {
         self.pieces.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+
+    /// Up to `length` bytes, as far as there is no hole.
+    pub fn read(&self, VirtualAddress(address): VirtualAddress, length: usize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        // Pieces may overlap.
+        for (start, piece) in &self.pieces {
+            let from = address.wrapping_add(bytes.len() as u64).checked_sub(*start);
+            let rest = from.and_then(|from| piece.get(from as usize..)).unwrap_or_default();
+            bytes.extend(&rest[..rest.len().min(length - bytes.len())]);
+        }
+        bytes
     }
 
     /// From `address` to the end of its piece.

@@ -104,6 +104,7 @@ impl Unwinder {
         let mut code = code_of(&registers, space);
         while frames.len() < MAX_FRAMES {
             stack.missed = false;
+            unwound.pointers.push(registers.sp() as u32);
             let outcome = match code {
                 Code::File { info, address: ElfAddress(address) } => {
                     let stated = self.stated(info, address, &registers);

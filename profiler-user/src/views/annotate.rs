@@ -1,6 +1,6 @@
 //! Which lines and instructions of a function are hot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
@@ -8,18 +8,22 @@ use rustc_hash::FxHashMap;
 use super::page::shorten;
 use super::units;
 use crate::profile::analysis::{Analysis, printable, ranked, total};
-use crate::profile::{CodeKind, Function, LocationId, Module, Profile, State, Unit};
+use crate::profile::{CodeKind, Function, Location, LocationId, Module, Profile, State, Unit};
 use crate::symbols::Instruction;
 
 const HOTTEST_LINES: usize = 8;
+/// How many lines of source are shown on either side of one that has weight.
+const CONTEXT_LINES: u64 = 5;
 
 /// The weight at an instruction itself, and in what it calls.
 type Weights = [u64; 2];
 
-/// A function, and its weight by address.
+/// A function, and its weight by address; or by line, if an interpreter runs it.
 pub struct Heat<'p> {
     pub profile: &'p Profile,
     name: &'p str,
+    /// Of a function that an interpreter runs.
+    file: &'p str,
     pub module: &'p Module,
     weights: BTreeMap<u64, Weights>,
     /// Of the stacks that the function is on, and of all.
@@ -38,25 +42,27 @@ impl<'p> Heat<'p> {
         let (profile, samples) = (analysis.profile, analysis.shown());
         let fits = |function: &Function| {
             let home = &profile[function.module];
-            name.map_or(home.kind == CodeKind::Native, |name| function.name == name || function.full_name == name)
+            name.map_or(has_listing(home.kind), |name| function.is_called(name, home.kind))
                 && module.is_none_or(|module| home.path == module || home.file_name() == module)
         };
         let functions = |location: LocationId| profile[location].lines.iter().map(|line| &profile[line.function]);
+        let is_interpreted = |function: &Function| profile[function.module].kind == CodeKind::Interpreted;
+        let file_of = |function: &'p Function| if is_interpreted(function) { &*function.file } else { "" };
         let innermost_fitting = samples.iter().filter_map(|sample| {
-            let function =
-                profile.stacks.innermost_first(sample.trace.stack).flat_map(functions).find(|each| fits(each))?;
-            Some(((&*function.name, function.module), sample.weight))
+            let fitting =
+                profile.stacks.innermost_first(sample.trace.stack).flat_map(functions).filter(|each| fits(each));
+            // The time in a library is a Python line's too.
+            let function = fitting.min_by_key(|each| !is_interpreted(each))?;
+            Some(((&*function.name, function.module, file_of(function)), sample.weight))
         });
-        let ((name, module), _) =
+        let ((name, module, file), _) =
             ranked(innermost_fitting).first().copied().with_context(|| not_found(profile, name))?;
-        ensure!(
-            profile[module].kind == CodeKind::Native,
-            "{name} is kernel or JIT code, whose instructions are not recorded"
-        );
+        ensure!(has_listing(profile[module].kind), "{name} is kernel or JIT code, whose instructions are not recorded");
 
         let mut heat = Self {
             profile,
             name,
+            file,
             module: &profile[module],
             weights: BTreeMap::new(),
             total: 0,
@@ -65,10 +71,12 @@ impl<'p> Heat<'p> {
         for sample in samples {
             // In a recursion, the innermost frame takes the weight: so the shares add up to 100%.
             let mut locations = profile.stacks.innermost_first(sample.trace.stack).enumerate();
-            let is_ours = |function: &Function| function.name == name && function.module == module && fits(function);
+            let is_ours = |it: &'p Function| (&*it.name, it.module, file_of(it)) == (name, module, file) && fits(it);
             if let Some((depth, location)) = locations.find(|(_, location)| functions(*location).any(is_ours)) {
                 let in_callee = depth > 0 || sample.state != State::Running;
-                heat.weights.entry(profile[location].address).or_default()[usize::from(in_callee)] += sample.weight;
+                let Location { address, lines } = &profile[location];
+                let place = if heat.module.kind == CodeKind::Interpreted { lines[0].number.into() } else { *address };
+                heat.weights.entry(place).or_default()[usize::from(in_callee)] += sample.weight;
                 heat.total += sample.weight;
             }
         }
@@ -89,6 +97,33 @@ impl<'p> Heat<'p> {
         let share =
             |weight| if weight == 0 { String::new() } else { format!("{:.1}%", units::percent(weight, self.total)) };
         format!("{:>7}{:>8}", share(weights[0]), share(weights[1]))
+    }
+
+    fn title(&self, function: &str) -> String {
+        let (size, share) = (units::weight(self.total, &self.profile.unit), units::share(self.total, self.whole));
+        format!("{function}: {size}, {share} of the profile")
+    }
+
+    /// As `annotate`, for a function that an interpreter runs.
+    pub fn annotate_source(&self, read: impl Fn(&str) -> Result<Vec<String>>) -> Annotation {
+        let mut lines = vec![self.title(self.name)];
+        let source = read(self.file).inspect_err(|error| lines.push(format!("{error:#}"))).unwrap_or_default();
+        lines.extend([String::new(), format!("   self   calls   line  {}", self.file)]);
+        let around =
+            |line: &u64| line.saturating_sub(CONTEXT_LINES).max(1)..=(line + CONTEXT_LINES).min(source.len() as u64);
+        let numbers: BTreeSet<u64> = self.weights.keys().flat_map(around).chain(self.addresses()).collect();
+        let mut hottest = (0, 0);
+        for &number in &numbers {
+            let weights = self.weights.get(&number).copied().unwrap_or_default();
+            let text = source.get((number as usize).wrapping_sub(1)).map_or("", String::as_str).replace('\t', "    ");
+            hottest = hottest.max((weights[0] + weights[1], lines.len()));
+            let shown = if number == 0 { "?".into() } else { number.to_string() };
+            lines.push(format!("{}  {shown:>5}  {}", self.columns(weights), shorten(&text, 160)));
+            lines.extend(
+                (!numbers.contains(&(number + 1)) && numbers.last() != Some(&number)).then(|| format!("{:>22}", "…")),
+            );
+        }
+        Annotation::new(&lines, hottest.1)
     }
 
     /// `read` gives the lines of a source file, or why it cannot.
@@ -113,8 +148,7 @@ impl<'p> Heat<'p> {
             format!("{name}:{line}  {}", shorten(&text.map_or("", |text| text.trim()).replace('\t', " "), 160))
         };
 
-        let (size, share) = (units::weight(self.total, &self.profile.unit), units::share(self.total, self.whole));
-        let mut lines = vec![format!("{} in {}: {size}, {share} of the profile", self.name, self.module.file_name())];
+        let mut lines = vec![self.title(&format!("{} in {}", self.name, self.module.file_name()))];
         if self.profile.unit == Unit::Nanoseconds {
             lines.push("A sample tends to land on the instruction after the slow one.".into());
         }
@@ -145,16 +179,25 @@ impl<'p> Heat<'p> {
                 ));
             }
         }
-        let lines = lines.iter().map(|line| printable(line).trim_end().into()).collect();
-        Annotation { lines, hottest: hottest.1 }
+        Annotation::new(&lines, hottest.1)
     }
+}
+
+impl Annotation {
+    fn new(lines: &[String], hottest: usize) -> Self {
+        Self { lines: lines.iter().map(|line| printable(line).trim_end().into()).collect(), hottest }
+    }
+}
+
+fn has_listing(kind: CodeKind) -> bool {
+    matches!(kind, CodeKind::Native | CodeKind::Interpreted)
 }
 
 fn not_found(profile: &Profile, name: Option<&str>) -> String {
     let Some(name) = name else { return "the profile has no samples in a program's own code".into() };
     let similar =
         profile.functions.iter().map(|function| &*function.name).filter(|each| each.contains(name) && *each != name);
-    let similar: Vec<_> = similar.collect::<std::collections::BTreeSet<_>>().into_iter().take(5).collect();
+    let similar: Vec<_> = similar.collect::<BTreeSet<_>>().into_iter().take(5).collect();
     let hint = if similar.is_empty() {
         "`bprof report` lists the functions".into()
     } else {

@@ -24,6 +24,11 @@ pub fn is_signal_return(call: u64) -> bool {
 }
 
 #[inline(always)]
+pub fn is_futex(call: u64) -> bool {
+    is_one_of(call, [202], [])
+}
+
+#[inline(always)]
 pub fn is_restart(call: u64) -> bool {
     is_one_of(call, [219], [0])
 }

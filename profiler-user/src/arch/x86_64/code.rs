@@ -28,6 +28,11 @@ pub fn disassemble(code: &[u8], address: u64) -> impl Iterator<Item = Disassembl
     })
 }
 
+pub fn jump_targets(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    let jumps = Decoder::with_ip(64, code, address, 0).into_iter();
+    jumps.filter(|it| it.is_jmp_short_or_near() || it.is_jcc_short_or_near()).map(|it| it.near_branch_target())
+}
+
 /// Where a function leads that is nothing but a jump.
 pub fn lone_jump(code: &[u8], address: u64) -> Option<u64> {
     let mut start = Decoder::with_ip(64, code, address, 0).into_iter().take(2);

@@ -9,6 +9,9 @@ use crate::profile::{
 /// The comment is this, the version, a space, and the JSON.
 pub const PREFIX: &str = "#bprof ";
 
+/// What is written. It is version 3 with one more key and some more words, which older releases would call damage.
+pub const VERSION: u32 = 4;
+
 /// The numeric labels by which a sample refers to the tables below, counting from 1.
 pub const CONTEXT_LABEL: &str = "bprof_context";
 pub const WAKER_LABEL: &str = "bprof_waker";
@@ -25,6 +28,7 @@ pub struct Extension {
     pub mode: Mode,
     pub unit: Unit,
     pub target: String,
+    pub runtimes: Vec<String>,
     pub notes: Vec<String>,
     pub unwinding: Unwinding,
     /// For each mapping: its kind, and why it lacks names.

@@ -19,7 +19,7 @@ pub fn extension(file: &File) -> Result<Option<Extension>> {
     match version.parse().context(DAMAGED)? {
         ..=v1::VERSION => v1::read(json).map(Some).context(DAMAGED),
         v2::VERSION => v2::read(json).map(Some).context(DAMAGED),
-        v3::VERSION => v3::read(json).map(Some).context(DAMAGED),
+        v3::VERSION | extension::VERSION => v3::read(json).map(Some).context(DAMAGED),
         version => bail!("it has format {version}, which only a newer bprof reads: upgrade"),
     }
 }
@@ -83,6 +83,7 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         mode,
         unit,
         target,
+        runtimes,
         notes,
         unwinding,
         threads,
@@ -95,7 +96,7 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     } = extension;
     let profile =
         Profile { period: file.number(field::PERIOD), objects, lengths, is_whole_run, is_partial, ..importer.profile };
-    Ok(Some(Profile { mode, unit, target, notes, unwinding, threads, syscalls, ..profile }))
+    Ok(Some(Profile { mode, unit, target, runtimes, notes, unwinding, threads, syscalls, ..profile }))
 }
 
 /// Those of a single wait are saved empty, because its samples' weights add up to its length.

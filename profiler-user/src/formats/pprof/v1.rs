@@ -48,6 +48,9 @@ saved_object!(Extension for extension::Extension {
     partial: bool = is_partial,
     #[serde(default)]
     unanswered: Vec<(u32, u64)> = unanswered,
+    // Since version 4.
+    #[serde(default)]
+    runtimes: Vec<String> = runtimes,
 });
 
 saved_object!(Unwinding for model::Unwinding {
@@ -126,6 +129,8 @@ saved_word!(CodeKind for model::CodeKind {
     "native" = Native,
     "kernel" = Kernel,
     "jit" = Jit,
+    // Since version 4.
+    "interpreted" = Interpreted,
 });
 
 saved_word!(Gap for model::Truncation {
@@ -141,6 +146,9 @@ saved_word!(Gap for model::Truncation {
     // Since version 2.
     "wrong_rule" = WrongRule,
     "few_branches" = FewBranches,
+    // Since version 4.
+    "runtime_unknown" = RuntimeUnknown,
+    "runtime_unreadable" = RuntimeUnreadable,
 });
 
 saved_word!(Reason for model::Reason {
@@ -154,6 +162,8 @@ saved_word!(Reason for model::Reason {
     "page_fault" = PageFault,
     "stopped" = Stopped,
     "other" = Other,
+    // Since version 4.
+    "gil" = Gil,
 });
 
 saved_word!(WakerKind for model::WakerKind {

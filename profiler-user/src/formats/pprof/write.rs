@@ -245,6 +245,7 @@ impl<'p, W: Write> Writer<'p, W> {
             mode: profile.mode,
             unit: profile.unit.clone(),
             target: profile.target.clone(),
+            runtimes: profile.runtimes.clone(),
             notes: profile.notes.clone(),
             unwinding: profile.unwinding,
             modules: profile.modules.iter().map(|module| (module.kind, module.unnamed_hint.clone())).collect(),
@@ -258,7 +259,7 @@ impl<'p, W: Write> Writer<'p, W> {
 
     fn finish(mut self) -> io::Result<()> {
         let json = v3::write(self.extension())?;
-        let comment = format!("{}{} {json}", extension::PREFIX, v3::VERSION);
+        let comment = format!("{}{} {json}", extension::PREFIX, extension::VERSION);
         let strings = std::mem::take(&mut self.strings.values);
         self.head(field::COMMENT, WireType::Varint, strings.len() as u64)?;
         strings.into_iter().chain([&*comment]).try_for_each(|text| self.bytes(field::STRING, text.as_bytes()))?;

@@ -168,7 +168,7 @@ impl Analysis<'_> {
 
     /// Whether most of these waits are for a mutex, so that whoever ended them held it.
     pub fn is_for_lock(&self, samples: &[&Sample]) -> bool {
-        let locked = samples.iter().filter(|sample| self.idleness.locks.contains(&sample.trace));
+        let locked = samples.iter().filter(|it| it.state.is_for_gil() || self.idleness.locks.contains(&it.trace));
         locked.map(|sample| sample.weight).sum::<u64>() > total(samples) / 2
     }
 

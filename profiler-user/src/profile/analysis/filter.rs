@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use regex::Regex;
 
+use super::machinery::without_machinery;
 use super::{Analysis, ViewOptions};
 use crate::profile::{CodeKind, LocationId, Profile, Sample, State};
 
@@ -39,15 +40,36 @@ impl Side {
     }
 }
 
+/// What a filter has left of a profile.
+pub struct Narrowed<'p> {
+    pub profile: Cow<'p, Profile>,
+    /// The same without an interpreter's own frames, if the view leaves any out.
+    abridged: Option<Profile>,
+}
+
+impl<'p> Narrowed<'p> {
+    fn new(profile: Cow<'p, Profile>, view: ViewOptions) -> Self {
+        Self { abridged: (!view.native).then(|| without_machinery(&profile)).flatten(), profile }
+    }
+
+    /// As `Analysis::new`.
+    pub fn analyse(&self, keeps_idle: bool) -> Analysis<'_> {
+        Analysis {
+            unabridged: &self.profile,
+            ..Analysis::new(self.abridged.as_ref().unwrap_or(&self.profile), keeps_idle)
+        }
+    }
+}
+
 impl Filter {
     /// `focus` and `exclude` see the frames of `view`.
-    pub fn apply<'p>(&self, profile: &'p Profile, view: ViewOptions) -> Cow<'p, Profile> {
-        let options = self.options();
+    pub fn apply<'p>(&self, profile: &'p Profile, view: ViewOptions) -> Narrowed<'p> {
+        let (options, all) = (self.options(), Narrowed::new(Cow::Borrowed(profile), view));
         if options.is_empty() {
-            return Cow::Borrowed(profile);
+            return all;
         }
-        let whole = Analysis::new(profile, false);
-        let frames = &whole.frames;
+        let whole = all.analyse(false);
+        let (frames, mut narrowed, profile) = (&whole.frames, profile.clone(), whole.profile);
         let matches = |regex: &Regex| -> [Vec<bool>; 3] {
             let whole = |name: &str| !name.is_empty() && regex.is_match(name);
             [
@@ -58,7 +80,6 @@ impl Filter {
         };
         let (focus, exclude) = (self.focus.as_ref().map(matches), self.exclude.as_ref().map(matches));
         let mut path = Vec::new();
-        let mut narrowed = profile.clone();
         if !profile.has_only_stacks() {
             narrowed
                 .samples
@@ -66,7 +87,9 @@ impl Filter {
                 .zip(&profile.samples)
                 .for_each(|(copy, it)| copy.is_idle = Some(whole.is_idle(it)));
         }
-        narrowed.samples.retain(|sample| {
+        let mut shown = profile.samples.iter();
+        narrowed.samples.retain(|_| {
+            let Some(sample) = shown.next() else { return false };
             path.clear();
             frames.path(profile, sample, view, &mut path);
             let rival = sample.waker.and_then(|waker| waker.identity).filter(|_| sample.state == State::Runnable);
@@ -85,7 +108,7 @@ impl Filter {
             note += " The totals of threads, and the errors of system calls, are those of the whole.";
         }
         narrowed.notes.push(note);
-        Cow::Owned(narrowed)
+        Narrowed::new(Cow::Owned(narrowed), view)
     }
 
     fn lists_allow(&self, profile: &Profile, sample: &Sample) -> bool {
@@ -93,9 +116,7 @@ impl Filter {
             |list: &[String], names: [&str; 2]| list.is_empty() || list.iter().any(|each| names.contains(&&**each));
         let identity = &profile[sample.identity];
         // A wait always ends in the kernel, so its innermost user frame counts too.
-        let is_user = |location: &LocationId| {
-            profile[profile[profile[*location].lines[0].function].module].kind != CodeKind::Kernel
-        };
+        let is_user = |location: &LocationId| profile.kind_of(*location) != CodeKind::Kernel;
         let frames = || profile.stacks.innermost_first(sample.trace.stack);
         let innermost =
             frames().take(1).chain(frames().filter(is_user).take(usize::from(sample.state != State::Running)));
@@ -107,7 +128,8 @@ impl Filter {
                     let module = &profile[function.module];
                     let as_in_perf = if module.path == "[kernel]" { "[kernel.kallsyms]" } else { module.file_name() };
                     allows(&self.dsos, [&module.path, as_in_perf])
-                        && allows(&self.symbols, [&function.name, &function.full_name])
+                        && (self.symbols.is_empty()
+                            || self.symbols.iter().any(|name| function.is_called(name, module.kind)))
                 }))
     }
 

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use super::machinery;
 use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation, WakerKind};
 
 /// Ids are in the order of their frames' names.
@@ -19,6 +20,33 @@ pub struct Frame {
     pub full_name: String,
     /// False if `name` is only a file and an address.
     pub named: bool,
+    pub author: Author,
+}
+
+/// Who wrote a function of a program that an interpreter runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Author {
+    /// It is other code, or a mark.
+    Unknown,
+    /// The interpreter itself, and its standard library.
+    Runtime,
+    /// An installed package.
+    Package,
+    Program,
+}
+
+impl Author {
+    pub fn of_python(path: &str) -> Self {
+        // As in `lib/python3.12/`. The nearest folder that says anything decides.
+        let folders: Vec<&str> = path.split('/').collect();
+        let says = |pair: &[&str]| match pair {
+            [_, "site-packages" | "dist-packages"] => Some(Self::Package),
+            ["lib" | "lib64", version] if version.starts_with("python3") => Some(Self::Runtime),
+            _ => None,
+        };
+        let otherwise = if path.starts_with("<frozen ") { Self::Runtime } else { Self::Program };
+        folders.windows(2).rev().find_map(says).unwrap_or(otherwise)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,6 +79,8 @@ pub struct ViewOptions {
     pub wakers: bool,
     pub causes: bool,
     pub reverse: bool,
+    /// With an interpreter's own frames. `Filter::apply` sees to that.
+    pub native: bool,
 }
 
 /// Spells out what would act on a terminal, reorder text or break XML. The last two planes are the flame graph's.
@@ -107,6 +137,7 @@ impl Frames {
             kind,
             full_name: String::new(),
             named: true,
+            author: Author::Unknown,
         };
         let mut wanted = vec![
             mark("[incomplete]", FrameKind::Truncation),
@@ -117,19 +148,25 @@ impl Frames {
         ];
         wanted.extend(Reason::ALL.map(|reason| mark(&format!("[{}]", reason.name()), FrameKind::Blocked)));
         let first_function = wanted.len();
-        for function in &profile.functions {
+        for (function, is_machinery) in profile.functions.iter().zip(machinery::find(profile)) {
             let module = &profile[function.module];
             let (real, inlined) = match module.kind {
                 _ if function.is_gap() => (FrameKind::Truncation, FrameKind::Truncation),
                 CodeKind::Native => (FrameKind::User, FrameKind::Inlined),
                 CodeKind::Kernel => (FrameKind::Kernel, FrameKind::Kernel),
-                CodeKind::Jit => (FrameKind::Jit, FrameKind::Inlined),
+                CodeKind::Jit | CodeKind::Interpreted => (FrameKind::Jit, FrameKind::Inlined),
+            };
+            let author = match module.kind {
+                CodeKind::Interpreted => Author::of_python(&function.file),
+                _ if is_machinery => Author::Runtime,
+                _ => Author::Unknown,
             };
             let full_name = if function.full_name == function.name { "" } else { &function.full_name };
             wanted.extend([real, inlined].map(|kind| Frame {
                 module: printable(module.file_name()).into(),
                 full_name: printable(full_name).into(),
                 named: function.named,
+                author,
                 ..mark(&function.name, kind)
             }));
         }

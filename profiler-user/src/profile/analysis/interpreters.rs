@@ -4,7 +4,11 @@ use crate::profile::{CodeKind, Function, FunctionId, Profile};
 
 /// The language, what gives its functions' names, and the functions. Some of these survive stripping.
 const INTERPRETERS: &[(&str, &str, &[&str])] = &[
-    ("Python", ": start Python 3.12 or later with -X perf", &["_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx"]),
+    (
+        "Python",
+        " here: that takes BPF, and so root, and CPython 3.9 to 3.15. Otherwise, start 3.12 or later with -X perf",
+        &["_PyEval_EvalFrameDefault", "PyEval_EvalFrameEx"],
+    ),
     (
         "JavaScript",
         ": start node with --perf-basic-prof --interpreted-frames-native-stack",
@@ -45,7 +49,9 @@ impl Sign {
             .position(|(language, _, names)| names.contains(&&*function.name) && is_its_module(language));
         match interpreter {
             Some(index) => Self::Interpreter(index),
-            None if module.kind == CodeKind::Jit => Self::Compiled { is_named: function.named },
+            None if matches!(module.kind, CodeKind::Jit | CodeKind::Interpreted) => {
+                Self::Compiled { is_named: function.named }
+            }
             None => Self::None,
         }
     }

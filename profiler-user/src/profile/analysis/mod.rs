@@ -8,6 +8,7 @@ mod frames;
 mod functions;
 mod idle;
 mod interpreters;
+mod machinery;
 mod plumbing;
 mod quality;
 mod sites;
@@ -20,8 +21,8 @@ use std::sync::OnceLock;
 
 pub use awaited::{Awaited, Party, pool_name};
 pub use calls::CallTotal;
-pub use filter::{Filter, Side};
-pub use frames::{Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
+pub use filter::{Filter, Narrowed, Side};
+pub use frames::{Author, Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
 pub use functions::FunctionTotal;
 pub use plumbing::is_runtime;
 pub use quality::{Quality, Shortfall};
@@ -40,6 +41,8 @@ const IDLE_PART: u64 = 200;
 /// A profile, with what all its views need.
 pub struct Analysis<'p> {
     pub profile: &'p Profile,
+    /// The same with an interpreter's own frames, for saving.
+    pub unabridged: &'p Profile,
     pub frames: Frames,
     classes: Classes,
     idleness: Idleness,
@@ -55,8 +58,16 @@ impl<'p> Analysis<'p> {
         let frames = Frames::new(profile);
         let classes = Classes::new(&frames);
         let idleness = Idleness::of(profile, &frames, &classes);
-        let mut analysis =
-            Self { profile, frames, classes, idleness, identities: OnceLock::new(), keeps_idle, is_all_idle: false };
+        let mut analysis = Self {
+            profile,
+            unabridged: profile,
+            frames,
+            classes,
+            idleness,
+            identities: OnceLock::new(),
+            keeps_idle,
+            is_all_idle: false,
+        };
         let [work, idle] = [false, true].map(|is_idle| total(&analysis.samples(|it| analysis.is_idle(it) == is_idle)));
         // What a filter has picked is wanted, however little it is.
         let least = if analysis.is_filtered() { 0 } else { idle.min(profile.duration_ns) / IDLE_PART };

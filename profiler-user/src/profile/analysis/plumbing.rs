@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Frame, FrameId, FrameKind, Frames};
+use super::{Author, Frame, FrameId, FrameKind, Frames};
 
 const RUNTIME_MODULES: [&str; 9] =
     ["libc.so", "libc-", "libpthread", "ld-", "librt", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
@@ -64,6 +64,9 @@ pub fn is_sleep(name: &str) -> bool {
 }
 
 pub fn is_runtime(frame: &Frame) -> bool {
+    if frame.author != Author::Unknown {
+        return frame.author == Author::Runtime;
+    }
     is_runtime_module(&frame.module)
         || RUNTIME_PREFIXES.split(' ').any(|prefix| frame.name.starts_with(prefix))
         || is_scheduler(frame)

@@ -38,6 +38,7 @@ struct Facts {
     /// The frame whose caller is missing, and whether the innermost frame is itself a gap.
     before_gap: Option<LocationId>,
     ends_in_gap: bool,
+    is_interpreted: bool,
     has_interpreter: bool,
 }
 
@@ -51,6 +52,8 @@ enum Flaw<'p> {
     },
     GoLeftItsStack,
     CallerMissing(&'p str),
+    /// The native frames end in this module, and an interpreter's go on.
+    NativeCallersMissing(&'p str),
 }
 
 impl Quality {
@@ -63,6 +66,7 @@ impl Quality {
             facts.push(Facts {
                 outermost: outer.outermost.or(Some(frame)),
                 before_gap: outer.ends_in_gap.then_some(frame).or(outer.before_gap),
+                is_interpreted: outer.is_interpreted || profile.kind_of(frame) == CodeKind::Interpreted,
                 ends_in_gap: profile[real(frame)].is_gap(),
                 has_interpreter: outer.has_interpreter || matches!(signs[real(frame).0 as usize], Sign::Interpreter(_)),
             });
@@ -76,7 +80,7 @@ impl Quality {
 
         let lost = samples.iter().filter(|sample| sample.trace.truncation == Some(Truncation::Lost));
         let incomplete = samples.iter().filter_map(|sample| {
-            let (Facts { outermost, before_gap, .. }, truncation) =
+            let (Facts { outermost, before_gap, is_interpreted, .. }, truncation) =
                 (facts[sample.trace.stack.number()], sample.trace.truncation);
             let last = if truncation.is_some() { outermost } else { Some(before_gap?) };
             let (function, module) =
@@ -89,6 +93,7 @@ impl Quality {
                 {
                     Flaw::JitWithoutFramePointer { is_jvm: jvms.contains(&profile[sample.identity].pid) }
                 }
+                None if is_interpreted => Flaw::NativeCallersMissing(native.map_or("", Module::file_name)),
                 None if function.is_some_and(|function| function.name.starts_with("runtime.")) => Flaw::GoLeftItsStack,
                 None => Flaw::CallerMissing(native.map_or("", Module::file_name)),
                 // A file that could not be read has no ELF addresses, and its module says why.
@@ -104,8 +109,10 @@ impl Quality {
             Some((flaw, sample.weight))
         });
         let hidden = |sample: &Sample| {
-            let has_interpreter = facts[sample.trace.stack.number()].has_interpreter;
-            has_interpreter
+            let Facts { has_interpreter, is_interpreted, .. } = facts[sample.trace.stack.number()];
+            let is_marked =
+                matches!(sample.trace.truncation, Some(Truncation::RuntimeUnknown | Truncation::RuntimeUnreadable));
+            (has_interpreter && !is_interpreted && !is_marked)
                 .then(|| interpreters::hidden(functions(sample).map(|it| (it, signs[it.0 as usize]))))
                 .flatten()
         };
@@ -150,6 +157,12 @@ impl Flaw<'_> {
             }
             Self::JitWithoutFramePointer { is_jvm: false } => "some JIT code keeps no frame pointer".into(),
             Self::GoLeftItsStack => "Go keeps some callers on another stack, such as the C code that calls back".into(),
+            Self::NativeCallersMissing("") => {
+                "the native stack is deeper than bprof follows: Python's frames are all there".into()
+            }
+            Self::NativeCallersMissing(module) => {
+                format!("{module} could not be unwound: Python's frames are all there")
+            }
             Self::CallerMissing("") => return None,
             Self::CallerMissing(module) => format!(
                 "some functions of {module} have no frame to find their caller by: with frame pointers, record with --call-graph dwarf"
@@ -183,6 +196,10 @@ impl Flaw<'_> {
                     "stacks are deeper than bprof follows: the innermost frames are kept".into()
                 }
                 (Truncation::Compat, _) => "32-bit code is not unwound: profile a 64-bit build".into(),
+                (Truncation::RuntimeUnknown, _) => {
+                    "Python's frames are missing from the first moments of a process, or of the recording".into()
+                }
+                (Truncation::RuntimeUnreadable, _) => "Python's frames were being changed, or were swapped out".into(),
                 (Truncation::Unstated, _) => return None,
             },
         })

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use rustc_hash::FxHashMap;
 
 use super::plumbing::{self, Class};
-use super::{Analysis, Frame, FrameId, FrameKind, ranked, total};
+use super::{Analysis, Author, Frame, FrameId, FrameKind, ranked, total};
 use crate::profile::{Cause, Sample, State, Trace};
 
 /// How far above a function to look for a better label.
@@ -99,6 +99,7 @@ impl Analysis<'_> {
         let mut path = Vec::new();
         self.frames.trace(self.profile, trace, &mut path);
         let mut path: Vec<_> = path.into_iter().rev().map(|id| (self.frames.function(id), self.class(id))).collect();
+        self.demote_libraries(&mut path);
         self.promote_sleep(&mut path);
         let first = |class| path.iter().position(|(_, each)| *each == class);
         let is_own = |(_, class): &(FrameId, Class)| class.is_own();
@@ -122,6 +123,7 @@ impl Analysis<'_> {
                     let entry = first_that(&|frame| plumbing::wraps_threads_entry(&frame.name));
                     entry.and_then(|entry| path[..entry].iter().rposition(|(id, _)| is_library(&self.frames[*id])))
                 })
+                .or_else(|| first_that(&|frame| frame.kind == FrameKind::Jit))
                 .or_else(|| first_that(&is_library))
                 .or_else(|| first(Class::Runtime))
                 .or_else(telling_kernel)
@@ -135,6 +137,21 @@ impl Analysis<'_> {
         let callers =
             path[at + 1..].iter().filter(|frame| frame.1 == Class::Telling || named.is_none() && is_own(frame));
         Candidate { site: Some(path[at].0), callers: callers.take(reach).map(|(id, _)| *id).collect() }
+    }
+
+    /// To a Python program, all native code is a way of waiting. So are the packages that it calls.
+    fn demote_libraries(&self, path: &mut [(FrameId, Class)]) {
+        let author = |(frame, _): &(FrameId, Class)| self.frames[*frame].author;
+        let is_python =
+            |step: &(FrameId, Class)| self.frames[step.0].kind == FrameKind::Jit && author(step) != Author::Unknown;
+        let Some(outermost) = path.iter().rposition(is_python) else { return };
+        // The outermost may be a mere launcher, as `gunicorn` and `pytest` are.
+        let has_program = path[..outermost].iter().any(|step| author(step) == Author::Program);
+        for step in path {
+            if !is_python(step) || has_program && author(step) == Author::Package {
+                step.1 = step.1.min(Class::Runtime);
+            }
+        }
     }
 
     /// A sleep that the program builds on another of its primitives is a purpose: `pg_sleep` waits on a latch.

@@ -66,14 +66,20 @@ impl Analysis<'_> {
 
     pub fn causes(&self, samples: &[&Sample], sites: &Sites) -> Causes {
         let causes = || samples.iter().filter_map(|sample| Some((sample.cause?, sample.weight)));
-        let running = causes().filter(|(cause, _)| cause.state == State::Running && cause.trace != Trace::default());
-        let running_sites = self.label(running.clone().map(|(cause, _)| ((), cause.trace, 0)));
         let activity = |cause: Cause| Activity::new(cause.state, sites.of_cause(cause));
         Causes {
             weight: causes().map(|(_, weight)| weight).sum(),
             activities: ranked(causes().map(|(cause, weight)| (activity(cause), weight))),
-            running_in: ranked(running.map(|(cause, weight)| (running_sites[&((), cause.trace)], weight))),
+            running_in: self.running_in(samples),
         }
+    }
+
+    /// The sites at which the threads that these waited for were running.
+    pub fn running_in(&self, samples: &[&Sample]) -> Vec<(Site, u64)> {
+        let causes = samples.iter().filter_map(|sample| Some((sample.cause?, sample.weight)));
+        let running = causes.filter(|(cause, _)| cause.state == State::Running && cause.trace != Trace::default());
+        let sites = self.label(running.clone().map(|(cause, _)| ((), cause.trace, 0)));
+        ranked(running.map(|(cause, weight)| (sites[&((), cause.trace)], weight)))
     }
 
     pub fn activity_name(&self, activity: Activity) -> String {

@@ -3,13 +3,15 @@
 use anyhow::{Result, bail};
 use bytemuck::Pod;
 use profiler_common::calls;
-use profiler_common::records::{self, CopySlot, CountKey, StackIds, ending, id, purpose, role, state, tag};
+use profiler_common::records::{
+    self, CopySlot, CountKey, StackIds, ending, id, purpose, role, runtime_ending, state, tag,
+};
 use rustc_hash::FxHashMap;
 use rustix::fs::FileType;
 
 use crate::events::{
-    Call, Comm, Doing, Event, Hash, Interval, Observation, Position, Rest, Role, Sleep, StackName, StackRef, Thread,
-    ThreadSerial, ThreadTotals, UserStack,
+    Call, Code, Comm, Doing, Event, Hash, Interval, Observation, Position, Rest, Role, RuntimeFrame, RuntimeStack,
+    Sleep, StackName, StackRef, Thread, ThreadSerial, ThreadTotals, UserStack,
 };
 use crate::profile::Truncation;
 use crate::units::{Nanos, Pid, Tid, VirtualAddress};
@@ -22,6 +24,8 @@ const PIECES_KEPT: Nanos = Nanos::from_millis(5000);
 pub struct Decoder {
     /// Copies whose pieces are still coming in, with the time that they were taken.
     arriving: FxHashMap<CopySlot, (Nanos, StackCopy)>,
+    /// Those whose native frames come next.
+    runtime_stacks: FxHashMap<CopySlot, (Nanos, Box<RuntimeStack>)>,
     latest: Nanos,
     method: Method,
 }
@@ -31,10 +35,16 @@ impl Decoder {
         Self { method, ..Self::default() }
     }
 
-    /// None for a piece of a copy.
+    /// None for a part of what comes later.
     pub fn decode(&mut self, record: &[u8]) -> Result<Option<Event>> {
         Ok(Some(match *split::<u32>(record).0 {
             tag::IDENTITY => thread(split(record).0),
+            tag::RUNTIME_STACK => {
+                let (header, rest) = split::<records::RuntimeStack>(record);
+                self.runtime_stacks.insert(header.slot, (Nanos(header.time_ns), Box::new(runtime_stack(header, rest))));
+                return Ok(None);
+            }
+            tag::CODE => self.code(split(record).0),
             tag::KERNEL_STACK => {
                 let (header, frames) = split::<records::KernelStack>(record);
                 Event::KernelStack(Hash(header.id), addresses(frames))
@@ -69,6 +79,7 @@ impl Decoder {
 
     pub fn drop_stale_pieces(&mut self) {
         self.arriving.retain(|_, (taken, _)| *taken + PIECES_KEPT > self.latest);
+        self.runtime_stacks.retain(|_, (taken, _)| *taken + PIECES_KEPT > self.latest);
     }
 
     fn add_piece(&mut self, piece: &records::Piece, bytes: &[u8]) {
@@ -80,9 +91,21 @@ impl Decoder {
         copy.add(VirtualAddress(piece.address), bytes);
     }
 
+    fn take_copy(&mut self, slot: CopySlot, time: Nanos) -> StackCopy {
+        self.arriving.remove(&slot).filter(|(taken, _)| *taken == time).unwrap_or_default().1
+    }
+
+    fn code(&mut self, record: &records::Code) -> Event {
+        let (pid, time, [name, file, lines]) =
+            (Pid(record.pid), Nanos(record.time_ns), record.parts.map(VirtualAddress));
+        let (first_line, memory) = (record.first_line, self.take_copy(record.slot, time));
+        Event::Code(Hash(record.id), Box::new(Code { pid, time, name, file, lines, first_line, memory }))
+    }
+
     fn user_stack(&mut self, record: &records::UserStack, frames: Vec<VirtualAddress>) -> UserStack {
         let time = Nanos(record.time_ns);
-        let copy = self.arriving.remove(&record.slot).filter(|(taken, _)| *taken == time).unwrap_or_default().1;
+        let copy = self.take_copy(record.slot, time);
+        let runtime = self.runtime_stacks.remove(&record.slot).filter(|(taken, _)| *taken == time).map(|(_, it)| it);
         let rest = match record.ending {
             ending::ENTRY => Rest::Nothing,
             ending::COPIED => Rest::Copy(Box::new(record.registers), copy),
@@ -98,8 +121,30 @@ impl Decoder {
             (id::COPIED, _) => latest(Role::Waker),
             (hash, _) => StackName::Hashed(Hash(hash)),
         };
-        UserStack { name, pid: Pid(record.pid), time, generation: record.generation, method: self.method, frames, rest }
+        UserStack {
+            name,
+            pid: Pid(record.pid),
+            time,
+            generation: record.generation,
+            method: self.method,
+            frames,
+            rest,
+            runtime,
+        }
     }
+}
+
+fn runtime_stack(header: &records::RuntimeStack, rest: &[u8]) -> RuntimeStack {
+    let (frames, pointers) = rest.split_at(header.depth as usize * size_of::<records::RuntimeFrame>());
+    let frames = bytemuck::cast_slice(frames).iter().map(|&records::RuntimeFrame { code, position, marker }| {
+        RuntimeFrame { code: Hash(code), position, marker: (marker != 0).then_some(marker) }
+    });
+    let truncation = match header.ending {
+        runtime_ending::WHOLE => None,
+        runtime_ending::TOO_DEEP => Some(Truncation::TooDeep),
+        _ => Some(Truncation::RuntimeUnreadable),
+    };
+    RuntimeStack { frames: frames.collect(), truncation, pointers: bytemuck::cast_slice(pointers).into() }
 }
 
 fn thread(record: &records::ThreadIdentity) -> Event {
@@ -111,7 +156,7 @@ fn thread(record: &records::ThreadIdentity) -> Event {
         thread_name: Comm(record.thread_name),
         profiled_since: (record.profiled != 0).then_some(Nanos(record.since_ns)),
     };
-    Event::Thread(Hash(record.id), thread)
+    Event::Thread(Hash(record.id), thread, record.thread_pointer)
 }
 
 fn interval(record: &records::Interval) -> Interval {
@@ -143,8 +188,9 @@ pub fn observation(key: &CountKey) -> Observation {
         _ => Doing::InCall(Call(key.call)),
     };
     let waker = (key.waker.identity != id::NONE).then(|| position(key.waker));
-    let object = (key.object != id::NONE).then_some(Hash(key.object));
-    Observation { position: position(key.who), doing, waker, object, is_sampled: key.sampled != 0 }
+    let gil = (key.is_for_gil != 0).then_some(key.object);
+    let object = (key.object != id::NONE && gil.is_none()).then_some(Hash(key.object));
+    Observation { position: position(key.who), doing, waker, object, gil, is_sampled: key.sampled != 0 }
 }
 
 fn position(StackIds { identity, user, kernel }: StackIds) -> Position {

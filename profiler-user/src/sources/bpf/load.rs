@@ -92,6 +92,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     loader.override_global("SETTINGS", &settings, true).map_max_entries("RING", ring_bytes);
     loader.map_max_entries("LISTED", listed_rows.max(1)).map_max_entries("CLOCKS", possible_cpus);
     loader.map_max_entries("SCRATCH", SCRATCH_SPACES * cpu_slots);
+    loader.map_max_entries("PYTHON_WALKS", SCRATCH_SPACES * cpu_slots);
     let finds_objects = plan.traces_waits() || plan.traces_calls();
     loader.map_max_entries("DRAFTS", if finds_objects { SCRATCH_SPACES * cpu_slots } else { 1 });
     loader.map_max_entries("COUNTS_0", counts).map_max_entries("COUNTS_1", counts);

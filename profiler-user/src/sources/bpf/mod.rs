@@ -112,7 +112,7 @@ impl Bpf {
         };
         let edges = Edges::new(plan, programs.clone(), maps::take(object, "VISIT")?);
         let names = Box::new(Namer { programs: programs.clone(), answer: maps::take(object, "KERNEL_NAME")? });
-        let tables = Box::new(UnwindMaps::new(object)?);
+        let tables = Box::new(UnwindMaps::new(object, sizes.cpu_slots)?);
 
         super::wake_for(epoll, &source.ring)?;
         source.cpus.refresh(&mut source.sideband, epoll)?;
@@ -142,6 +142,7 @@ impl Bpf {
             };
             let time_in_process = match &event {
                 Event::UserStack(stack) => Some(stack.time),
+                Event::Code(_, code) => Some(code.time),
                 Event::Object(_, object) => object.place.map(|(_, time, _)| time),
                 _ => None,
             };
@@ -152,6 +153,7 @@ impl Bpf {
                 event,
                 Event::Thread(..)
                     | Event::KernelStack(..)
+                    | Event::Code(..)
                     | Event::Object(..)
                     | Event::UserStack(UserStack { name: StackName::Hashed(_), .. })
             ));

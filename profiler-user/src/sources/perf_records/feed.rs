@@ -126,7 +126,7 @@ impl Feed {
         let process_name = self.threads.get(&sample.pid.leader()).map_or(thread_name, |leader| leader.name);
         let profiled_since = (sample.tid != Tid(0)).then_some(Nanos(0));
         let thread = Thread { serial, pid: sample.pid, tid: sample.tid, process_name, thread_name, profiled_since };
-        let thread = self.introduce(thread, Event::Thread, sink);
+        let thread = self.introduce(thread, |hash, thread| Event::Thread(hash, thread, 0), sink);
 
         let Chain { kernel, user, cookie } = Chain::of(sample);
         let kernel = match kernel.is_empty() {
@@ -180,7 +180,16 @@ impl Feed {
                 (Rest::Copy(..), Some(_)) => (StackName::Hashed(hash), StackRef::HashedCopy(hash)),
                 _ => (StackName::Hashed(hash), StackRef::Hashed(hash)),
             };
-            sink.emit(Event::UserStack(UserStack { name, pid, time, generation: 0, method, frames, rest }));
+            sink.emit(Event::UserStack(UserStack {
+                name,
+                pid,
+                time,
+                generation: 0,
+                method,
+                frames,
+                rest,
+                runtime: None,
+            }));
             user
         });
         let observation = Observation::new(Position { thread, user, kernel }, doing);

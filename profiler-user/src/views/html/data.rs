@@ -34,7 +34,7 @@ impl<'a> Data<'a> {
                 analysis.frames.path(
                     profile,
                     sample,
-                    ViewOptions { threads: true, wakers, causes, reverse: false },
+                    ViewOptions { threads: true, wakers, causes, ..ViewOptions::default() },
                     &mut path,
                 );
                 path.clone()

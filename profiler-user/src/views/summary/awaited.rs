@@ -21,9 +21,20 @@ pub fn phrases(analysis: &Analysis, samples: &[&Sample]) -> Vec<String> {
             .filter(|owners| owners.len() > 1 || owners[0].tid.is_some())
             .and_then(|owners| threads(&owners, whole)),
         State::Runnable => None,
+        _ if state.is_for_gil() => gil_holder(analysis, samples),
         State::Blocked { .. } | State::InCall(_) => wakers(analysis, samples, objects.is_some()),
     };
     objects.into_iter().chain(threads).collect()
+}
+
+/// The function that ran meanwhile. Without CPU samples that is not known, and the thread has to do.
+fn gil_holder(analysis: &Analysis, samples: &[&Sample]) -> Option<String> {
+    let whole = total(samples);
+    match analysis.running_in(samples).first().filter(|(_, weight)| *weight >= whole / SECOND_PART) {
+        Some((site, weight)) if *weight > whole / 2 => Some(format!("held by {}", analysis.site_name(*site))),
+        Some((site, weight)) => Some(format!("held by {} {}", analysis.site_name(*site), share(*weight, whole))),
+        None => wakers(analysis, samples, false),
+    }
 }
 
 /// The address of a condition variable, or the word "eventfd", says less than who ended the wait.

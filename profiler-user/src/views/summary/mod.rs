@@ -71,7 +71,11 @@ pub fn title(profile: &Profile) -> String {
     };
     let duration = if profile.duration_ns > 0 { units::time(profile.duration_ns) } else { String::new() };
     let parts: Vec<_> = [&profile.target, measure, &duration].into_iter().filter(|part| !part.is_empty()).collect();
-    parts.join(", ")
+    if profile.runtimes.is_empty() {
+        parts.join(", ")
+    } else {
+        format!("{}. {}", parts.join(", "), profile.runtimes.join(", "))
+    }
 }
 
 pub fn why_empty(profile: &Profile) -> &'static str {

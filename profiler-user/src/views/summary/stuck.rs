@@ -8,7 +8,8 @@ use crate::views::units;
 /// A target whose work takes less of one thread's time than this percentage is nearly idle.
 const NEARLY_IDLE: f64 = 5.0;
 /// Functions of runtimes whose tasks wait without a thread.
-const TASK_RUNTIMES: [&str; 3] = ["runtime.mstart", "uv_run", "tokio::runtime::"];
+const TASK_RUNTIMES: [&str; 5] =
+    ["runtime.mstart", "uv_run", "tokio::runtime::", "BaseEventLoop._run_once ", "_run_once "];
 
 pub fn is_nearly_idle(analysis: &Analysis, work: u64) -> bool {
     !analysis.is_filtered() && units::percent(work, analysis.profile.duration_ns) < NEARLY_IDLE

@@ -81,13 +81,16 @@ impl Replay {
         let (serial, pid, profiled_since) = (ThreadSerial(hash.0), pid_of(hash), since.map(Nanos::from_millis));
         let thread = Thread { serial, pid, tid: pid.leader(), process_name: name, thread_name: name, profiled_since };
         self.threads.push((hash, thread));
-        self.push(Event::Thread(hash, thread));
+        self.push(Event::Thread(hash, thread, thread.tid.0.into()));
         hash
     }
 
     /// As a source does in each window.
     fn send_threads_again(&mut self) {
-        self.threads.clone().into_iter().for_each(|(hash, thread)| self.push(Event::Thread(hash, thread)));
+        self.threads
+            .clone()
+            .into_iter()
+            .for_each(|(hash, thread)| self.push(Event::Thread(hash, thread, thread.tid.0.into())));
     }
 
     /// In these kernel functions, outermost first.
@@ -148,7 +151,16 @@ impl Replay {
     fn user_sample(&mut self, process: Hash, time: u64, frames: &[u64], rest: Rest) {
         let (hash, frames) = (self.next_hash(), frames.iter().copied().map(VirtualAddress).collect());
         let (name, pid, time) = (StackName::Hashed(hash), pid_of(process), Nanos::from_millis(time));
-        self.push(Event::UserStack(UserStack { name, pid, time, generation: 1, method: Method::Tables, frames, rest }));
+        self.push(Event::UserStack(UserStack {
+            name,
+            pid,
+            time,
+            generation: 1,
+            method: Method::Tables,
+            frames,
+            rest,
+            runtime: None,
+        }));
         let position = Position { thread: process, user: StackRef::Hashed(hash), kernel: StackRef::None };
         self.push(Event::Count(Observation::new(position, Doing::Running), count(1)));
     }

@@ -6,6 +6,7 @@
 mod homes;
 mod paths;
 mod places;
+mod python;
 mod signs;
 mod turnstiles;
 

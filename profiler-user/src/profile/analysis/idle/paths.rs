@@ -1,9 +1,10 @@
 //! Stacks as paths through the program's own functions, and where two of them part.
 
 use crate::profile::analysis::interpreters::Sign;
+use crate::profile::analysis::machinery::interpreted_stacks;
 use crate::profile::analysis::plumbing::{Class, Classes, wraps_threads_entry};
 use crate::profile::analysis::{FrameId, Frames};
-use crate::profile::{CodeKind, LocationId, Profile, Sample, StackId, State};
+use crate::profile::{CodeKind, Location, LocationId, Profile, Sample, StackId, State};
 
 pub struct Paths<'a> {
     pub profile: &'a Profile,
@@ -11,6 +12,8 @@ pub struct Paths<'a> {
     classes: &'a Classes,
     /// By stack: how many CPU samples have it, or go on from it.
     samples: Vec<u64>,
+    /// By stack: whether it has Python frames.
+    has_python: Vec<bool>,
 }
 
 /// One machine frame.
@@ -19,12 +22,12 @@ pub struct Step {
     /// The stack that ends here.
     pub stack: StackId,
     pub function: FrameId,
-    /// Of its call.
+    /// Of its call; or the line of that, in Python.
     address: u64,
     /// The best of its function's, and of those inlined into that.
     pub class: Class,
     pub is_main: bool,
-    /// An interpreter's frames say nothing of the program's structure.
+    /// An interpreter's own frames say nothing of the program's structure.
     pub is_interpreted: bool,
 }
 
@@ -40,10 +43,14 @@ impl<'a> Paths<'a> {
         for (index, (caller, _)) in profile.stacks.nodes().iter().enumerate().rev() {
             samples[caller.number()] = samples[caller.number()].saturating_add(samples[index + 1]);
         }
-        Self { profile, frames, classes, samples }
+        Self { profile, frames, classes, samples, has_python: interpreted_stacks(profile) }
     }
 
-    fn class(&self, location: LocationId) -> Class {
+    fn class(&self, caller: StackId, location: LocationId) -> Class {
+        // To a Python program, all native code is a way of waiting.
+        if self.has_python[caller.number()] && self.profile.kind_of(location) != CodeKind::Interpreted {
+            return Class::Runtime;
+        }
         let lines = self.profile[location].lines.iter();
         let classes = lines.map(|line| self.classes.of(self.frames, self.frames.of_function(line.function, false)));
         let real = &self.profile[self.profile[location].lines[0].function];
@@ -53,7 +60,7 @@ impl<'a> Paths<'a> {
     /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others.
     pub fn own_part(&self, mut stack: StackId) -> StackId {
         while let Some((caller, location)) = self.profile.stacks.split(stack)
-            && self.class(location) <= Class::Runtime
+            && self.class(caller, location) <= Class::Runtime
         {
             stack = caller;
         }
@@ -61,18 +68,18 @@ impl<'a> Paths<'a> {
     }
 
     pub fn of(&self, mut stack: StackId) -> Path {
-        let mut path = Vec::new();
+        let (mut path, has_python) = (Vec::new(), self.has_python[stack.number()]);
         while let Some((caller, location)) = self.profile.stacks.split(stack) {
             let id = self.profile[location].lines[0].function;
-            let function = &self.profile[id];
+            let (function, kind) = (&self.profile[id], self.profile.kind_of(location));
+            let Location { address, lines } = &self.profile[location];
             path.push(Step {
                 stack,
                 function: self.frames.function(self.frames.of_function(id, false)),
-                address: self.profile[location].address,
-                class: self.class(location),
+                address: if kind == CodeKind::Interpreted { lines[0].number.into() } else { *address },
+                class: self.class(caller, location),
                 is_main: function.name == "main",
-                is_interpreted: self.profile[function.module].kind == CodeKind::Jit
-                    || Sign::of(self.profile, function) != Sign::None,
+                is_interpreted: !has_python && Sign::of(self.profile, function) != Sign::None,
             });
             stack = caller;
         }

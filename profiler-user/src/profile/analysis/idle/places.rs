@@ -209,9 +209,9 @@ impl Places {
             if sample.trace.truncation.is_none() {
                 visit(identity.thread, sample.trace.stack, sample.count);
             }
-            if let Some(waker) =
-                sample.waker.filter(|it| it.kind == WakerKind::Profiled && sample.state != State::Runnable)
-                && let Some(waking) = waker.identity.map(|it| profile[it].thread)
+            if let Some(waker) = sample.waker.filter(|it| {
+                it.kind == WakerKind::Profiled && sample.state != State::Runnable && !sample.state.is_for_gil()
+            }) && let Some(waking) = waker.identity.map(|it| profile[it].thread)
             {
                 wakes.insert((waking, identity.thread));
                 self.threads.entry(waking).or_default().dispatches |= sample.count > 1;

@@ -3,6 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::python;
 use crate::profile::analysis::plumbing::{is_runtime_module, words};
 use crate::profile::{
     Awaited, CallKind, CodeKind, Function, FunctionId, Object, ObjectKind, Profile, Reason, Sample, StackId, State,
@@ -38,7 +39,7 @@ pub enum Manner {
 }
 
 /// What the names of some functions say, as bits.
-mod mark {
+pub mod mark {
     pub const LOCK: u16 = 1;
     pub const CONDITION: u16 = 2;
     pub const JOIN: u16 = 4;
@@ -48,6 +49,9 @@ mod mark {
     pub const COMPLETIONS: u16 = 64;
     pub const EXIT: u16 = 128;
     pub const FUTURE: u16 = 256;
+    /// A pool's worker process that is between tasks, and a thread that is in one.
+    pub const POOL: u16 = 512;
+    pub const TASK: u16 = 1024;
 
     pub const NAMES: [(u16, &str); 9] = [
         (
@@ -105,6 +109,8 @@ impl<'p> Signs<'p> {
         let has = |mark: u16| marks & mark != 0;
         let is_ended_from_outside = matches!(waker, Some(WakerKind::NotProfiled | WakerKind::Interrupt));
         match (reason, kind) {
+            (Reason::Gil, _) => Sign::Work,
+            (_, Some(ObjectKind::Mutex)) if object.is_some_and(|object| object.name == Object::GIL) => Sign::Lock,
             (Reason::Lock, _) if has(mark::FUTURE) => Sign::Work,
             (Reason::Lock, _) if has(mark::LOCK) || kind == Some(ObjectKind::Mutex) && !has(mark::CONDITION) => {
                 Sign::Lock
@@ -119,6 +125,8 @@ impl<'p> Signs<'p> {
             _ if self.awaits_profiled(sample, object, reason == Reason::Child || has(mark::JOIN)) => Sign::Idle,
             (Reason::Child, _) => Sign::Work,
             _ if sample.trace.truncation == Some(Truncation::Lost) => Sign::Work,
+            _ if has(mark::TASK) => Sign::Work,
+            _ if has(mark::POOL) && !has(mark::NAP) => Sign::Idle,
             (Reason::Network, None) => Sign::Doubt,
             // A disk that io_uring waits for is in no set of files.
             (Reason::Poll, None) if waker == Some(WakerKind::Interrupt) => Sign::Doubt,
@@ -203,7 +211,11 @@ impl<'p> Signs<'p> {
             let of = |function: FunctionId| {
                 *by_function[function.0 as usize].get_or_insert_with(|| marks_of(&profile[function].name))
             };
-            near.flatten().map(|line| line.function).map(of).fold(0, |all, marks| all | marks)
+            let native = near
+                .flatten()
+                .map(|line| line.function)
+                .filter(|it| profile[profile[*it].module].kind != CodeKind::Interpreted);
+            native.map(of).fold(python::marks(profile, stack).unwrap_or(0), |all, marks| all | marks)
         })
     }
 }

@@ -1,0 +1,68 @@
+//! What Python's standard library says about a wait. Its locks, conditions and queues all sleep on one kind of
+//! semaphore, so the native frames say nothing.
+
+use super::signs::mark;
+use crate::profile::analysis::frames::Author;
+use crate::profile::analysis::plumbing::is_runtime_module;
+use crate::profile::{CodeKind, Function, Profile, StackId};
+
+/// Each is a file, the last parts of its functions' names, and what it means to wait directly under one of them.
+const WAITS: [(&str, &str, u16); 9] = [
+    ("threading.py", "wait", mark::CONDITION),
+    ("threading.py", "acquire", mark::LOCK),
+    ("threading.py", "join _wait_for_tstate_lock _shutdown", mark::JOIN | mark::CONDITION),
+    ("futures/thread.py", "_worker", mark::CONDITION),
+    ("futures/_base.py", "result exception wait as_completed", mark::FUTURE),
+    ("multiprocessing/pool.py", "get next", mark::FUTURE),
+    ("queue.py", "put join", mark::FUTURE),
+    ("multiprocessing/queues.py", "get", mark::CONDITION),
+    ("multiprocessing/process.py", "_bootstrap", mark::POOL | mark::CONDITION),
+];
+
+/// The same for those that run one task: whatever that waits for, it is not work.
+const RUNNERS: [(&str, &str); 5] = [
+    ("futures/thread.py", "run"),
+    ("asyncio/events.py", "_run"),
+    ("socketserver.py", "finish_request"),
+    ("futures/process.py", "_process_worker"),
+    ("multiprocessing/pool.py", "worker"),
+];
+
+/// The bits of `mark`. None if the stack has no Python.
+pub fn marks(profile: &Profile, stack: StackId) -> Option<u16> {
+    let functions = || profile.stacks.innermost_first(stack).map(|it| &profile[profile[it].lines[0].function]);
+    let is_python = |function: &&Function| profile[function.module].kind == CodeKind::Interpreted;
+    let is_standard = |function: &&Function| Author::of_python(&function.file) == Author::Runtime;
+    let interpreter = &profile[functions().find(is_python)?.module].path;
+    let python = || functions().filter(is_python);
+
+    let mut marks = 0;
+    for function in python().take_while(is_standard) {
+        marks =
+            WAITS.iter().filter(|(file, names, _)| is_one_of(function, file, names)).fold(marks, |all, it| all | it.2);
+    }
+    // A forked child has its parent's frames too.
+    let own = python().take_while(|it| !is_one_of(it, "multiprocessing/process.py", "_bootstrap"));
+    let runs_task = |function: &Function| RUNNERS.iter().any(|(file, names)| is_one_of(function, file, names));
+    if own.skip_while(is_standard).any(runs_task) {
+        marks |= mark::TASK;
+    }
+    let mut called = functions().take_while(|function| !is_python(function));
+    if called.clone().any(|it| it.name.starts_with("_queue_") || profile[it.module].file_name().starts_with("_queue."))
+    {
+        marks |= mark::CONDITION;
+    }
+    // `Lock.acquire` is built in, and leaves no frame.
+    let is_direct = called.all(|function| {
+        let module = &profile[function.module];
+        module.kind == CodeKind::Kernel || module.path == *interpreter || is_runtime_module(module.file_name())
+    });
+    Some(if is_direct && marks & mark::CONDITION == 0 { marks | mark::LOCK } else { marks })
+}
+
+/// Before 3.11 a method's name lacks its class.
+fn is_one_of(function: &Function, file: &str, names: &str) -> bool {
+    let name = function.name.split(' ').next().and_then(|qualified| qualified.rsplit('.').next());
+    function.file.strip_suffix(file).is_some_and(|folder| folder.ends_with('/'))
+        && names.split(' ').any(|it| Some(it) == name)
+}
