@@ -6,9 +6,10 @@ use xshell::{Shell, cmd};
 use crate::{bpf, diagnose, packages};
 
 /// They build and run the tests' programs.
-const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go lld-19 mold musl-tools";
+const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go libpython3-dev lld-19 mold musl-tools";
 /// The tests check bprof with them, or against them.
-const TOOLS: &str = "chromium debuginfod dwz elfutils libc6-dbg libcap2-bin linux-perf python3 tmux xz-utils";
+const TOOLS: &str = "chromium debuginfod dwz elfutils libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
+                     tmux xz-utils";
 
 pub fn all(sh: &Shell) -> Result<()> {
     packages::install(sh, &format!("{COMPILERS} {TOOLS}"))?;

@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    crate::packages::install(sh, "busybox-static cpio qemu-system-x86 xz-utils")?;
+    crate::packages::install(sh, "busybox-static cpio python3 qemu-system-x86 xz-utils")?;
     let root = tempfile::tempdir()?;
     lay_out(sh, root.path())?;
     let mut failed = Vec::new();
@@ -78,7 +78,12 @@ fn lay_out(sh: &Shell, root: &Path) -> Result<()> {
         let path = cmd!(sh, "which {tool}").read().with_context(|| format!("install {tool}"))?;
         sh.copy_file(path, bin.join(tool))?;
     }
-    let programs = sh.read_dir(&bin)?;
+    let library = cmd!(sh, "/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))'").read()?;
+    let parts = sh.read_dir(&library)?.into_iter().filter(|part| !part.to_string_lossy().contains("/config-"));
+    cmd!(sh, "cp -r --preserve=timestamps --parents {parts...} {root}").quiet().run()?;
+    cmd!(sh, "install -D /usr/bin/python3 {root}/usr/bin/python3").quiet().run()?;
+    let extensions = sh.read_dir(format!("{library}/lib-dynload"))?;
+    let programs = [sh.read_dir(&bin)?, extensions, vec!["/usr/bin/python3".into()]].concat();
     let needed = cmd!(sh, "ldd {programs...}").ignore_status().ignore_stderr().read()?;
     let libraries = needed.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
     let libraries = std::collections::BTreeSet::from_iter(libraries);

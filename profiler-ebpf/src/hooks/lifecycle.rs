@@ -54,7 +54,6 @@ fn on_exec(_context: BtfTracePointContext) {
         // A thread that execs takes over its leader's id.
         thread.read_ids(task);
         generation::end(thread.pid);
-        python::forget(thread.pid);
         (thread.waits.gil.address, thread.waits.gil.began) = (0, 0);
     } else if setting!(select) == select::COMMAND
         && settings::is_recording()

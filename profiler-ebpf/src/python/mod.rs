@@ -20,7 +20,8 @@ use crate::ring::{self, Priority};
 use crate::scratch::Scratch;
 use crate::task::{Current, Reader, Task};
 
-/// By PID.
+/// By PID. User space takes a lesson back after an exec: by the time of the hook there, it may have given the next one.
+/// Until then the old one finds no thread.
 #[btf_map]
 static LESSONS: HashMap<u32, Lesson, 16_384, ON_DEMAND> = HashMap::new();
 /// By `Scratch::index`. User space makes the entries with the first lesson, so that other targets do not pay for them.
@@ -85,13 +86,8 @@ fn member<const WORDS: usize>(words: &[u64; WORDS], offset: u32) -> u64 {
 pub fn inherit(child: u32, parent: Option<u32>) {
     match parent.and_then(|parent| maps::value(LESSONS.get_ptr_mut(parent))) {
         Some(lesson) => _ = LESSONS.insert(child, &*lesson, 0),
-        None => forget(child),
+        None => _ = LESSONS.remove(child),
     }
-}
-
-#[inline(always)]
-pub fn forget(pid: u32) {
-    let _ = LESSONS.remove(pid);
 }
 
 /// As `walk`, for the running task. An exported function is verified once, and not again for each way that leads to it.

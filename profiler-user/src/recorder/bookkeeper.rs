@@ -114,7 +114,7 @@ impl Bookkeeper {
         if interval.is_counted {
             self.note_stacks(&interval.observation, &interval.count);
         }
-        if interval.is_on_timeline {
+        if interval.is_on_timeline || interval.is_unfinished {
             self.causes.add(activity, interval, &self.window.tables);
         }
         if let (Doing::InCall(call), true) = (interval.observation.doing, interval.is_slowest) {
@@ -158,7 +158,7 @@ impl Bookkeeper {
 
     /// Takes the window, and starts afresh with only what that one used.
     pub fn end_window(&mut self, WindowEnd { span, is_last, notes }: WindowEnd) -> Window {
-        self.causes.settle(Nanos::MAX, &mut self.window.explanations);
+        self.causes.end_window(&mut self.window.explanations);
         self.gil.end_window(is_last, &mut self.window.tally);
         let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };
         self.totals.end_window(&mut ended);

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::explained::{Explanations, Part, Parts, add_scaled};
 use super::recent::Recent;
@@ -28,23 +28,33 @@ const MAX_CARRIED_PARTS: usize = 4096;
 const THREADS_IN_AN_EXPLANATION: usize = 16;
 const SPARE_THREADS: usize = 50_000;
 const MAX_CHAIN: usize = 64;
+/// Between two sleeps of a wait for the GIL a thread runs for a moment. If it does this much later, the wait is over.
+const BETWEEN_GIL_SLEEPS: Nanos = Nanos::from_millis(2);
 
 #[derive(Default)]
 pub struct Causes {
     arrivals: Vec<Arrival>,
     timelines: Recent<ThreadSerial, Timeline>,
+    /// Each thread's latest sleeps for the GIL, as one. Their holder may be in a wait that has yet to be told.
+    for_gil: FxHashMap<ThreadSerial, Arrival>,
+    /// The waits that the end of the window has cut.
+    unfinished: Vec<Arrival>,
     /// How many threads the explanations so far have named beyond their allowance.
     excess_threads: usize,
 }
 
+#[derive(Clone, Copy)]
 struct Arrival {
     activity: Activity,
     thread: ThreadSerial,
     /// The profiled thread that ended it, or that had the CPU.
     waker: Option<Head>,
+    /// Of the whole wait, if this is one sleep for the GIL.
+    began: Nanos,
     start: Nanos,
     end: Nanos,
     weight: u64,
+    is_unfinished: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -77,19 +87,22 @@ impl Causes {
         self.timelines.get_or_insert_with(thread, || Timeline { since, ..Timeline::default() });
     }
 
-    /// Of a wait that windows have cut, `interval` is the last part, and stands for all of it.
+    /// Of a wait that windows have cut, `interval` stands for all of it so far.
     pub fn add(&mut self, activity: Activity, interval: &Interval, tables: &Tables) {
         let profiled =
             activity.waker.filter(|waker| waker.kind == WakerKind::Profiled).and_then(|waker| waker.identity);
         // Each sleep for the GIL has a holder of its own.
         let start = if interval.observation.gil.is_some() { interval.span.start } else { interval.began };
-        self.arrivals.push(Arrival {
+        let list = if interval.is_on_timeline { &mut self.arrivals } else { &mut self.unfinished };
+        list.push(Arrival {
             activity,
             thread: tables.thread(activity.identity).serial,
             waker: profiled.map(|identity| Head { thread: tables.thread(identity).serial, identity }),
+            began: interval.began,
             start,
             end: interval.span.end,
             weight: interval.count.weight + (interval.span.start - start).0,
+            is_unfinished: interval.is_unfinished,
         });
     }
 
@@ -111,12 +124,58 @@ impl Causes {
     }
 
     /// Explains the waits that ended up to that time.
-    pub fn settle(&mut self, until: Nanos, explanations: &mut Explanations) {
+    fn settle(&mut self, until: Nanos, explanations: &mut Explanations) {
         let mut arrivals = std::mem::take(&mut self.arrivals);
         arrivals.sort_by_key(|arrival| arrival.end);
         let due = arrivals.partition_point(|arrival| arrival.end <= until);
-        arrivals.drain(..due).for_each(|arrival| self.enter(&arrival, explanations));
+        arrivals.drain(..due).for_each(|arrival| self.take(arrival, explanations));
         self.arrivals = arrivals;
+    }
+
+    /// Explains all that is left.
+    pub fn end_window(&mut self, explanations: &mut Explanations) {
+        self.settle(Nanos::MAX, explanations);
+        let mut unfinished = std::mem::take(&mut self.unfinished);
+        // These are on their timelines only for the moment, and will be told again.
+        unfinished.retain(|wait| {
+            let Activity { identity, trace, state, .. } = wait.activity;
+            let parts = [(Part::Waiting(Cause { identity, trace, state }), length(wait.start, wait.end))].into();
+            let span = Span { start: wait.start, end: wait.end, factor: 1.0, waker: None, parts };
+            let timeline = self
+                .timelines
+                .get(&wait.thread)
+                .filter(|it| !self.for_gil.contains_key(&wait.thread) && it.is_before(wait.start));
+            timeline.map(|timeline| timeline.spans.push_back(span)).is_some()
+        });
+        std::mem::take(&mut self.for_gil).values().for_each(|wait| self.enter(wait, true, explanations));
+        for wait in unfinished {
+            self.timelines.get(&wait.thread).and_then(|timeline| timeline.spans.pop_back());
+        }
+    }
+
+    fn take(&mut self, mut arrival: Arrival, explanations: &mut Explanations) {
+        // Whoever holds the GIL, or wakes another thread, has stopped waiting for it.
+        let waker = arrival.waker.filter(|_| arrival.activity.state != State::Runnable);
+        if let Some(wait) = waker.and_then(|waker| self.for_gil.remove(&waker.thread)) {
+            self.enter(&wait, true, explanations);
+        }
+        if let Some(wait) = self.for_gil.remove(&arrival.thread) {
+            if (wait.activity, wait.began) == (arrival.activity, arrival.began) {
+                (arrival.start, arrival.weight) = (wait.start, wait.weight + arrival.weight);
+            } else if arrival.activity.state == State::Runnable
+                || arrival.activity.state == State::Running && arrival.start < wait.end + BETWEEN_GIL_SLEEPS
+            {
+                self.for_gil.insert(wait.thread, wait);
+                return self.enter(&arrival, false, explanations);
+            } else {
+                self.enter(&wait, true, explanations);
+            }
+        }
+        if arrival.is_unfinished {
+            self.for_gil.insert(arrival.thread, arrival);
+        } else {
+            self.enter(&arrival, true, explanations);
+        }
     }
 
     /// After all arrivals have been settled.
@@ -132,8 +191,8 @@ impl Causes {
         });
     }
 
-    fn enter(&mut self, arrival: &Arrival, explanations: &mut Explanations) {
-        let &Arrival { activity, thread, waker, start, end, weight } = arrival;
+    fn enter(&mut self, arrival: &Arrival, is_on_timeline: bool, explanations: &mut Explanations) {
+        let &Arrival { activity, thread, waker, start, end, weight, .. } = arrival;
         let Activity { identity, trace, state, .. } = activity;
         let factor = if end > start { weight as f64 / length(start, end) } else { 1.0 };
         let mut parts = Parts::default();
@@ -157,9 +216,7 @@ impl Causes {
         } else {
             parts.insert(Part::Waiting(Cause { identity, trace, state }), length(start, end));
         }
-        if let Some(timeline) = self.timelines.get(&thread)
-            && timeline.spans.back().is_none_or(|last| last.end <= start)
-        {
+        if let Some(timeline) = self.timelines.get(&thread).filter(|it| is_on_timeline && it.is_before(start)) {
             timeline.spans.push_back(Span { start, end, factor, waker, parts: parts.into_iter().collect() });
             timeline.compact();
         }
@@ -240,6 +297,10 @@ impl Span {
 }
 
 impl Timeline {
+    fn is_before(&self, time: Nanos) -> bool {
+        self.spans.back().is_none_or(|last| last.end <= time)
+    }
+
     fn compact(&mut self) {
         if self.spans.len() - self.merged < RECENT_SPANS + MERGED_SPANS {
             return;

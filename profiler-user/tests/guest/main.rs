@@ -5,7 +5,11 @@ mod machine;
 mod modes;
 #[path = "../suite/objects.rs"]
 mod objects;
+#[path = "../suite/python/orders.rs"]
+mod orders;
 mod privilege;
+#[path = "../suite/python/waits.rs"]
+mod python;
 mod quotas;
 mod stalls;
 #[path = "../suite/support/mod.rs"]

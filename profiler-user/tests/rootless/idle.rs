@@ -225,7 +225,7 @@ fn a_filter_does_not_make_a_home_of_what_it_leaves() {
     server.wait(worker, &format!("aa@1 {PARKS}"), Some(WakerKind::Profiled), None);
     server.wait(worker, &format!("aa@2 bb cc {PARKS}"), Some(WakerKind::Profiled), None);
     let narrowed = Filter { focus: "cc".parse().ok(), ..Filter::default() }.apply(&server.0.0, Default::default());
-    let saved = Made(narrowed.into_owned()).saved();
+    let saved = Made(narrowed.profile.into_owned()).saved();
     assert_eq!(json_value(&load(saved))["waits"][0]["idle"], false);
 }
 

@@ -8,7 +8,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 pub const MODES: [&str; 4] = ["oncpu", "offcpu", "wall", "syscalls"];
 pub const MS: u64 = 1_000_000;
-pub const EVERYTHING: ViewOptions = ViewOptions { threads: true, wakers: true, causes: true, reverse: false };
+pub const EVERYTHING: ViewOptions =
+    ViewOptions { threads: true, wakers: true, causes: true, reverse: false, native: true };
 
 pub struct Made(pub Profile);
 

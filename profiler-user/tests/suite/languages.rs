@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Folded, INCOMPLETE, Lab, PROGRAMS, Recording, has, most, number};
+use crate::support::{Folded, INCOMPLETE, Lab, PROGRAMS, Recording, most};
 
 fn record(lab: &Lab, command: &[&str]) -> Recording {
     let recording = lab.record(&[&["oncpu", "--"], command].concat());
@@ -108,21 +108,12 @@ fn node_s_jitdump_and_its_text_on_huge_pages_are_named() {
 }
 
 #[test]
-fn debians_python_has_complete_native_stacks() {
-    let recording = record(&Lab::new(), &["/usr/bin/python3", &format!("{PROGRAMS}/spin.py")]);
-    most("interpreted", number(&recording.json["quality"]["interpreted"]), number(&recording.json["total"]), 0.9);
-    has(&recording.screen(), &["cannot read the frames of Python's interpreter"]);
-    let folded = recording.folded;
-    most("the interpreter", folded.under(&["Py_BytesMain", "_PyEval_EvalFrameDefault"]), folded.total(), 0.8);
-}
-
-#[test]
 #[ignore = "needs python3.12, which Debian 12 lacks"]
-fn python_shows_its_functions_through_trampolines() {
+fn python_s_trampolines_are_machinery_like_the_rest() {
     let lab = Lab::new();
     // The variable is for pyenv, whose shim is not to be profiled.
     let python = lab.run(&["env", "PYENV_VERSION=3.12", "python3.12", "-c", "import sys; print(sys.executable)"]);
     let folded = record_with_map(&lab, &[python.trim(), "-X", "perf", &format!("{PROGRAMS}/spin.py")]);
-    let path = ["Py_BytesMain", r"py::outer:.*_\[j\]", r"py::leaf:.*_\[j\]"];
-    most("Python functions", folded.under(&path), folded.total(), 0.8);
+    most("Python functions", folded.under(&["outer spin.py.*", "leaf spin.py.*"]), folded.total(), 0.8);
+    assert_eq!(folded.under(&["outer spin.py.*", "py::.*"]), 0);
 }

@@ -15,6 +15,7 @@ mod objects;
 mod perf_files;
 mod permissions;
 mod processes;
+mod python;
 mod stat;
 mod stepping;
 #[allow(dead_code, unused_imports, reason = "the other test programs use the rest")]

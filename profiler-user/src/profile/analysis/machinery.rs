@@ -26,7 +26,7 @@ pub(super) fn find(profile: &Profile) -> Vec<bool> {
         CodeKind::Native => match interpreters.get(&*profile[*module].path) {
             Some(true) => !named || !is_built_in(name),
             Some(false) => !named || name.trim_start_matches('_').starts_with("Py") || name.contains("vectorcall"),
-            None => false,
+            None => !interpreters.is_empty() && profile[*module].file_name().starts_with("_asyncio."),
         },
         // The stubs of `-X perf`.
         CodeKind::Jit => !interpreters.is_empty() && name.starts_with("py::"),

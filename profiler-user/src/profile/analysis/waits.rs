@@ -75,7 +75,7 @@ impl Analysis<'_> {
     }
 
     /// The sites at which the threads that these waited for were running.
-    pub fn running_in(&self, samples: &[&Sample]) -> Vec<(Site, u64)> {
+    fn running_in(&self, samples: &[&Sample]) -> Vec<(Site, u64)> {
         let causes = samples.iter().filter_map(|sample| Some((sample.cause?, sample.weight)));
         let running = causes.filter(|(cause, _)| cause.state == State::Running && cause.trace != Trace::default());
         let sites = self.label(running.clone().map(|(cause, _)| ((), cause.trace, 0)));

@@ -1,6 +1,6 @@
 //! What some waits or calls were for, and who held it or ended them, in a few words.
 
-use crate::profile::analysis::{Analysis, Awaited, Party, total};
+use crate::profile::analysis::{Activity, Analysis, Awaited, Causes, Party, ranked, total};
 use crate::profile::{ObjectKind, Sample, State, WakerKind};
 use crate::views::page::shorten;
 use crate::views::units::{self, share};
@@ -27,10 +27,15 @@ pub fn phrases(analysis: &Analysis, samples: &[&Sample]) -> Vec<String> {
     objects.into_iter().chain(threads).collect()
 }
 
-/// The function that ran meanwhile. Without CPU samples that is not known, and the thread has to do.
+/// The function that the holder was in. Without CPU samples that may not be known, and the thread has to do.
 fn gil_holder(analysis: &Analysis, samples: &[&Sample]) -> Option<String> {
     let whole = total(samples);
-    match analysis.running_in(samples).first().filter(|(_, weight)| *weight >= whole / SECOND_PART) {
+    let Causes { activities, running_in, .. } = analysis.causes(samples, &analysis.sites(samples));
+    let blocked = activities.into_iter().filter_map(|(activity, weight)| match activity {
+        Activity::Blocked(site, _) => Some((site, weight)),
+        _ => None,
+    });
+    match ranked(blocked.chain(running_in)).first().filter(|(_, weight)| *weight >= whole / SECOND_PART) {
         Some((site, weight)) if *weight > whole / 2 => Some(format!("held by {}", analysis.site_name(*site))),
         Some((site, weight)) => Some(format!("held by {} {}", analysis.site_name(*site), share(*weight, whole))),
         None => wakers(analysis, samples, false),

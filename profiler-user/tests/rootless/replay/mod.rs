@@ -2,6 +2,7 @@
 
 mod address_spaces;
 mod causes;
+mod gil;
 mod objects;
 mod reasons;
 mod tables;
@@ -81,16 +82,13 @@ impl Replay {
         let (serial, pid, profiled_since) = (ThreadSerial(hash.0), pid_of(hash), since.map(Nanos::from_millis));
         let thread = Thread { serial, pid, tid: pid.leader(), process_name: name, thread_name: name, profiled_since };
         self.threads.push((hash, thread));
-        self.push(Event::Thread(hash, thread, thread.tid.0.into()));
+        self.push(Event::Thread(hash, thread, 0));
         hash
     }
 
     /// As a source does in each window.
     fn send_threads_again(&mut self) {
-        self.threads
-            .clone()
-            .into_iter()
-            .for_each(|(hash, thread)| self.push(Event::Thread(hash, thread, thread.tid.0.into())));
+        self.threads.clone().into_iter().for_each(|(hash, thread)| self.push(Event::Thread(hash, thread, 0)));
     }
 
     /// In these kernel functions, outermost first.

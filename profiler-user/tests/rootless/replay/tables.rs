@@ -89,6 +89,8 @@ impl KernelTables for Kernel {
         self.0.lock().unwrap().mappings.remove(&pid).map(|mappings| mappings.generation)
     }
 
+    fn set_lesson(&mut self, _: Pid, _: Option<profiler_common::python::Lesson>) {}
+
     fn set_copies_urgent(&mut self, _: bool) {}
 }
 

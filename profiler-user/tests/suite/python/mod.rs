@@ -1,0 +1,57 @@
+//! CPython, with no flags.
+
+mod frames;
+mod orders;
+mod waits;
+
+use self::orders::{DEBIANS, under};
+use crate::support::*;
+
+#[test]
+#[ignore = "needs other versions of Python on the path, as .ci/run puts them there"]
+fn every_version() {
+    for version in ["3.9", "3.10", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"] {
+        let python = &format!("python{version}");
+        frames::check_kinds(python);
+        frames::check_lines(python);
+        frames::check_reused_addresses(python);
+        frames::check_calls_are_possible(python);
+        frames::check_depth(python);
+        check_pools(python);
+        if !version.ends_with('t') {
+            waits::check_long_holds(python, &[]);
+        }
+    }
+}
+
+fn check_pools(python: &str) {
+    let recording = Lab::new().with_orders().attach(&[], python, "pools", &["wall"]);
+    let hurting = recording.rows("waits").filter(|wait| wait["idle"] == false);
+    let (bank, others): (Vec<_>, Vec<_>) = hurting.partition(|wait| wait["site"] == "call_bank orders.py");
+    let [bank, others] = [bank, others].map(|waits| waits.iter().map(|wait| number(&wait["total_us"])).sum::<u64>());
+    near(python, bank, 4 * number(&recording.json["duration_us"]), 0.1);
+    assert!(others < bank / 10, "{python}: {}", recording.screen());
+    assert_eq!(recording.wait("consume orders.py")["idle"], true, "{python}");
+}
+
+#[test]
+fn pools_queues_and_event_loops_that_wait_for_work_are_set_aside() {
+    check_pools(DEBIANS);
+}
+
+#[test]
+fn a_waker_has_its_frames() {
+    let recording = Lab::new().with_orders().attach(&[], DEBIANS, "pools", &["offcpu", "--wakers"]);
+    let woken = under(&recording, r".consume \[lock\] \[woken.* .<lambda> Queue\.put.*");
+    most("woken", woken, under(&recording, r".consume \[lock\]"), 0.8);
+}
+
+#[test]
+fn top_keeps_its_names_and_its_waits_whole_from_one_refresh_to_the_next() {
+    let lab = Lab::new().with_orders();
+    let target = lab.start(&["timeout", "3", DEBIANS, "orders.py", "long_holds"]);
+    let printed = lab.run(&[BPROF, "top", "-m", "wall", "-d", "100ms", "-p", &target.pid]);
+    let screen = squeezed(printed.rsplit_once("wall clock").unwrap().1);
+    let row = r"% (\d|1\d) (\S+ ms ){2}(2[5-9]|3\d)\d ms fetch_order orders.py \[gil\] held by crunch orders.py";
+    assert!(regex::Regex::new(row).unwrap().is_match(&screen), "{screen}");
+}
