@@ -9,7 +9,7 @@ use profiler_common::records::{id, purpose, role, state};
 use profiler_common::sampling::{self, Kept};
 
 use crate::maps::{self, SIZED_AT_LOAD};
-use crate::python::gil::Gil;
+use crate::python::gil;
 use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
 use crate::task::{Remote, Task};
@@ -76,7 +76,7 @@ pub fn wake(task: Task, thread: &mut Thread) {
 #[inline(never)]
 fn enter_last_call(task: Task, thread: &mut Thread) {
     let Some(scratch) = Scratch::of(Hook::Enter).filter(|_| settings::is_recording()) else { return };
-    thread.calls.caller.identity = identities::identify(task, Some(thread), &mut scratch.identity);
+    thread.calls.caller.identity = identities::identify(task, Some(thread), scratch);
     thread.calls.caller.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
     // An exit never returns, so it is counted here, as taking no time.
     let ended = Ended { call: thread.calls.call, start: 0, end: 0, result: 0, is_whole: true };
@@ -112,10 +112,10 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
         scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who = thread.calls.caller;
         if start <= Calls::OUTSIDE || !numbers::is_exec(ended.call) {
-            scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
+            scratch.interval.key.who.identity = identities::identify(task, Some(thread), scratch);
             scratch.interval.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
         }
-        scratch.interval.key.is_for_gil = Gil::is_awaited(scratch.user.gil, task).into();
+        scratch.interval.key.is_for_gil = gil::is_awaited(scratch.user.gil, task).into();
         describe_ended(task, thread, &ended, scratch);
         record(&ended, keep, scratch);
     }
@@ -136,7 +136,7 @@ fn describe_ended(task: Task, thread: &Thread, ended: &Ended, scratch: &mut Scra
     scratch.interval.key.waker.identity = match subject {
         _ if !has_slept => id::NONE,
         subject::FUTEX | subject::FILE_LOCK if ended.result == 0 => {
-            identities::identify_later(&thread.calls.waker, &mut scratch.identity)
+            identities::identify_later(&thread.calls.waker, scratch)
         }
         _ => id::LOST,
     };
@@ -158,9 +158,9 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
     let ended = Ended { call, start: from, end, result: 0, is_whole: false };
     if let Some(keep) = tally(&ended, thread) {
         scratch.interval.key = bytemuck::zeroed();
-        scratch.interval.key.who.identity = identities::identify(task, Some(thread), &mut scratch.identity);
+        scratch.interval.key.who.identity = identities::identify(task, Some(thread), scratch);
         scratch.interval.key.who.user = user;
-        scratch.interval.key.is_for_gil = Gil::is_awaited(scratch.user.gil, task).into();
+        scratch.interval.key.is_for_gil = gil::is_awaited(scratch.user.gil, task).into();
         scratch.interval.key.object = objects::of_open_call(task, thread, call, end - from, scratch, reader);
         let has_slept = task.state() != 0 || thread.calls.has_slept != 0;
         scratch.interval.key.waker.identity = if has_slept { id::LOST } else { id::NONE };
@@ -250,7 +250,7 @@ fn record(ended: &Ended, keep: Keep, scratch: &mut Scratch) {
     (key.who.kernel, key.call, key.state) = (id::NONE, calls::call_of_row(keep.row), state::IN_CALL);
     scratch.interval.purposes = keep.purposes;
     counts::weigh(&mut scratch.interval, keep.kept, ended.start, ended.end);
-    if !counts::record(&mut scratch.interval) && keep.kept.sampled {
+    if !counts::record(scratch) && keep.kept.sampled {
         keep.totals.ledger.dropped_short += keep.kept.weight;
     }
 }

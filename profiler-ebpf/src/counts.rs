@@ -8,6 +8,7 @@ use profiler_common::sampling::Kept;
 
 use crate::maps::{self, SIZED_AT_LOAD};
 use crate::ring::{self, Priority};
+use crate::scratch::Scratch;
 use crate::{cpu, settings};
 
 /// The programs write to one while user space drains the other.
@@ -24,9 +25,21 @@ pub fn weigh(interval: &mut Interval, kept: Kept, start_ns: u64, end_ns: u64) {
     (interval.began_ns, interval.start_ns, interval.end_ns) = (start_ns, start_ns, end_ns);
 }
 
-/// Serves `interval.purposes`. False if its weight had to be dropped.
+/// Serves the `purposes` of `scratch.interval`. False if its weight had to be dropped.
+#[inline(always)]
+pub fn record(scratch: &mut Scratch) -> bool {
+    record_interval(scratch.index) != 0
+}
+
+/// An exported function is verified once, and not again for each way that leads to it.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn record(interval: &mut Interval) -> bool {
+extern "C" fn record_interval(index: u64) -> u64 {
+    Scratch::at(index).is_some_and(|scratch| serve(&mut scratch.interval)).into()
+}
+
+#[inline(always)]
+fn serve(interval: &mut Interval) -> bool {
     interval.tag = tag::INTERVAL;
     // Only user space can tell which stack a copy is, and join the parts of a wait.
     let is_copy = interval.key.who.user == id::COPIED || interval.key.waker.user == id::COPIED;

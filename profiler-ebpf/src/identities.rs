@@ -5,6 +5,7 @@ use profiler_common::records::{Glimpse, ThreadIdentity, id, tag};
 
 use crate::helpers::{self, mix};
 use crate::ring::{self, Priority};
+use crate::scratch::Scratch;
 use crate::task::{self, Pointer, Task};
 use crate::thread::{self, Thread};
 
@@ -25,20 +26,24 @@ pub fn note(task: Task, thread: Option<&Thread>, glimpse: &mut Glimpse) {
 }
 
 #[inline(always)]
-pub fn identify(task: Task, thread: Option<&Thread>, buffer: &mut Buffer) -> u64 {
-    note(task, thread, &mut buffer.glimpse);
-    introduce(buffer)
+pub fn identify(task: Task, thread: Option<&Thread>, scratch: &mut Scratch) -> u64 {
+    note(task, thread, &mut scratch.identity.glimpse);
+    introduce_thread(scratch.index)
 }
 
 /// `id::LOST` if the task's memory has been reused since.
 #[inline(always)]
-pub fn identify_later(glimpse: &Glimpse, buffer: &mut Buffer) -> u64 {
-    buffer.glimpse = *glimpse;
-    if thread::serial_of(Pointer(glimpse.task)) == glimpse.serial { introduce(buffer) } else { id::LOST }
+pub fn identify_later(glimpse: &Glimpse, scratch: &mut Scratch) -> u64 {
+    scratch.identity.glimpse = *glimpse;
+    if thread::serial_of(Pointer(glimpse.task)) == glimpse.serial { introduce_thread(scratch.index) } else { id::LOST }
 }
 
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn introduce(Buffer { record: identity, glimpse }: &mut Buffer) -> u64 {
+extern "C" fn introduce_thread(index: u64) -> u64 {
+    let Some(Scratch { identity: Buffer { record: identity, glimpse }, .. }) = Scratch::at(index) else {
+        return id::LOST;
+    };
     let (task, mut names) = (Pointer(glimpse.task), [[0u64; 2]; 2]);
     helpers::read_kernel_string(&mut names[0], task.address_of(Field::Comm));
     helpers::read_kernel_string(&mut names[1], task.follow(Field::Leader).address_of(Field::Comm));

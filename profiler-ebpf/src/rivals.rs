@@ -4,6 +4,7 @@
 use profiler_common::fields::Field;
 use profiler_common::settings::CpuState;
 
+use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::thread::Thread;
 use crate::{identities, settings};
@@ -28,10 +29,10 @@ pub fn note_switch(cpu: &mut CpuState, leaving: Task, thread: Option<&Thread>, a
 
 /// The identity of the rival of a wait from `start` on. `leaving` has just had a turn of this length.
 #[inline(always)]
-pub fn identify(cpu: &CpuState, start: u64, leaving: Task, turn: u64, buffer: &mut identities::Buffer) -> u64 {
+pub fn identify(cpu: &CpuState, start: u64, leaving: Task, turn: u64, scratch: &mut Scratch) -> u64 {
     if cpu.hog_end.saturating_sub(cpu.hog_start.max(start)) > turn {
-        identities::identify_later(&cpu.hog, buffer)
+        identities::identify_later(&cpu.hog, scratch)
     } else {
-        identities::identify(leaving, Thread::of(leaving).map(|thread| &*thread), buffer)
+        identities::identify(leaving, Thread::of(leaving).map(|thread| &*thread), scratch)
     }
 }

@@ -11,7 +11,7 @@ use profiler_common::sampling::{Kept, Ledger};
 use profiler_common::settings::wanted;
 use profiler_common::{calls, sleep};
 
-use crate::python::gil::{self, Gil};
+use crate::python::gil;
 use crate::ring::{self, Priority};
 use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
@@ -54,13 +54,11 @@ impl Waits {
     fn end_wait(&mut self, state: u8, kind: u8, now: u64) -> bool {
         let start = self.advance(state, now);
         let Some(cpu) = cpu::state() else { return false };
-        let (mut began, mut end, mut threshold) = (start, now.max(start), cpu.limiter.threshold(now));
+        let lead = if state == state::BLOCKED { self.gil.lead } else { 0 };
+        let (mut began, mut end, mut threshold) = (start - lead, now.max(start), cpu.limiter.threshold(now));
         if start == self.cut {
             // The last part says who ended the whole, so it is always kept, unless the recording has stopped.
             (began, end, threshold) = (self.began, end.max(start + u64::from(settings::is_recording())), 0);
-        }
-        if state == state::BLOCKED && self.gil.began != 0 {
-            began = self.gil.began.min(began);
         }
         let (ledger, count) = self.ledger(state, kind, end - began);
         let Some(kept) = ledger.admit(end - start, threshold, || helpers::random(now)) else { return false };
@@ -94,20 +92,6 @@ impl Waits {
     #[inline(always)]
     fn lacks_object(&self) -> bool {
         self.blocked.weight != 0 && self.key.waker.identity == id::LOST
-    }
-
-    /// The running task is back from a wait, which may have been a part of one for the GIL.
-    #[inline(always)]
-    fn note_gil(&mut self, task: Task, pid: u32) {
-        if !Gil::is_awaited(self.gil.address, task) {
-            return;
-        }
-        let found = gil::inspect_gil(pid, self.gil.address);
-        if self.blocked.weight != 0 {
-            (self.key.is_for_gil, self.key.object, self.gil.began) = (1, found & !gil::IS_TAKEN, self.blocked.began);
-            self.blocked.purposes |= purpose::UNFINISHED * (found & gil::IS_TAKEN) as u32;
-        }
-        self.gil.goes_on = found & gil::IS_TAKEN & u64::from(self.gil.began != 0);
     }
 
     #[inline(always)]
@@ -187,12 +171,14 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
         && !task.is_in_iowait()
         && let Some(scratch) = Scratch::of(Hook::Switch)
     {
-        thread.waits.key.who.kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
+        thread.waits.key.who.kernel = stacks::kernel::of_current(context, scratch);
     }
     // A signal can cancel the sleep, which only the task's own state shows.
     let is_asleep = sleep_state != 0 && task.state() != 0;
     thread.waits.sleep_state = sleep_state.into();
-    thread.waits.gil.note_switch(task, is_asleep, arrived, now);
+    if thread.waits.gil.address != 0 {
+        gil::leave_with_gil(is_asleep.into(), arrived, now);
+    }
     if !is_asleep {
         thread.waits.quotas.note_start();
     }
@@ -215,8 +201,8 @@ pub fn wake(context: *mut c_void, task: Task, thread: &mut Thread) {
         find_object(task, thread, scratch);
         let waker_task = Task::current();
         let waker = Thread::of(waker_task).map(|waker| &*waker);
-        thread.waits.key.waker.identity = identities::identify(waker_task, waker, &mut scratch.identity);
-        thread.waits.key.waker.kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
+        thread.waits.key.waker.identity = identities::identify(waker_task, waker, scratch);
+        thread.waits.key.waker.kernel = stacks::kernel::of_current(context, scratch);
         if let Some(waker) = waker {
             thread.waits.key.waker.user = stacks::user::of_current(waker, thread.slot(role::WAKER), scratch);
         }
@@ -296,7 +282,7 @@ pub fn make_up_for_switch(context: *mut c_void) {
     if cpu::state().is_some_and(|cpu| cpu.arrived != task.global_tid().into())
         && let Some(thread) = Thread::of(task).filter(|thread| is_waiting(thread.waits.phase))
     {
-        let kernel_stack = |scratch: &mut Scratch| stacks::kernel::of_current(context, &mut scratch.kernel);
+        let kernel_stack = |scratch: &mut Scratch| stacks::kernel::of_current(context, scratch);
         arrive::<true>(task, thread, settings::now(), Hook::Resume, |_, _| id::NONE, kernel_stack);
     }
 }
@@ -309,6 +295,23 @@ pub fn resume<const HAS_RESUME_HOOK: bool>() {
         return;
     }
     cpu.stack_due = 0;
+    if HAS_RESUME_HOOK {
+        finish_resumed_wait();
+    } else {
+        finish_wait::<false>();
+    }
+}
+
+/// It is verified once, and not again for each way through `make_up_for_switch`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn finish_resumed_wait() -> u32 {
+    finish_wait::<true>();
+    0
+}
+
+#[inline(always)]
+fn finish_wait<const HAS_RESUME_HOOK: bool>() {
     let task = Task::current();
     if let (Some(thread), Some(scratch)) = (Thread::of(task), Scratch::of(Hook::Resume)) {
         if HAS_RESUME_HOOK && thread.waits.lacks_object() {
@@ -318,7 +321,9 @@ pub fn resume<const HAS_RESUME_HOOK: bool>() {
             thread.waits.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
             thread.waits.gil.address = scratch.user.gil;
         }
-        thread.waits.note_gil(task, thread.pid);
+        if thread.waits.gil.address != 0 {
+            gil::resume_with_gil();
+        }
         record_kept(task, thread, scratch);
     }
 }
@@ -351,7 +356,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
     // Ids that were taken at the switch are used again, so that user space keeps them for the end of the wait.
     let StackIds { mut kernel, mut user, .. } = thread.waits.key.who;
     if kernel == Waits::NOT_TAKEN {
-        kernel = stacks::kernel::of_sleeper(task, &mut scratch.kernel);
+        kernel = stacks::kernel::of_sleeper(task, scratch);
     }
     if user == Waits::NOT_TAKEN || user == id::LOST {
         user = stacks::user::of_sleeper(task, thread, scratch, reader);
@@ -360,7 +365,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
     let since = thread.waits.since;
     // If it has run meanwhile, these stacks are not the wait's, and the hooks have recorded it.
     if task.switches() == switches && !task.is_on_cpu() {
-        let who = StackIds { identity: identities::identify(task, Some(thread), &mut scratch.identity), user, kernel };
+        let who = StackIds { identity: identities::identify(task, Some(thread), scratch), user, kernel };
         // Until the phase changes, a waker on another CPU may still be describing the wait that it has ended.
         if arch::observe(&thread.waits.phase) == state::RUNNABLE.into() {
             record_pending(&mut thread.waits, &who, scratch);
@@ -379,11 +384,7 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
         return;
     }
     let is_asleep = waits.phase != state::RUNNABLE.into() && sleep_state != 0;
-    let began = match waits.gil.began {
-        began @ 1.. if is_asleep => began.min(since),
-        _ if since == waits.cut => waits.began,
-        _ => since,
-    };
+    let began = if since == waits.cut { waits.began } else { since - waits.gil.lead * u64::from(is_asleep) };
     (waits.began, waits.cut) = (began, now);
     if !helpers::replace_if(&mut waits.since, since, now) {
         return;
@@ -401,7 +402,7 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
         describe_sleep(task, sleep_state, &mut scratch.interval.key);
         let call = scratch.interval.key.call;
         scratch.interval.key.object = objects::of_open_call(task, thread, call, now - began, scratch, reader);
-        if Gil::is_awaited(thread.waits.gil.address, task) {
+        if gil::is_awaited(thread.waits.gil.address, task) {
             let holder = gil::inspect(task, thread.pid, thread.waits.gil.address, reader) & !gil::IS_TAKEN;
             (scratch.interval.key.is_for_gil, scratch.interval.key.object) = (1, holder);
             scratch.interval.purposes |= purpose::TIMELINE | purpose::LENGTH;
@@ -412,7 +413,7 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
     let part = &mut scratch.interval;
     counts::weigh(part, Kept { weight: now - since, sampled: false }, since, now);
     (part.key.state, part.began_ns) = (state, began);
-    counts::record(part);
+    counts::record(scratch);
 }
 
 /// The running task exits, or stops being a target.
@@ -435,7 +436,7 @@ pub fn report_running(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
 fn send_totals(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     thread.waits.totals.tag = tag::THREAD;
     thread.waits.totals.is_exiting = task.is_exiting().into();
-    thread.waits.totals.identity = identities::identify(task, Some(thread), &mut scratch.identity);
+    thread.waits.totals.identity = identities::identify(task, Some(thread), scratch);
     if (thread.waits.totals.identity == id::LOST || !ring::send(&thread.waits.totals, Priority::High))
         && let Some(cpu) = cpu::state()
     {
@@ -448,7 +449,7 @@ fn record_kept(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     if !thread.waits.has_kept() {
         return;
     }
-    let identity = identities::identify(task, Some(thread), &mut scratch.identity);
+    let identity = identities::identify(task, Some(thread), scratch);
     let who = StackIds { identity, ..thread.waits.key.who };
     record_pending(&mut thread.waits, &who, scratch);
 }
@@ -476,7 +477,7 @@ fn record(pending: &mut Pending, state: u8, totals: &mut ThreadTotals, scratch: 
     let interval = &mut scratch.interval;
     counts::weigh(interval, kept, pending.start, pending.end);
     (interval.key.state, interval.began_ns, interval.purposes) = (state, pending.began, pending.purposes);
-    if !counts::record(interval) && kept.sampled {
+    if !counts::record(scratch) && kept.sampled {
         totals.ledgers[usize::from(state)].dropped_short += kept.weight;
     }
 }

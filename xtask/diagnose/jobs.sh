@@ -15,17 +15,18 @@ postgres() {
     runuser -u postgres -- initdb --no-sync -A trust data
     runuser -u postgres -- pg_ctl -D data -o "-k $PWD" start
     pgbench -i -s 1
-    pgbench -n -S -c 4 -T 60 &
 }
 
+busy_postgres() { postgres; pgbench -n -S -c 4 -T 60 & }
+
 postgres_table() {
-    postgres
+    busy_postgres
     yes 'BEGIN; LOCK TABLE pgbench_accounts; SELECT pg_sleep(0.4); COMMIT; SELECT pg_sleep(0.05);' | psql &
     watch "$(head -1 data/postmaster.pid)"
 }
 
 postgres_stuck() {
-    postgres
+    busy_postgres
     { sleep 0.5; echo 'BEGIN; LOCK TABLE pgbench_accounts;'; sleep 60; } | psql &
     watch "$(head -1 data/postmaster.pid)"
 }
@@ -58,8 +59,8 @@ mariadb_disk() {
     watch "$server"
 }
 
-nginx_server() {
-    python3 - <<'END' &
+slow_upstream() {
+    /usr/bin/python3 - <<'END' &
 import http.server, time
 class Slow(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
@@ -67,6 +68,11 @@ class Slow(http.server.SimpleHTTPRequestHandler):
         super().do_GET()
 http.server.ThreadingHTTPServer(("127.0.0.1", 8081), Slow).serve_forever()
 END
+    await listens 8081
+}
+
+nginx_server() {
+    slow_upstream
     cat >nginx.conf <<END
 daemon off; worker_processes 2; pid $PWD/pid;
 events {}
@@ -75,7 +81,6 @@ END
     nginx -e stderr -c "$PWD/nginx.conf" &
     server=$!
     await listens 8080
-    await listens 8081
     ab -c 4 -t 60 http://127.0.0.1:8080/ &
 }
 
@@ -116,6 +121,35 @@ all: $(foreach n,1 2 3 4 5 6,$n.o)
 assets.xz: ; head -c 6000000 /dev/urandom >assets && xz assets
 END
     record wall -- make -j2
+}
+
+store() {
+    PYTHONDONTWRITEBYTECODE=1 gunicorn --bind=127.0.0.1:8080 --pythonpath="$APPS" "$@" store:app &
+    server=$!
+    await listens 8080
+}
+
+gunicorn_gil() {
+    store --threads=4
+    ab http://127.0.0.1:8080/refresh
+    ab -c 4 -t 60 http://127.0.0.1:8080/ &
+    watch "$server"
+}
+
+gunicorn_query() {
+    postgres
+    store --workers=2
+    ab -c 1 -t 60 http://127.0.0.1:8080/orders &
+    watch "$server"
+}
+
+asyncio_blocking() {
+    slow_upstream
+    /usr/bin/python3 "$APPS/rates.py" &
+    server=$!
+    await listens 8080
+    ab -c 4 -t 60 http://127.0.0.1:8080/ &
+    watch "$server"
 }
 
 "$1" >&2

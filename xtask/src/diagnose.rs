@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 const PACKAGES: &str = "apache2-utils bindfs g++ iproute2 libc6-dbg libmemcached-tools make mariadb-server memcached nginx \
-                        postgresql python3 redis-server redis-tools";
+                        gunicorn postgresql python3-aiohttp python3-flask python3-psycopg2 redis-server redis-tools";
 pub const RUST_JOBS: &str = "xtask/diagnose/Cargo.toml";
 
 /// A function of `jobs.sh`, what it plants, and the words that the first row has to have.
-const JOBS: [(&str, &str, &[&str]); 11] = [
+const JOBS: [(&str, &str, &[&str]); 14] = [
     ("postgres_table", "PostgreSQL: one session keeps locking a table", &["LockRelationOid", "ended by postgres/"]),
     ("postgres_stuck", "PostgreSQL: it never lets go", &["LockRelationOid", "still waiting"]),
     (
@@ -28,6 +28,9 @@ const JOBS: [(&str, &str, &[&str]); 11] = [
     ("tokio_blocking", "tokio: a task calls a blocking function", &["look_up_rate"]),
     ("rayon_mutex", "rayon: each item writes its result under one mutex", &["record", "RESULTS"]),
     ("make_serial", "`make -j2`: one step that all others need", &["running", "xz"]),
+    ("gunicorn_gil", "gunicorn: a thread hogs the GIL", &["refresh_cache store.py"]),
+    ("gunicorn_query", "gunicorn: a query is slow", &["fetch_orders store.py", "127.0.0.1:5432"]),
+    ("asyncio_blocking", "aiohttp: a handler blocks the loop", &["look_up_rate rates.py", "127.0.0.1:8081"]),
 ];
 
 #[derive(clap::Args)]
@@ -45,7 +48,11 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let (bprof, built) = (crate::release_binary(sh)?, crate::target_dir(sh).join("diagnose"));
     cmd!(sh, "cargo build --release --locked --manifest-path {RUST_JOBS} --target-dir {built}").run()?;
     let script = sh.current_dir().join("xtask/diagnose/jobs.sh");
-    let _variables = [sh.push_env("BPROF", bprof), sh.push_env("BUILT", built.join("release"))];
+    let _variables = [
+        sh.push_env("BPROF", bprof),
+        sh.push_env("BUILT", built.join("release")),
+        sh.push_env("APPS", sh.current_dir().join("xtask/python")),
+    ];
 
     let is_wanted = |name: &str| options.filters.is_empty() || options.filters.iter().any(|it| name.contains(it));
     let (mut table, mut missed) = (String::from("| planted | first row | names it |\n| --- | --- | --- |\n"), 0);

@@ -10,6 +10,7 @@ mod digest;
 mod dist;
 mod notices;
 mod packages;
+mod python;
 mod test;
 mod vm;
 
@@ -23,12 +24,16 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure what bprof costs, beside perf, libbpf-tools, bpftrace and strace
+    /// Measure what bprof costs, beside perf, libbpf-tools, bpftrace, strace and py-spy
     Bench(bench::Options),
     /// Build the BPF object that bprof embeds
     Bpf,
-    /// Print the share of complete stacks on real programs, beside perf's (as root)
-    Completeness,
+    /// Print the share of complete stacks on real programs, beside perf's and py-spy's (as root)
+    Completeness {
+        /// Print only the table of Python's frames
+        #[arg(long)]
+        python: bool,
+    },
     /// Build bprof, and draw a flame graph of a shell pipeline
     Demo,
     /// Plant a problem in each of some real servers, and see whether the first screen names it (as root)
@@ -56,7 +61,7 @@ fn main() -> Result<()> {
     match task {
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Bpf => bpf::build(&sh),
-        Task::Completeness => completeness::run(&sh),
+        Task::Completeness { python } => completeness::run(&sh, python),
         Task::Demo => demo::run(&sh),
         Task::Diagnose(options) => diagnose::run(&sh, &options),
         Task::Lint => test::lint(&sh),

@@ -75,7 +75,7 @@ fn find_target<const TRACES_WAITS: bool>(context: &Context) -> i32 {
         && Thread::of(task).is_none()
         && let Some(thread) = targets::admit(task, is_target, None)
     {
-        identities::identify(task, Some(thread), &mut scratch.identity);
+        identities::identify(task, Some(thread), scratch);
         if TRACES_WAITS {
             waits::open(task, thread, scratch, reader);
         }

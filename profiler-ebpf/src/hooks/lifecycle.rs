@@ -6,6 +6,7 @@ use profiler_common::records::state;
 use profiler_common::settings::select;
 
 use super::task_argument;
+use crate::python::gil::Gil;
 use crate::scratch::{Hook, Scratch};
 use crate::selection::{self, LISTED};
 use crate::settings::{self, setting};
@@ -54,7 +55,7 @@ fn on_exec(_context: BtfTracePointContext) {
         // A thread that execs takes over its leader's id.
         thread.read_ids(task);
         generation::end(thread.pid);
-        (thread.waits.gil.address, thread.waits.gil.began) = (0, 0);
+        thread.waits.gil = Gil { address: 0, began: 0, lead: 0, goes_on: 0 };
     } else if setting!(select) == select::COMMAND
         && settings::is_recording()
         && LISTED.remove(task::visible_pid(task.pointer())).is_ok()

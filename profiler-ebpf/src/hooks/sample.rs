@@ -68,8 +68,8 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
         return;
     }
     let Some(scratch) = Scratch::of(Hook::Sample) else { return counts::drop_weight(weight) };
-    let identity = identities::identify(task, thread.as_deref(), &mut scratch.identity);
-    let kernel = stacks::kernel::of_current(context, &mut scratch.kernel);
+    let identity = identities::identify(task, thread.as_deref(), scratch);
+    let kernel = stacks::kernel::of_current(context, scratch);
     let user = match &thread {
         Some(thread) => stacks::user::of_current(thread, thread.slot(role::SAMPLE), scratch),
         None => id::NONE,
@@ -80,7 +80,7 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
     interval.purposes = purpose::COUNT | if setting!(trace_waits) == 0 { 0 } else { purpose::TIMELINE };
     let now = helpers::monotonic_ns();
     counts::weigh(interval, Kept { weight, sampled: false }, now, now);
-    if !counts::record(interval)
+    if !counts::record(scratch)
         && let Some(thread) = thread
     {
         thread.waits.totals.ledgers[usize::from(state::RUNNING)].dropped_short += weight;

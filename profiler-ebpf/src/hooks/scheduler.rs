@@ -40,10 +40,9 @@ fn switch<const HAS_RESUME_HOOK: bool>(context: BtfTracePointContext) {
     }
     if let Some(thread) = arriving {
         let now = now.unwrap_or_else(settings::now);
-        let rival =
-            |start, scratch: &mut Scratch| rivals::identify(cpu, start, leaving_task, turn, &mut scratch.identity);
+        let rival = |start, scratch: &mut Scratch| rivals::identify(cpu, start, leaving_task, turn, scratch);
         waits::arrive::<HAS_RESUME_HOOK>(arriving_task, thread, now, Hook::Switch, rival, |scratch| {
-            kernel::of_sleeper(arriving_task, &mut scratch.kernel)
+            kernel::of_sleeper(arriving_task, scratch)
         });
     }
 }

@@ -4,9 +4,12 @@
 use profiler_common::arch::calls as numbers;
 use profiler_common::python::GIL_BYTES;
 
+use profiler_common::records::purpose;
+
 use super::{LESSONS, Memory};
 use crate::maps;
 use crate::task::{Current, Reader, Task};
+use crate::thread::{Thread, Waits};
 
 /// A thread that runs for longer than this between two sleeps has had the GIL after all.
 const BETWEEN_PARTS_NS: u64 = 500_000;
@@ -20,45 +23,56 @@ pub struct Gil {
     pub address: u64,
     /// The start of the wait that its present or last sleep is a part of; 0 if that sleep is not for the GIL.
     pub began: u64,
+    /// From then to the start of that sleep.
+    pub lead: u64,
     /// Whether the GIL was still taken when that sleep ended.
     pub goes_on: u64,
 }
 
-impl Gil {
-    /// Whether the task's last call is one on a futex of the GIL.
-    #[inline(always)]
-    pub fn is_awaited(address: u64, task: Task) -> bool {
-        address != 0 && {
-            let call = task.last_call();
-            numbers::is_futex(call) && task.arguments(call)[0].wrapping_sub(address) < GIL_BYTES
-        }
-    }
-
-    /// The running task leaves its CPU, which it has had since `arrived`.
-    #[inline(always)]
-    pub fn note_switch(&mut self, task: Task, is_asleep: bool, arrived: u64, now: u64) {
-        if self.address == 0 {
-            return;
-        }
-        if now.wrapping_sub(arrived) > BETWEEN_PARTS_NS {
-            self.goes_on = 0;
-        }
-        if is_asleep {
-            let goes_on = core::mem::take(&mut self.goes_on) != 0;
-            self.began = match Self::is_awaited(self.address, task) {
-                true if goes_on => self.began,
-                true => now,
-                false => 0,
-            };
-        }
+/// Whether the task's last call is one on a futex of the GIL at this address.
+#[inline(always)]
+pub fn is_awaited(address: u64, task: Task) -> bool {
+    address != 0 && {
+        let call = task.last_call();
+        numbers::is_futex(call) && task.arguments(call)[0].wrapping_sub(address) < GIL_BYTES
     }
 }
 
-/// As `inspect`, for the running task.
+/// The running task leaves its CPU, which it has had since `arrived`.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn inspect_gil(pid: u32, address: u64) -> u64 {
-    inspect(Task::current(), pid, address, Current)
+pub extern "C" fn leave_with_gil(is_asleep: u64, arrived: u64, now: u64) -> u32 {
+    let task = Task::current();
+    let Some(Thread { waits: Waits { gil, .. }, .. }) = Thread::of(task) else { return 0 };
+    if now.wrapping_sub(arrived) > BETWEEN_PARTS_NS {
+        gil.goes_on = 0;
+    }
+    if is_asleep != 0 {
+        let goes_on = core::mem::take(&mut gil.goes_on) != 0;
+        (gil.began, gil.lead) = match is_awaited(gil.address, task) {
+            true if goes_on => (gil.began, now - gil.began),
+            true => (now, 0),
+            false => (0, 0),
+        };
+    }
+    0
+}
+
+/// The running task is back from a wait, which may have been a part of one for the GIL.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn resume_with_gil() -> u32 {
+    let task = Task::current();
+    let Some(Thread { waits, pid, .. }) = Thread::of(task).filter(|it| is_awaited(it.waits.gil.address, task)) else {
+        return 0;
+    };
+    let found = inspect(task, *pid, waits.gil.address, Current);
+    if waits.blocked.weight != 0 {
+        (waits.key.is_for_gil, waits.key.object, waits.gil.began) = (1, found & !IS_TAKEN, waits.blocked.began);
+        waits.blocked.purposes |= purpose::UNFINISHED * (found & IS_TAKEN) as u32;
+    }
+    waits.gil.goes_on = found & IS_TAKEN & u64::from(waits.gil.began != 0);
+    0
 }
 
 /// The thread pointer of whoever has the GIL or had it last, and `IS_TAKEN`.

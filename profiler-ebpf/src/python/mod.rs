@@ -103,7 +103,9 @@ pub fn walk(task: Task, scratch: &mut Scratch, reader: impl Reader) -> u64 {
     let stack = &scratch.user.stack.header;
     let Some(lesson) = maps::value(LESSONS.get_ptr_mut(stack.pid)) else { return 0 };
     let Some(walk) = maps::value(PYTHON_WALKS.get_ptr_mut(scratch.index as u32)) else { return 0 };
-    (walk.lesson, walk.salt, walk.hash) = (*lesson, stack.id, 0);
+    // An assignment would go by way of the program's stack.
+    helpers::read_kernel_into(bytemuck::bytes_of_mut(&mut walk.lesson), core::ptr::from_mut(lesson) as u64);
+    (walk.salt, walk.hash) = (stack.id, 0);
     (walk.header.slot, walk.header.time_ns, walk.header.depth) = (stack.slot, stack.time_ns, 0);
     walk.code.pid = stack.pid;
 

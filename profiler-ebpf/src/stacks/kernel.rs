@@ -7,6 +7,7 @@ use profiler_common::records::{KernelStack, MAX_KERNEL_FRAMES, id, tag};
 
 use crate::helpers::{self, Flow, mix, repeat};
 use crate::ring::{self, Priority};
+use crate::scratch::Scratch;
 use crate::task::Task;
 
 const FRAMES_BYTES: u32 = 8 * MAX_KERNEL_FRAMES as u32;
@@ -18,22 +19,25 @@ pub struct Walk {
 }
 
 #[inline(always)]
-pub fn of_current(context: *mut c_void, walk: &mut Walk) -> u64 {
+pub fn of_current(context: *mut c_void, scratch: &mut Scratch) -> u64 {
     // SAFETY: `context` is the program's own, and the helper writes within `frames`.
-    let bytes = unsafe { bpf_get_stack(context, walk.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
-    identify(walk, bytes)
+    let bytes = unsafe { bpf_get_stack(context, scratch.kernel.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
+    identify_kernel_stack(scratch.index, bytes)
 }
 
 /// Of a task that is on no CPU.
 #[inline(always)]
-pub fn of_sleeper(task: Task, walk: &mut Walk) -> u64 {
+pub fn of_sleeper(task: Task, scratch: &mut Scratch) -> u64 {
     // SAFETY: the helper writes within `frames`.
-    let bytes = unsafe { bpf_get_task_stack(task.0.cast(), walk.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
-    identify(walk, bytes)
+    let bytes =
+        unsafe { bpf_get_task_stack(task.0.cast(), scratch.kernel.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
+    identify_kernel_stack(scratch.index, bytes)
 }
 
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn identify(walk: &mut Walk, bytes: i64) -> u64 {
+extern "C" fn identify_kernel_stack(index: u64, bytes: i64) -> u64 {
+    let Some(Scratch { kernel: walk, .. }) = Scratch::at(index) else { return id::LOST };
     if bytes <= 0 {
         return if bytes == 0 { id::NONE } else { id::LOST };
     }

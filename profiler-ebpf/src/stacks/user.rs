@@ -44,14 +44,14 @@ pub struct Stack {
 #[inline(always)]
 pub fn of_current(thread: &Thread, slot: CopySlot, scratch: &mut Scratch) -> u64 {
     (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, slot);
-    walk_current(scratch, false)
+    walk_user_stack(scratch.index, 0)
 }
 
 /// Of the running task as it leaves its CPU.
 #[inline(always)]
 pub fn at_switch(thread: &Thread, scratch: &mut Scratch) -> u64 {
     (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
-    walk_current(scratch, cache::is_in_use())
+    walk_user_stack(scratch.index, 1)
 }
 
 /// Of a task that need not be the running one.
@@ -65,15 +65,18 @@ pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch, reader: Re
     scratch.user.stack.send(task, &mut scratch.user.buffer, scratch.index, reader)
 }
 
+/// An exported function is verified once, and not again for each way that leads to it.
+#[unsafe(no_mangle)]
 #[inline(never)]
-fn walk_current(scratch: &mut Scratch, uses_cache: bool) -> u64 {
+extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
+    let Some(scratch) = Scratch::at(index) else { return id::LOST };
     let (task, walk) = (Task::current(), &mut scratch.user);
     if !walk.begin(task) {
         return id::NONE;
     }
     walk.stack.runtime = python::walk_python(scratch.index);
     // Different Python stacks can have the very same native words.
-    let uses_cache = uses_cache && walk.stack.runtime == 0;
+    let uses_cache = cache::is_in_use() && is_at_switch != 0 && walk.stack.runtime == 0;
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
         walk.window.clear();
         if uses_cache {

@@ -2,6 +2,7 @@
 
 mod growth;
 mod overhead;
+mod python;
 mod spread;
 mod tool;
 mod totals;
@@ -30,6 +31,7 @@ enum Table {
     Calls,
     Bystanders,
     Redis,
+    Python,
     Totals,
     Startup,
     Growth,
@@ -67,6 +69,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Table::Calls => overhead::calls(&bench),
             Table::Bystanders => overhead::bystanders(&bench),
             Table::Redis => overhead::redis(&bench),
+            Table::Python => python::cost(&bench),
             Table::Totals => totals::whole_jobs(&bench),
             Table::Startup => totals::startup(&bench),
             Table::Growth => growth::sizes(&bench),

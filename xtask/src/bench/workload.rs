@@ -15,6 +15,7 @@ use super::Bench;
 pub struct Workload {
     child: Child,
     output: BufReader<ChildStdout>,
+    pub first_line: String,
 }
 
 impl Bench<'_> {
@@ -23,8 +24,9 @@ impl Bench<'_> {
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(self.sh.current_dir()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn()?;
-        let mut workload = Workload { output: BufReader::new(child.stdout.take().context("no pipe")?), child };
-        workload.line()?;
+        let output = BufReader::new(child.stdout.take().context("no pipe")?);
+        let mut workload = Workload { output, child, first_line: String::new() };
+        workload.first_line = workload.line()?;
         Ok(workload)
     }
 

@@ -6,7 +6,12 @@ use crate::support::*;
 #[test]
 fn python_samples_have_their_frames() {
     let recording = Lab::new().with_orders().attach(&[], DEBIANS, "busy_holder", &["oncpu", "-F", "99"]);
-    most("whole stacks", under(&recording, "start_thread .refresh_cache .spin"), recording.folded.total(), 0.7);
+    most(
+        "whole stacks",
+        under(&recording, r"Thread\._bootstrap.* .refresh_cache .spin"),
+        recording.folded.total(),
+        0.7,
+    );
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! How many stacks reach their thread's entry, on real programs, beside `perf record --call-graph dwarf`.
 
+mod python;
+
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -25,9 +27,16 @@ const WORKLOADS: [(&str, &str, &str); 8] = [
 /// perf does not say whether a stack is complete, so any stack that gets as far as one of these counts for it.
 const NEAR_ENTRY: [&str; 6] = ["_start", "__libc_start", "_dl_start", "start_thread", "clone", "__clone"];
 
-pub fn run(sh: &Shell) -> Result<()> {
-    crate::packages::install(sh, "default-jdk-headless g++ golang-go libc6-dbg linux-perf redis-server redis-tools")?;
+pub fn run(sh: &Shell, only_python: bool) -> Result<()> {
     let bprof = crate::release_binary(sh)?;
+    if !only_python {
+        native(sh, &bprof)?;
+    }
+    python::run(sh, &bprof)
+}
+
+fn native(sh: &Shell, bprof: &Path) -> Result<()> {
+    crate::packages::install(sh, "default-jdk-headless g++ golang-go libc6-dbg linux-perf redis-server redis-tools")?;
     let _programs = sh.push_env("P", sh.current_dir().join("profiler-user/tests/programs"));
     println!("| program | bprof | perf |\n| --- | --- | --- |");
     for (name, script, preparation) in WORKLOADS {
@@ -35,7 +44,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         let _folder = sh.push_dir(folder.path());
         cmd!(sh, "sh -ec {preparation}").quiet().run()?;
         let ours =
-            with_bprof(sh, &bprof, script).with_context(|| format!("bprof could not profile {name}; it needs root"))?;
+            with_bprof(sh, bprof, script).with_context(|| format!("bprof could not profile {name}; it needs root"))?;
         let theirs = with_perf(sh, script).with_context(|| format!("perf could not profile {name}"))?;
         println!("| {name} | {:.2}% | {:.1}% |", 100.0 * ours, 100.0 * theirs);
     }
