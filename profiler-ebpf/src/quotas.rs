@@ -43,10 +43,11 @@ impl Quotas {
         repeat(MAX_DEPTH, move |_| {
             let group = Pointer(walk.place);
             walk.place = group.read(Field::GroupParent);
-            let Some(slot) = walk.limited.get_mut(helpers::opaque(walk.count as usize)).filter(|_| walk.place != 0)
-            else {
+            // In one test with the next, the bound would be lost on the verifier's quick first pass.
+            if walk.place == 0 {
                 return Flow::Break;
-            };
+            }
+            let Some(slot) = walk.limited.get_mut(helpers::opaque(walk.count as usize)) else { return Flow::Break };
             slot.group = group.0;
             walk.count += u64::from(group.read::<u64>(Field::Quota) != u64::MAX);
             Flow::Continue
