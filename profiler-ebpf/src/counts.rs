@@ -28,7 +28,7 @@ pub fn weigh(interval: &mut Interval, kept: Kept, start_ns: u64, end_ns: u64) {
 /// Serves the `purposes` of `scratch.interval`. False if its weight had to be dropped.
 #[inline(always)]
 pub fn record(scratch: &mut Scratch) -> bool {
-    record_interval(scratch.index) != 0
+    record_interval(scratch.lend()) != 0
 }
 
 /// An exported function is verified once, and not again for each way that leads to it.

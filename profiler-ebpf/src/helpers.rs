@@ -81,6 +81,14 @@ pub fn opaque(value: usize) -> usize {
     unsafe { ptr::read_volatile(&value) }
 }
 
+/// Before a call of an exported function that finds this value by itself. Unless the compiler is told that its address
+/// has escaped, it drops or delays the stores that the function has to see, and misses those that it makes.
+#[inline(always)]
+pub fn expose<T>(value: &mut T) {
+    // SAFETY: it changes nothing. Without an instruction, its line would make the debug information invalid.
+    unsafe { core::arch::asm!("{0} = {0}", in(reg) ptr::from_mut(value)) };
+}
+
 /// One round of a 64-bit hash. Each step is a bijection, so inputs that differ in one word never collide.
 #[inline(always)]
 pub fn mix(hash: u64, word: u64) -> u64 {

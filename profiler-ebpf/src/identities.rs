@@ -28,14 +28,14 @@ pub fn note(task: Task, thread: Option<&Thread>, glimpse: &mut Glimpse) {
 #[inline(always)]
 pub fn identify(task: Task, thread: Option<&Thread>, scratch: &mut Scratch) -> u64 {
     note(task, thread, &mut scratch.identity.glimpse);
-    introduce_thread(scratch.index)
+    introduce_thread(scratch.lend())
 }
 
 /// `id::LOST` if the task's memory has been reused since.
 #[inline(always)]
 pub fn identify_later(glimpse: &Glimpse, scratch: &mut Scratch) -> u64 {
     scratch.identity.glimpse = *glimpse;
-    if thread::serial_of(Pointer(glimpse.task)) == glimpse.serial { introduce_thread(scratch.index) } else { id::LOST }
+    if thread::serial_of(Pointer(glimpse.task)) == glimpse.serial { introduce_thread(scratch.lend()) } else { id::LOST }
 }
 
 #[unsafe(no_mangle)]

@@ -7,7 +7,7 @@ use profiler_common::settings::SCRATCH_SPACES;
 
 use crate::maps::{self, SIZED_AT_LOAD};
 use crate::selection::Search;
-use crate::{cpu, identities, stacks};
+use crate::{cpu, helpers, identities, stacks};
 
 /// By the CPU's slot, and then by hook.
 #[btf_map]
@@ -52,7 +52,13 @@ impl Scratch {
         Some(scratch)
     }
 
-    /// For an exported function, which can be given only numbers.
+    /// For an exported function, which can be given only numbers and finds it with `at`.
+    #[inline(always)]
+    pub fn lend(&mut self) -> u64 {
+        helpers::expose(self);
+        self.index
+    }
+
     #[inline(always)]
     pub fn at(index: u64) -> Option<&'static mut Self> {
         maps::value(SCRATCH.get_ptr_mut(index as u32))

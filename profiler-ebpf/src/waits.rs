@@ -177,6 +177,7 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
     let is_asleep = sleep_state != 0 && task.state() != 0;
     thread.waits.sleep_state = sleep_state.into();
     if thread.waits.gil.address != 0 {
+        helpers::expose(thread);
         gil::leave_with_gil(is_asleep.into(), arrived, now);
     }
     if !is_asleep {
@@ -322,6 +323,7 @@ fn finish_wait<const HAS_RESUME_HOOK: bool>() {
             thread.waits.gil.address = scratch.user.gil;
         }
         if thread.waits.gil.address != 0 {
+            helpers::expose(thread);
             gil::resume_with_gil();
         }
         record_kept(task, thread, scratch);

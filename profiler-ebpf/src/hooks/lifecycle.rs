@@ -55,7 +55,7 @@ fn on_exec(_context: BtfTracePointContext) {
         // A thread that execs takes over its leader's id.
         thread.read_ids(task);
         generation::end(thread.pid);
-        thread.waits.gil = Gil { address: 0, began: 0, lead: 0, goes_on: 0 };
+        thread.waits.gil = Gil::default();
     } else if setting!(select) == select::COMMAND
         && settings::is_recording()
         && LISTED.remove(task::visible_pid(task.pointer())).is_ok()

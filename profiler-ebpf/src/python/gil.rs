@@ -11,13 +11,18 @@ use crate::maps;
 use crate::task::{Current, Reader, Task};
 use crate::thread::{Thread, Waits};
 
-/// A thread that runs for longer than this between two sleeps has had the GIL after all.
-const BETWEEN_PARTS_NS: u64 = 500_000;
+/// If the GIL changed hands while a thread ran for longer than this between two sleeps, that thread has had it after all.
+const BETWEEN_PARTS_NS: u64 = 200_000;
+/// From `last_holder` on: `locked`, `switch_number`, a condition variable and its mutex.
+const LOCKED: u32 = 8;
+const SWITCHES: u32 = 16;
+const MUTEX: u32 = 72;
 /// Set in the result of `inspect`, beside the holder's thread pointer.
 pub const IS_TAKEN: u64 = 1;
 
 /// A thread's part in it.
 #[repr(C)]
+#[derive(Default)]
 pub struct Gil {
     /// 0 until a stack of the thread has shown it.
     pub address: u64,
@@ -25,8 +30,9 @@ pub struct Gil {
     pub began: u64,
     /// From then to the start of that sleep.
     pub lead: u64,
-    /// Whether the GIL was still taken when that sleep ended.
+    /// Whether the GIL was still taken when that sleep ended, and how often it had changed hands by then.
     pub goes_on: u64,
+    pub switches: u64,
 }
 
 /// Whether the task's last call is one on a futex of the GIL at this address.
@@ -43,8 +49,8 @@ pub fn is_awaited(address: u64, task: Task) -> bool {
 #[inline(never)]
 pub extern "C" fn leave_with_gil(is_asleep: u64, arrived: u64, now: u64) -> u32 {
     let task = Task::current();
-    let Some(Thread { waits: Waits { gil, .. }, .. }) = Thread::of(task) else { return 0 };
-    if now.wrapping_sub(arrived) > BETWEEN_PARTS_NS {
+    let Some(Thread { waits: Waits { gil, .. }, pid, .. }) = Thread::of(task) else { return 0 };
+    if gil.goes_on != 0 && now.wrapping_sub(arrived) > BETWEEN_PARTS_NS && switches(*pid, gil.address) != gil.switches {
         gil.goes_on = 0;
     }
     if is_asleep != 0 {
@@ -72,15 +78,19 @@ pub extern "C" fn resume_with_gil() -> u32 {
         waits.blocked.purposes |= purpose::UNFINISHED * (found & IS_TAKEN) as u32;
     }
     waits.gil.goes_on = found & IS_TAKEN & u64::from(waits.gil.began != 0);
+    waits.gil.switches = switches(*pid, waits.gil.address);
     0
+}
+
+#[inline(always)]
+fn switches(pid: u32, address: u64) -> u64 {
+    let memory = Memory { task: Task::current(), reader: Current };
+    maps::value(LESSONS.get_ptr_mut(pid)).map_or(0, |lesson| memory.word(address, lesson.layout.gil_holder + SWITCHES))
 }
 
 /// The thread pointer of whoever has the GIL or had it last, and `IS_TAKEN`.
 #[inline(always)]
 pub fn inspect(task: Task, pid: u32, address: u64, reader: impl Reader) -> u64 {
-    /// From `last_holder` on: `locked` follows it, and the mutex comes after a counter and a condition variable.
-    const LOCKED: u32 = 8;
-    const MUTEX: u32 = 72;
     let Some(lesson) = maps::value(LESSONS.get_ptr_mut(pid)) else { return 0 };
     let (memory, at) = (Memory { task, reader }, address.wrapping_add(lesson.layout.gil_holder.into()));
     let is_taken = u64::from(memory.word(at, LOCKED) as u32) | memory.word(at, MUTEX) != 0;

@@ -22,7 +22,7 @@ pub struct Walk {
 pub fn of_current(context: *mut c_void, scratch: &mut Scratch) -> u64 {
     // SAFETY: `context` is the program's own, and the helper writes within `frames`.
     let bytes = unsafe { bpf_get_stack(context, scratch.kernel.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
-    identify_kernel_stack(scratch.index, bytes)
+    identify_kernel_stack(scratch.lend(), bytes)
 }
 
 /// Of a task that is on no CPU.
@@ -31,7 +31,7 @@ pub fn of_sleeper(task: Task, scratch: &mut Scratch) -> u64 {
     // SAFETY: the helper writes within `frames`.
     let bytes =
         unsafe { bpf_get_task_stack(task.0.cast(), scratch.kernel.frames.as_mut_ptr().cast(), FRAMES_BYTES, 0) };
-    identify_kernel_stack(scratch.index, bytes)
+    identify_kernel_stack(scratch.lend(), bytes)
 }
 
 #[unsafe(no_mangle)]

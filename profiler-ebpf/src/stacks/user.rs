@@ -44,14 +44,14 @@ pub struct Stack {
 #[inline(always)]
 pub fn of_current(thread: &Thread, slot: CopySlot, scratch: &mut Scratch) -> u64 {
     (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, slot);
-    walk_user_stack(scratch.index, 0)
+    walk_user_stack(scratch.lend(), 0)
 }
 
 /// Of the running task as it leaves its CPU.
 #[inline(always)]
 pub fn at_switch(thread: &Thread, scratch: &mut Scratch) -> u64 {
     (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
-    walk_user_stack(scratch.index, 1)
+    walk_user_stack(scratch.lend(), 1)
 }
 
 /// Of a task that need not be the running one.
@@ -62,7 +62,7 @@ pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch, reader: Re
         return id::NONE;
     }
     scratch.user.stack.runtime = python::walk(task, scratch, reader);
-    scratch.user.stack.send(task, &mut scratch.user.buffer, scratch.index, reader)
+    send(task, scratch, reader)
 }
 
 /// An exported function is verified once, and not again for each way that leads to it.
@@ -70,11 +70,12 @@ pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch, reader: Re
 #[inline(never)]
 extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
     let Some(scratch) = Scratch::at(index) else { return id::LOST };
-    let (task, walk) = (Task::current(), &mut scratch.user);
-    if !walk.begin(task) {
+    let task = Task::current();
+    if !scratch.user.begin(task) {
         return id::NONE;
     }
-    walk.stack.runtime = python::walk_python(scratch.index);
+    scratch.user.stack.runtime = python::walk_python(scratch.lend());
+    let walk = &mut scratch.user;
     // Different Python stacks can have the very same native words.
     let uses_cache = cache::is_in_use() && is_at_switch != 0 && walk.stack.runtime == 0;
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
@@ -91,9 +92,9 @@ extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
             walk.load_saved_registers();
         }
     }
-    let id = walk.stack.send(task, &mut walk.buffer, scratch.index, Current);
-    if uses_cache && walk.stack.header.ending == ending::ENTRY && id != id::LOST {
-        walk.cache.keep(id);
+    let id = send(task, scratch, Current);
+    if uses_cache && scratch.user.stack.header.ending == ending::ENTRY && id != id::LOST {
+        scratch.user.cache.keep(id);
     }
     id
 }
@@ -191,28 +192,32 @@ impl Stack {
             self.header.id = mix(self.header.id, frame);
         }
     }
+}
 
-    #[inline(always)]
-    fn send(&mut self, task: Task, buffer: &mut copy::Buffer, index: u64, reader: impl Reader) -> u64 {
-        if self.header.ending == ending::COPIED {
-            if copy::send(task, &self.header, buffer, reader) {
-                self.header.id = id::COPIED;
-                // The sooner user space sees it, the sooner it loads the missing table.
-                let is_urgent = ring::may_wake(self.header.time_ns);
-                return if self.send_frames(index, is_urgent) { id::COPIED } else { id::LOST };
-            }
-            self.header.ending = ending::BUFFER_FULL;
+#[inline(always)]
+fn send(task: Task, scratch: &mut Scratch, reader: impl Reader) -> u64 {
+    let Walk { stack, buffer, .. } = &mut scratch.user;
+    if stack.header.ending == ending::COPIED {
+        if copy::send(task, &stack.header, buffer, reader) {
+            stack.header.id = id::COPIED;
+            // The sooner user space sees it, the sooner it loads the missing table.
+            let is_urgent = ring::may_wake(stack.header.time_ns);
+            return if send_frames(scratch, is_urgent) { id::COPIED } else { id::LOST };
         }
-        if matches!(self.header.ending, ending::BUFFER_FULL | ending::COMPAT) {
-            self.push(self.header.registers.pc(), self.header.registers.sp());
-        }
-        self.header.id = mix(self.header.id ^ self.runtime, self.header.ending.into()) | id::HASHED;
-        if ring::introduce(self.header.id, || self.send_frames(index, false)) { self.header.id } else { id::LOST }
+        stack.header.ending = ending::BUFFER_FULL;
     }
+    if matches!(stack.header.ending, ending::BUFFER_FULL | ending::COMPAT) {
+        stack.push(stack.header.registers.pc(), stack.header.registers.sp());
+    }
+    let id = mix(stack.header.id ^ stack.runtime, stack.header.ending.into()) | id::HASHED;
+    stack.header.id = id;
+    if ring::introduce(id, || send_frames(scratch, false)) { id } else { id::LOST }
+}
 
-    #[inline(always)]
-    fn send_frames(&self, index: u64, urgent: bool) -> bool {
-        (self.runtime == 0 || python::send_python(index) != 0)
-            && ring::send_part(self, size_of::<UserStack>() + 8 * self.header.depth as usize, Priority::Normal, urgent)
+#[inline(always)]
+fn send_frames(scratch: &mut Scratch, urgent: bool) -> bool {
+    (scratch.user.stack.runtime == 0 || python::send_python(scratch.lend()) != 0) && {
+        let stack = &scratch.user.stack;
+        ring::send_part(stack, size_of::<UserStack>() + 8 * stack.header.depth as usize, Priority::Normal, urgent)
     }
 }

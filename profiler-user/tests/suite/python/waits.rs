@@ -28,7 +28,10 @@ fn python_threads_that_were_asleep_before_have_their_frames() {
 
 pub fn check_long_holds(python: &str, hooks: &[&str]) {
     let recording = Lab::new().with_orders().attach(hooks, python, "long_holds", &["offcpu", "--causes"]);
-    let wait = recording.rows("waits").find(|wait| wait["reason"] == "gil").unwrap();
+    let wait = recording
+        .rows("waits")
+        .find(|wait| wait["reason"] == "gil")
+        .unwrap_or_else(|| panic!("{}", recording.screen()));
     assert_eq!(wait["site"], "fetch_order orders.py");
     // The holder keeps it for 300 ms in each 350, which are 60 time-outs.
     let (waited, count) = (number(&wait["total_us"]), number(&wait["waits"]));
