@@ -198,8 +198,9 @@ pub struct Code {
     pub unused: u32,
 }
 
-/// No more than this is copied of each.
-pub const MAX_CODE_PART_BYTES: u64 = 256 << 10;
+/// Longer names and paths are cut, and a longer table gives no lines.
+pub const MAX_NAME_CHARACTERS: u64 = 1024;
+pub const MAX_LINES_BYTES: u64 = 256 << 10;
 
 /// The size of an entry in the kernel's table of walks, which user space fills with zeros.
 pub const RUNTIME_WALK_BYTES: usize = 26_448;

@@ -1,8 +1,9 @@
 //! Code objects, as ids that user space has been told about. Their names are copied at first sight, because the object
 //! or its whole process may be gone a moment later.
 
+use profiler_common::arch::PAGE_BYTES;
 use profiler_common::python::CODE_BYTES;
-use profiler_common::records::{CopySlot, MAX_CODE_PART_BYTES, id, role, tag};
+use profiler_common::records::{CopySlot, MAX_LINES_BYTES, MAX_NAME_CHARACTERS, id, role, tag};
 
 use super::{Memory, Walk, member};
 use crate::helpers::{self, Flow, mix, repeat};
@@ -14,7 +15,7 @@ use crate::task::Reader;
 const HASHED_BYTES: usize = 128;
 /// No header of a string or of bytes is longer.
 const HEADER_BYTES: u64 = 72;
-const MAX_PIECES: usize = 3 * (MAX_CODE_PART_BYTES as usize / 4096 + 2);
+const MAX_PIECES: usize = ((8 * MAX_NAME_CHARACTERS + MAX_LINES_BYTES) / PAGE_BYTES + 3 * 2) as usize;
 
 #[repr(C)]
 pub struct Sending {
@@ -86,11 +87,15 @@ impl Walk {
                 let Some(&object) = walk.code.parts.get(helpers::opaque(walk.sending.part as usize)) else {
                     return Flow::Break;
                 };
+                let length = memory.word(object, walk.lesson.layout.object_type + 8);
                 // A character of a name takes up to four bytes.
-                let length =
-                    memory.word(object, walk.lesson.layout.object_type + 8) << (2 * u64::from(walk.sending.part < 2));
-                walk.sending.part += 1;
-                walk.sending.end = object.wrapping_add(HEADER_BYTES + length.min(MAX_CODE_PART_BYTES));
+                let bytes = if walk.sending.part < 2 {
+                    4 * length.min(MAX_NAME_CHARACTERS)
+                } else {
+                    length.min(MAX_LINES_BYTES)
+                };
+                (walk.sending.part, walk.sending.end) =
+                    (walk.sending.part + 1, object.wrapping_add(HEADER_BYTES + bytes));
                 buffer.begin(walk.code.slot, walk.code.time_ns, object);
             }
             // User space reads what is missing by itself.

@@ -11,9 +11,10 @@ use crate::maps;
 use crate::task::Reader;
 
 const MAX_THREADS: usize = 8192;
-const REMEMBERED: usize = 2048;
+const REMEMBERED: usize = 2 * MAX_THREADS;
+const PAGE_BITS: u32 = 12;
 
-/// By a thread's serial: that serial, and where its state was last found.
+/// Each state that a search has passed, so that the next thread needs none: a check, and its address.
 #[btf_map]
 static PYTHON_THREADS: Array<[u64; 2], REMEMBERED> = Array::new();
 
@@ -25,28 +26,39 @@ pub struct Search {
     next_state: u64,
 }
 
+/// The place for the state of the thread with this pointer, and the check for it. Threads' stacks lie an odd number of
+/// pages apart, so those of one process seldom share a place.
+#[inline(always)]
+fn place_of(thread_pointer: u64, salt: u64) -> Option<(&'static mut [u64; 2], u64)> {
+    let index = (thread_pointer >> PAGE_BITS).wrapping_add(salt) as u32 % REMEMBERED as u32;
+    Some((maps::value(PYTHON_THREADS.get_ptr_mut(index))?, thread_pointer ^ salt))
+}
+
 impl Walk {
     /// Sets `frame`, which is 0 if the thread is running no Python.
     #[inline(always)]
     pub(super) fn find_thread<R: Reader>(&mut self, memory: Memory<R>) {
-        let (layout, search, serial) = (&self.lesson.layout, &mut self.search, self.header.slot.thread);
+        let (layout, search) = (&self.lesson.layout, &mut self.search);
         self.frame = 0;
-        let Some(last) = maps::value(PYTHON_THREADS.get_ptr_mut(serial as u32 % REMEMBERED as u32)) else { return };
         search.thread_pointer = memory.task.pointer().read(Field::ThreadPointer);
+        let Some((known, check)) = place_of(search.thread_pointer, self.salt) else { return };
         search.interpreter = memory.word(self.lesson.runtime, layout.runtime_interpreters);
         search.next_state = memory.word(search.interpreter, layout.interpreter_threads);
         // A thread has a state in each interpreter that it has entered, and the newest interpreter comes first.
         let is_alone = memory.word(search.interpreter, layout.interpreter_next) == 0;
-        search.state = if is_alone && last[0] == serial { last[1] } else { 0 };
-        let walk = &mut *self;
-        repeat(MAX_THREADS, move |_| walk.try_state(memory));
-        *last = [serial, self.search.state];
+        search.state = if is_alone && known[0] == check { known[1] } else { 0 };
+        repeat(MAX_THREADS, move |_| self.try_state(memory));
     }
 
     #[inline(always)]
     fn try_state<R: Reader>(&mut self, memory: Memory<R>) -> Flow {
         let (layout, search) = (&self.lesson.layout, &mut self.search);
-        if search.state != 0 && memory.word(search.state, layout.thread_id) == search.thread_pointer {
+        // A read that fails is slow.
+        let thread_pointer = if search.state == 0 { 1 } else { memory.word(search.state, layout.thread_id) };
+        if let Some((place, check)) = place_of(thread_pointer, self.salt) {
+            *place = [check, search.state];
+        }
+        if thread_pointer == search.thread_pointer {
             self.cframe = match layout.thread_cframe {
                 0 => search.state,
                 offset => memory.word(search.state, offset),

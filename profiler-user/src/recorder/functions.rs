@@ -10,6 +10,9 @@ use crate::events::{Hash, RuntimeFrame};
 use crate::runtimes::python::Lines;
 use crate::symbols::SourceFunction;
 
+/// A target can make any number of functions with huge tables. Beyond this, the new ones have no lines.
+const MAX_LINES_BYTES: usize = 64 << 20;
+
 #[derive(Default)]
 pub struct Functions {
     /// None for code that is not shown.
@@ -17,6 +20,7 @@ pub struct Functions {
     /// Each once, so that the workers of a server share their stacks.
     distinct: FxHashSet<Arc<SourceFunction>>,
     received: usize,
+    lines_bytes: usize,
 }
 
 impl Functions {
@@ -29,7 +33,8 @@ impl Functions {
         let found = found.map(|(function, lines)| {
             let function = self.distinct.get(&function).cloned().unwrap_or_else(|| Arc::new(function));
             self.distinct.insert(function.clone());
-            (function, lines)
+            self.lines_bytes += lines.size();
+            (function, if self.lines_bytes <= MAX_LINES_BYTES { lines } else { Lines::default() })
         });
         self.by_hash.insert(hash, found);
     }
@@ -44,7 +49,8 @@ impl Functions {
     }
 
     pub fn age(&mut self) {
-        self.by_hash.age(|_| {});
+        self.lines_bytes = 0;
+        self.by_hash.age(|found| self.lines_bytes += found.as_ref().map_or(0, |(_, lines)| lines.size()));
         self.distinct.retain(|function| Arc::strong_count(function) > 1);
     }
 

@@ -228,6 +228,16 @@ def consume(jobs: queue.Queue[int]) -> None:
         jobs.get()
 
 
+def crowd() -> None:
+    threading.stack_size(1 << 18)
+    jobs: queue.Queue[int] = queue.Queue()
+    for _ in range(2000):
+        start(consume, jobs)
+    time.sleep(0.5)
+    ready()
+    threading.Event().wait()
+
+
 def call_bank() -> None:
     time.sleep(0.05)
 

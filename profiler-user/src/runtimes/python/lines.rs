@@ -42,7 +42,12 @@ impl Lines {
         }
         starts.push((position, 0));
         starts.dedup_by_key(|(_, line)| *line);
+        starts.shrink_to_fit();
         Self { first, starts }
+    }
+
+    pub fn size(&self) -> usize {
+        self.starts.capacity() * size_of::<(u32, u32)>()
     }
 
     /// 0 if it is not known.

@@ -81,8 +81,8 @@ impl Interpreter {
         let (layout, version) = self.layout.as_ref().zip(self.version)?;
         let [name, file] =
             [code.name, code.file].map(|it| objects::string(it, layout, version, read).unwrap_or_default());
-        let lines =
-            Lines::parse(&objects::bytes(code.lines, layout, read).unwrap_or_default(), code.first_line, version);
+        let table = objects::bytes(code.lines, layout, read);
+        let lines = table.map(|table| Lines::parse(&table, code.first_line, version)).unwrap_or_default();
         // From 3.13, a frame of this name checks what a class's own `__init__` returns.
         let is_shim = name == "__init__" && file == name;
         (!is_shim).then(|| {

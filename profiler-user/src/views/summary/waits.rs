@@ -30,8 +30,15 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options
 
     let causes = analysis.causes_of_blocking(samples, &sites);
     if causes.weight > 0 && (units::percent(causes.weight, whole) >= 1.0 || options.whole) {
+        // Waits for the GIL are spread over every site that lets go of it.
+        let gil: u64 = samples.iter().filter(|sample| sample.state.is_for_gil()).map(|sample| sample.weight).sum();
+        let of_it = if units::percent(gil, whole) >= 1.0 {
+            format!(" ({} for the GIL)", share(gil, whole))
+        } else {
+            String::new()
+        };
         let sentence =
-            format!("{} is spent waiting for other threads, which meanwhile were", share(causes.weight, whole));
+            format!("{} is spent waiting for other threads{of_it}, which meanwhile were", share(causes.weight, whole));
         blocks.extend([
             Block::Space,
             Block::Text(sentence),

@@ -19,7 +19,7 @@ fn every_version() {
         frames::check_depth(python);
         check_pools(python);
         if !version.ends_with('t') {
-            waits::check_long_holds(python, &[]);
+            waits::check_long_holds(python, &[], 0.1);
         }
     }
 }
@@ -37,6 +37,12 @@ fn check_pools(python: &str) {
 #[test]
 fn pools_queues_and_event_loops_that_wait_for_work_are_set_aside() {
     check_pools(DEBIANS);
+}
+
+#[test]
+fn each_of_two_thousand_threads_has_its_frames() {
+    let recording = Lab::new().with_orders().attach(&[], DEBIANS, "crowd", &["offcpu"]);
+    near("consumers", under(&recording, r".consume Queue\.get.*"), 2000 * number(&recording.json["duration_us"]), 0.02);
 }
 
 #[test]

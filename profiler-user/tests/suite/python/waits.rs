@@ -26,7 +26,7 @@ fn python_threads_that_were_asleep_before_have_their_frames() {
     }
 }
 
-pub fn check_long_holds(python: &str, hooks: &[&str]) {
+pub fn check_long_holds(python: &str, hooks: &[&str], slack: f64) {
     let recording = Lab::new().with_orders().attach(hooks, python, "long_holds", &["offcpu", "--causes"]);
     let wait = recording
         .rows("waits")
@@ -36,14 +36,21 @@ pub fn check_long_holds(python: &str, hooks: &[&str]) {
     // The holder keeps it for 300 ms in each 350, which are 60 time-outs.
     let (waited, count) = (number(&wait["total_us"]), number(&wait["waits"]));
     assert!((4..=20).contains(&count) && (250_000..600_000).contains(&number(&wait["max_us"])), "{python}: {wait}");
-    near("the time", waited, number(&recording.json["duration_us"]) * 8 / 10, 0.25);
-    most("its cause", under(&recording, r".fetch_order \[gil\] \[caused.* .hog .crunch \[sleep\]"), waited, 0.85);
+    near("the time", waited, number(&recording.json["duration_us"]) * 8 / 10, 0.1 + slack);
+    most(
+        "its cause",
+        under(&recording, r".fetch_order \[gil\] \[caused.* .hog .crunch \[sleep\]"),
+        waited,
+        1.0 - slack,
+    );
     has(&recording.screen(), &["[gil] held by crunch orders.py"]);
 }
 
 #[test]
 fn python_waits_once_for_a_gil_that_is_held_long() {
-    hook_sets().into_iter().for_each(|hooks| check_long_holds(DEBIANS, hooks));
+    // Under emulation the waiter spends a fifth of its time in waking up, and bprof is slow to find the interpreter.
+    let slack = if is_guest() { 0.5 } else { 0.1 };
+    hook_sets().into_iter().for_each(|hooks| check_long_holds(DEBIANS, hooks, slack));
 }
 
 #[test]

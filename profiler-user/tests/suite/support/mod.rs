@@ -89,7 +89,7 @@ impl Lab {
 
     /// A C fixture that guests have too, where it is on the path already.
     pub fn fixture(&self, name: &str) -> String {
-        if Path::new(PROGRAMS).exists() { self.build(&format!("{name}.c"), &[]) } else { name.into() }
+        if is_guest() { name.into() } else { self.build(&format!("{name}.c"), &[]) }
     }
 
     pub fn build_as(&self, name: &str, compiler: &str, source: &str, flags: &[&str]) -> String {
@@ -185,6 +185,10 @@ pub fn hook_sets() -> Vec<&'static [&'static str]> {
     let types = fs::read("/sys/kernel/btf/vmlinux").unwrap();
     let has_newest = regex::bytes::Regex::new("btf_trace_sched_exit_tp").unwrap().is_match(&types);
     if has_newest { vec![&[], OLDEST_HOOKS] } else { vec![OLDEST_HOOKS] }
+}
+
+pub fn is_guest() -> bool {
+    !Path::new(PROGRAMS).exists()
 }
 
 pub fn text(bytes: &[u8]) -> String {
