@@ -11,7 +11,7 @@ use crate::ring::{self, Priority};
 use crate::stacks::copy;
 use crate::task::Reader;
 
-/// Before 3.12, this much of the end of its name and of its file's tells a code object from the last at its address.
+/// Before 3.12, this much of the end of each of its parts tells a code object from the last at its address.
 const HASHED_BYTES: usize = 128;
 /// No header of a string or of bytes is longer.
 const HEADER_BYTES: u64 = 72;
@@ -51,28 +51,36 @@ impl Walk {
         if layout.code_version != 0 {
             self.code.id = mix(self.code.id, (member(&self.code_words, layout.code_version) as u32).into());
         } else {
-            self.hash_text(self.code.parts[0], memory);
-            self.hash_text(self.code.parts[1], memory);
+            self.hash_parts(memory);
         }
         self.code.id |= id::HASHED;
         ring::introduce(self.code.id, || self.send_code(memory, buffer)).then_some(self.code.id)
     }
 
+    /// Of each of `Code::parts`: its length and its last bytes.
     #[inline(always)]
-    fn hash_text<R: Reader>(&mut self, string: u64, memory: Memory<R>) {
+    fn hash_parts<R: Reader>(&mut self, memory: Memory<R>) {
         const IS_ASCII: u64 = 1 << 6;
         /// What the header of any other string has more.
         const LONGER_HEADER: u64 = 24;
-        // The length, the hash and the state.
-        let (layout, text) = (&self.lesson.layout, &mut self.sending.text);
-        memory.fill(text, 24, string.wrapping_add(layout.object_type.into()).wrapping_add(8));
-        let bytes = text[0].wrapping_mul(text[2] >> 2 & 7);
-        let start = u64::from(layout.string_text) + LONGER_HEADER * u64::from(text[2] & IS_ASCII == 0);
-        // With its final NUL, it is never empty.
-        let hashed = bytes.min(HASHED_BYTES as u64 - 1);
-        *text = [0; HASHED_BYTES / 8];
-        memory.fill(text, hashed as u32 + 1, string.wrapping_add(start).wrapping_add(bytes - hashed));
-        self.code.id = text.iter().copied().fold(self.code.id, mix);
+        repeat(self.code.parts.len(), move |part| {
+            let Some(&object) = self.code.parts.get(helpers::opaque(part)) else { return Flow::Break };
+            // The length, the hash, and a string's state.
+            let (layout, text) = (&self.lesson.layout, &mut self.sending.text);
+            memory.fill(text, 24, object.wrapping_add(layout.object_type.into()).wrapping_add(8));
+            let (start, bytes) = if part < 2 {
+                let longer = LONGER_HEADER * u64::from(text[2] & IS_ASCII == 0);
+                (u64::from(layout.string_text) + longer, text[0].wrapping_mul(text[2] >> 2 & 7))
+            } else {
+                (u64::from(layout.object_type) + 24, text[0])
+            };
+            // With its final NUL, it is never empty.
+            let hashed = bytes.min(HASHED_BYTES as u64 - 1);
+            *text = [0; HASHED_BYTES / 8];
+            memory.fill(text, hashed as u32 + 1, object.wrapping_add(start).wrapping_add(bytes - hashed));
+            self.code.id = text.iter().copied().fold(mix(self.code.id, bytes), mix);
+            Flow::Continue
+        });
     }
 
     #[inline(always)]

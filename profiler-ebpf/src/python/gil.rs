@@ -17,6 +17,8 @@ const BETWEEN_PARTS_NS: u64 = 200_000;
 const LOCKED: u32 = 8;
 const SWITCHES: u32 = 16;
 const MUTEX: u32 = 72;
+/// `FUTEX_WAIT` and `FUTEX_WAIT_BITSET`. A thread that lets go of the GIL is often preempted in its `FUTEX_WAKE`.
+const FUTEX_WAITS: [u64; 2] = [0, 9];
 /// Set in the result of `inspect`, beside the holder's thread pointer.
 pub const IS_TAKEN: u64 = 1;
 
@@ -35,12 +37,15 @@ pub struct Gil {
     pub switches: u64,
 }
 
-/// Whether the task's last call is one on a futex of the GIL at this address.
+/// Whether the task's last call waits on a futex of the GIL at this address.
 #[inline(always)]
 pub fn is_awaited(address: u64, task: Task) -> bool {
     address != 0 && {
         let call = task.last_call();
-        numbers::is_futex(call) && task.arguments(call)[0].wrapping_sub(address) < GIL_BYTES
+        let [futex, operation, _] = task.arguments(call);
+        numbers::is_futex(call)
+            && futex.wrapping_sub(address) < GIL_BYTES
+            && FUTEX_WAITS.into_iter().any(|wait| wait == operation & 0x7f)
     }
 }
 
@@ -51,7 +56,7 @@ pub extern "C" fn leave_with_gil(is_asleep: u64, arrived: u64, now: u64) -> u32 
     let task = Task::current();
     let Some(Thread { waits: Waits { gil, .. }, pid, .. }) = Thread::of(task) else { return 0 };
     if gil.goes_on != 0 && now.wrapping_sub(arrived) > BETWEEN_PARTS_NS && switches(*pid, gil.address) != gil.switches {
-        gil.goes_on = 0;
+        (gil.goes_on, gil.began, gil.lead) = (0, 0, 0);
     }
     if is_asleep != 0 {
         let goes_on = core::mem::take(&mut gil.goes_on) != 0;

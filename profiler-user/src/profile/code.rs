@@ -59,12 +59,16 @@ impl Function {
     /// The name of the frame that stands for frames that are missing in the middle of a stack.
     pub const GAP: &str = "[incomplete]";
 
-    /// By either of its names. A Python function may also go without its file, and without its class.
+    /// By either of its names. A Python function may also go without its class, and with any end of its path or none.
     pub fn is_called(&self, name: &str, kind: CodeKind) -> bool {
+        let ends_in = |whole: &str, end: &str, separator| {
+            whole.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with(separator))
+        };
+        let (function, file) = name.split_once(' ').unwrap_or((name, &self.file));
         let qualified = self.name.split(' ').next().filter(|_| kind == CodeKind::Interpreted);
         self.name == name
             || self.full_name == name
-            || qualified.is_some_and(|it| it == name || it.rsplit('.').next() == Some(name))
+            || qualified.is_some_and(|qualified| ends_in(qualified, function, '.') && ends_in(&self.file, file, '/'))
     }
 
     pub fn is_gap(&self) -> bool {

@@ -87,7 +87,7 @@ pub enum Truncation {
     Compat,
     /// An interpreter's frames are missing, because the stack was taken before bprof had found that interpreter.
     RuntimeUnknown,
-    /// The rest of an interpreter's frames was being changed, or was swapped out.
+    /// The rest of an interpreter's frames was being changed, was swapped out, or is a subinterpreter's.
     RuntimeUnreadable,
     /// An imported stack that was marked `[incomplete]`.
     Unstated,

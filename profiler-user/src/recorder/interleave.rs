@@ -54,7 +54,9 @@ pub fn interleave(
     } else if let Some(switcher) = native.switcher_from(next).filter(|_| !frames.is_empty()) {
         (switcher + 1, None)
     } else {
-        (native.hosts.len(), native.truncation.or(ending))
+        // As when one interpreter of a process has called another.
+        let lacks_outer = !frames.is_empty() && native.hosts[next + 1..].contains(&Host::Interpreter);
+        (native.hosts.len(), native.truncation.or(ending).or(lacks_outer.then_some(Truncation::RuntimeUnreadable)))
     };
     places.extend((next..end).map(Place::Native));
     (places, truncation)
@@ -94,7 +96,7 @@ fn by_counting(native: &Native, frames: usize, are_all: bool) -> Vec<usize> {
     hosts.retain(|host| switcher.is_none_or(|switcher| *host < switcher));
     // The innermost call may not have linked its frame yet, or may have unlinked it already.
     if are_all && (native.truncation.is_none() || switcher.is_some()) {
-        hosts.drain(..hosts.len().saturating_sub(frames));
+        hosts.drain(..hosts.len().saturating_sub(frames).min(1));
     }
     hosts.truncate(frames);
     hosts
@@ -147,6 +149,13 @@ mod tests {
         assert_eq!(interleave(&cut, &frames, None, true), (vec![N(0), R(0), N(1), N(2), Gap, R(1)], None));
         let (whole, too_deep) = (Native { truncation: None, ..cut }, Some(Truncation::TooDeep));
         assert_eq!(interleave(&whole, &[frame(None)], too_deep, true), (vec![N(0), R(0), N(1)], too_deep));
+    }
+
+    #[test]
+    fn a_call_of_the_interpreter_beyond_the_last_frame_means_that_some_are_missing() {
+        let hosts = [Host::Interpreter, Host::Interpreter, Host::Other];
+        let native = Native { hosts: &hosts, pointers: &[100, 200, 300], truncation: None };
+        assert_eq!(interleave(&native, &[frame(Some(150))], None, true).1, Some(Truncation::RuntimeUnreadable));
     }
 
     #[test]

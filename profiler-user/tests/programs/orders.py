@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import ctypes
+import multiprocessing
 import os
 import queue
+import subprocess
 import sys
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-
+from contextlib import AbstractContextManager
 
 
 def ready() -> None:
@@ -99,14 +101,14 @@ def lines() -> None:
     source = f"def long():\n{body}    spin(300)\n\n\n    spin(100)\n"
     with open("long.py", "w") as file:
         file.write(source)
-    exec(compile(source + "long()", os.path.abspath("long.py"), "exec"), {"spin": spin})
+    exec(compile(source + "long()", os.path.abspath("long.py"), "exec"), {"spin": spin})  # noqa: S102
 
 
 def generated() -> None:
     """Each function is freed before the next is made, which then gets its address."""
     for number in range(10, 50):
         scope = {"spin": spin}
-        exec(f"def made_{number}(): spin(10)\nmade_{number}()", scope)
+        exec(f"def made_{number}(): spin(10)\nmade_{number}()", scope)  # noqa: S102
         scope.clear()
 
 
@@ -165,12 +167,13 @@ def greenlets() -> None:
             spin(100)
             main.switch()
 
-    def begin() -> None:
+    def begin(item: int) -> int:
         other.switch()
+        return item
 
     main, other = greenlet.getcurrent(), greenlet.greenlet(serve)
     # The frames that it begins under are gone when it goes on.
-    list(map(lambda _: begin(), [0]))
+    sorted([0], key=begin)
     for _ in range(2):
         other.switch()
 
@@ -209,6 +212,12 @@ def busy_holder() -> None:
         fetch_order()
 
 
+def two_hogs() -> None:
+    start(refresh_cache)
+    ready()
+    refresh_cache()
+
+
 def transfer(first: threading.Lock, second: threading.Lock) -> None:
     with first:
         time.sleep(0.1)
@@ -236,6 +245,59 @@ def crowd() -> None:
     time.sleep(0.5)
     ready()
     threading.Event().wait()
+
+
+def borrow(connections: queue.Queue[int]) -> int:
+    return connections.get()
+
+
+def query(connections: queue.Queue[int]) -> None:
+    while True:
+        connection = borrow(connections)
+        time.sleep(0.02)
+        connections.put(connection)
+        time.sleep(0.001)
+
+
+def append_to_log(lock: AbstractContextManager[object]) -> None:
+    while True:
+        with lock:
+            time.sleep(0.02)
+        time.sleep(0.001)
+
+
+def produce(jobs: multiprocessing.Queue[int]) -> None:
+    while True:
+        jobs.put(0)
+
+
+def convert() -> None:
+    while True:
+        subprocess.run(["sleep", "0.1"], check=True)
+
+
+def bottlenecks() -> None:
+    """None of these waits is for work."""
+    lock, connections = multiprocessing.Lock(), queue.Queue[int]()
+    connections.put(0)
+    for _ in range(3):
+        start(query, connections)
+        start(append_to_log, lock)
+    start(produce, multiprocessing.Queue(1))
+    start(convert)
+    ThreadPoolExecutor(1).map(time.sleep, [0.1] * 1000)
+    ready()
+    threading.Event().wait()
+
+
+def namesakes() -> None:
+    """One name in two files; and in each, two functions that differ only in their lines."""
+    for folder in ["shop", "blog"]:
+        for gap in [0, 10] * 5:
+            scope = {"spin": spin}
+            source = "def index():\n" + "\n" * gap + "    spin(20)\nindex()"
+            exec(compile(source, f"/apps/{folder}/views.py", "exec"), scope)  # noqa: S102
+            scope.clear()
 
 
 def call_bank() -> None:

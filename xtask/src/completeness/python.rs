@@ -16,7 +16,8 @@ const TOOLS: [(&str, &str); 4] = [
     ("py-spy --native", "$PY_SPY record --native -r 997 -d 10 -f raw -o out.folded"),
 ];
 
-/// Pairs of a caller and a callee, each as `NAME FILE`. A thread's first function has an empty caller.
+/// Pairs of a caller and a callee, each as `NAME FILE`. A thread's first function has an empty caller, and
+/// a generator has `makes`.
 struct Calls(HashSet<(String, String)>);
 
 pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
@@ -40,8 +41,9 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
             // py-spy drops the samples that it could not read.
             let errors =
                 printed.rsplit_once("Errors: ").and_then(|(_, count)| count.trim().parse().ok()).unwrap_or(0.0);
-            let row =
-                calls.judge(&sh.read_file("out.folded")?, errors).with_context(|| format!("{tool} on {title}"))?;
+            let row = calls
+                .judge(&String::from_utf8_lossy(&sh.read_binary_file("out.folded")?), errors)
+                .with_context(|| format!("{tool} on {title}"))?;
             println!("| {title} | {tool} | {row} |");
         }
     }
@@ -51,16 +53,23 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
 impl Calls {
     fn judge(&self, folded: &str, errors: f64) -> Result<String> {
         let (mut all, mut whole, mut untraced) = (errors, 0.0, BTreeMap::<String, f64>::new());
-        for (stack, weight) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
-            let (weight, functions): (f64, Vec<String>) =
-                (weight.parse()?, stack.split(';').filter_map(function).collect());
+        // A name that py-spy has misread can hold any bytes.
+        let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
+        for (stack, weight) in stacks.filter_map(|(stack, weight)| Some((stack, weight.parse::<f64>().ok()?))) {
+            let functions: Vec<String> = stack.split(';').filter_map(function).collect();
             let makes = |caller: &str, callee: &str| self.0.contains(&(caller.into(), callee.into()));
             all += weight;
             if stack.contains("[incomplete]") || !functions.first().is_some_and(|first| makes("", first)) {
                 continue;
             }
             whole += weight;
-            if let Some(call) = functions.windows(2).find(|call| !makes(&call[0], &call[1])) {
+            let is_being_made = functions.last().is_some_and(|last| {
+                makes("makes", last) && functions.iter().nth_back(1).is_some_and(|caller| !makes(caller, last))
+            });
+            if let Some(call) = functions[..functions.len() - usize::from(is_being_made)]
+                .windows(2)
+                .find(|call| !makes(&call[0], &call[1]))
+            {
                 *untraced.entry(call.join(" > ")).or_default() += weight;
             }
         }

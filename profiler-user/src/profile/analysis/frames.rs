@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::machinery;
+use super::{machinery, namesakes};
 use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation, WakerKind};
 
 /// Ids are in the order of their frames' names.
@@ -148,7 +148,8 @@ impl Frames {
         ];
         wanted.extend(Reason::ALL.map(|reason| mark(&format!("[{}]", reason.name()), FrameKind::Blocked)));
         let first_function = wanted.len();
-        for (function, is_machinery) in profile.functions.iter().zip(machinery::find(profile)) {
+        let names = namesakes::told_apart(profile);
+        for ((function, name), is_machinery) in profile.functions.iter().zip(names).zip(machinery::find(profile)) {
             let module = &profile[function.module];
             let (real, inlined) = match module.kind {
                 _ if function.is_gap() => (FrameKind::Truncation, FrameKind::Truncation),
@@ -167,7 +168,7 @@ impl Frames {
                 full_name: printable(full_name).into(),
                 named: function.named,
                 author,
-                ..mark(&function.name, kind)
+                ..mark(&name, kind)
             }));
         }
         let first_identity = wanted.len();

@@ -9,6 +9,7 @@ mod functions;
 mod idle;
 mod interpreters;
 mod machinery;
+mod namesakes;
 mod plumbing;
 mod quality;
 mod sites;

@@ -158,10 +158,10 @@ impl Flaw<'_> {
             Self::JitWithoutFramePointer { is_jvm: false } => "some JIT code keeps no frame pointer".into(),
             Self::GoLeftItsStack => "Go keeps some callers on another stack, such as the C code that calls back".into(),
             Self::NativeCallersMissing("") => {
-                "the native stack is deeper than bprof follows: Python's frames are all there".into()
+                "the native stack is deeper than bprof follows: beyond that, only Python's frames are shown".into()
             }
             Self::NativeCallersMissing(module) => {
-                format!("{module} could not be unwound: Python's frames are all there")
+                format!("{module} could not be unwound: beyond it, only Python's frames are shown")
             }
             Self::CallerMissing("") => return None,
             Self::CallerMissing(module) => format!(
@@ -199,7 +199,9 @@ impl Flaw<'_> {
                 (Truncation::RuntimeUnknown, _) => {
                     "Python's frames are missing from the first moments of a process, or of the recording".into()
                 }
-                (Truncation::RuntimeUnreadable, _) => "Python's frames were being changed, or were swapped out".into(),
+                (Truncation::RuntimeUnreadable, _) => {
+                    "Python's outer frames were being changed, were swapped out, or are another subinterpreter's".into()
+                }
                 (Truncation::Unstated, _) => return None,
             },
         })

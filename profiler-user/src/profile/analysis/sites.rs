@@ -145,10 +145,14 @@ impl Analysis<'_> {
         let is_python =
             |step: &(FrameId, Class)| self.frames[step.0].kind == FrameKind::Jit && author(step) != Author::Unknown;
         let Some(outermost) = path.iter().rposition(is_python) else { return };
+        // A process that `multiprocessing` has forked has its parent's frames too.
+        let forked =
+            path.iter().position(|step| self.frames[step.0].full_name.ends_with("/multiprocessing/process.py"));
+        let outermost = forked.unwrap_or(outermost);
         // The outermost may be a mere launcher, as `gunicorn` and `pytest` are.
         let has_program = path[..outermost].iter().any(|step| author(step) == Author::Program);
-        for step in path {
-            if !is_python(step) || has_program && author(step) == Author::Package {
+        for (index, step) in path.iter_mut().enumerate() {
+            if !is_python(step) || index > outermost || has_program && author(step) == Author::Package {
                 step.1 = step.1.min(Class::Runtime);
             }
         }

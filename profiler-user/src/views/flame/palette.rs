@@ -51,7 +51,7 @@ impl Tint {
         match self {
             Self::User => ("user", [240, 128, 100]),
             Self::Inlined => ("inlined", [244, 176, 160]),
-            Self::Jit => ("JIT", [132, 204, 120]),
+            Self::Jit => ("JIT or Python", [132, 204, 120]),
             Self::Kernel => ("kernel", [240, 184, 72]),
             Self::WaitingUser => ("user, waiting", [140, 184, 236]),
             Self::WaitingKernel => ("kernel, waiting", [176, 168, 232]),

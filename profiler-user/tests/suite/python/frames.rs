@@ -57,6 +57,17 @@ pub fn check_reused_addresses(python: &str) {
     assert!(times.iter().all(|time| (4000..25_000).contains(time)), "{python}: {times:?}");
 }
 
+pub fn check_namesakes(python: &str) {
+    let lab = Lab::new().with_orders();
+    let recording = run(&lab, &[python], &["namesakes"]);
+    for folder in ["shop", "blog"] {
+        near(python, recording.folded.under(&[&format!("index {folder}/views.py.*")]), 200_000, CPU_SLACK);
+        let text = squeezed(&lab.script(&format!("$0 annotate out.pb.gz -S 'index {folder}/views.py'")));
+        let halves = format!(r"/apps/{folder}/views.py [45]\d\.\d% 2 … [45]\d\.\d% 12$");
+        assert!(regex::Regex::new(&halves).unwrap().is_match(&text), "{python}: {text}");
+    }
+}
+
 pub fn check_calls_are_possible(python: &str) {
     let lab = Lab::new().with_orders();
     let recording = lab.record(&["oncpu", "-F", "9973", "--", python, "orders.py", "churn"]);
@@ -84,7 +95,9 @@ pub fn check_depth(python: &str) {
 
 #[test]
 fn debians_python() {
-    for check in [check_kinds, check_lines, check_reused_addresses, check_calls_are_possible, check_depth] {
+    for check in
+        [check_kinds, check_lines, check_reused_addresses, check_namesakes, check_calls_are_possible, check_depth]
+    {
         check(DEBIANS);
     }
 }

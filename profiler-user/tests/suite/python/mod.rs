@@ -17,7 +17,9 @@ fn every_version() {
         frames::check_reused_addresses(python);
         frames::check_calls_are_possible(python);
         frames::check_depth(python);
+        frames::check_namesakes(python);
         check_pools(python);
+        check_bottlenecks(python);
         if !version.ends_with('t') {
             waits::check_long_holds(python, &[], 0.1);
         }
@@ -37,6 +39,35 @@ fn check_pools(python: &str) {
 #[test]
 fn pools_queues_and_event_loops_that_wait_for_work_are_set_aside() {
     check_pools(DEBIANS);
+}
+
+fn check_bottlenecks(python: &str) {
+    let recording = Lab::new().with_orders().attach(&[], python, "bottlenecks", &["wall"]);
+    for site in
+        ["borrow orders.py", "append_to_log orders.py", "produce orders.py", "convert orders.py", "run thread.py"]
+    {
+        let is_there =
+            |wait: &&serde_json::Value| wait["site"].as_str().unwrap().ends_with(site) && wait["idle"] == false;
+        let hurts: u64 = recording.rows("waits").filter(is_there).map(|wait| number(&wait["total_us"])).sum();
+        let threads = if site.starts_with("append") { 3 } else { 1 };
+        most(&format!("{python}: {site}"), hurts, threads * number(&recording.json["duration_us"]), 0.8);
+    }
+}
+
+#[test]
+fn waits_that_look_like_waiting_for_work_and_are_not() {
+    check_bottlenecks(DEBIANS);
+}
+
+#[test]
+fn two_hogs_on_one_cpu_take_short_turns_at_the_gil() {
+    let lab = Lab::new().with_orders();
+    let target = lab.start(&["taskset", "-c", "0", DEBIANS, "orders.py", "two_hogs"]);
+    for hooks in hook_sets() {
+        let recording = lab.record_under(hooks, &["offcpu", "-p", &target.pid, "-d", "1"]);
+        let wait = recording.rows("waits").find(|wait| wait["reason"] == "gil").unwrap();
+        assert!(number(&wait["waits"]) > 50 && number(&wait["max_us"]) < 150_000, "{wait}");
+    }
 }
 
 #[test]

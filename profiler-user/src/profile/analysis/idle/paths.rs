@@ -57,6 +57,10 @@ impl<'a> Paths<'a> {
         classes.chain(wraps_threads_entry(&real.name).then_some(Class::Unnamed)).max().unwrap_or(Class::Kernel)
     }
 
+    pub fn has_python(&self, stack: StackId) -> bool {
+        self.has_python[stack.number()]
+    }
+
     /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others.
     pub fn own_part(&self, mut stack: StackId) -> StackId {
         while let Some((caller, location)) = self.profile.stacks.split(stack)

@@ -7,7 +7,7 @@ use crate::profile::analysis::plumbing::is_runtime_module;
 use crate::profile::{CodeKind, Function, Profile, StackId};
 
 /// Each is a file, the last parts of its functions' names, and what it means to wait directly under one of them.
-const WAITS: [(&str, &str, u16); 9] = [
+const WAITS: [(&str, &str, u16); 13] = [
     ("threading.py", "wait", mark::CONDITION),
     ("threading.py", "acquire", mark::LOCK),
     ("threading.py", "join _wait_for_tstate_lock _shutdown", mark::JOIN | mark::CONDITION),
@@ -15,18 +15,24 @@ const WAITS: [(&str, &str, u16); 9] = [
     ("futures/_base.py", "result exception wait as_completed", mark::FUTURE),
     ("multiprocessing/pool.py", "get next", mark::FUTURE),
     ("queue.py", "put join", mark::FUTURE),
+    ("multiprocessing/queues.py", "put join", mark::FUTURE),
     ("multiprocessing/queues.py", "get", mark::CONDITION),
+    ("multiprocessing/synchronize.py", "wait", mark::CONDITION),
+    ("multiprocessing/pool.py", "worker _handle_tasks", mark::CONDITION),
+    // The child's own time does not say which line ran it.
+    ("subprocess.py", "wait communicate", mark::TASK),
     ("multiprocessing/process.py", "_bootstrap", mark::POOL | mark::CONDITION),
 ];
 
 /// The same for those that run one task: whatever that waits for, it is not work.
-const RUNNERS: [(&str, &str); 5] = [
+const RUNNERS: [(&str, &str); 4] = [
     ("futures/thread.py", "run"),
     ("asyncio/events.py", "_run"),
     ("socketserver.py", "finish_request"),
-    ("futures/process.py", "_process_worker"),
-    ("multiprocessing/pool.py", "worker"),
+    ("multiprocessing/pool.py", "mapstar starmapstar"),
 ];
+/// These both wait for tasks and run them.
+const LOOPS: [(&str, &str); 2] = [("futures/process.py", "_process_worker"), ("multiprocessing/pool.py", "worker")];
 
 /// The bits of `mark`. None if the stack has no Python.
 pub fn marks(profile: &Profile, stack: StackId) -> Option<u16> {
@@ -43,8 +49,8 @@ pub fn marks(profile: &Profile, stack: StackId) -> Option<u16> {
     }
     // A forked child has its parent's frames too.
     let own = python().take_while(|it| !is_one_of(it, "multiprocessing/process.py", "_bootstrap"));
-    let runs_task = |function: &Function| RUNNERS.iter().any(|(file, names)| is_one_of(function, file, names));
-    if own.skip_while(is_standard).any(runs_task) {
+    let is_in = |list: &[(&str, &str)], function| list.iter().any(|(file, names)| is_one_of(function, file, names));
+    if own.clone().any(|it| is_in(&RUNNERS, it)) || own.skip_while(is_standard).any(|it| is_in(&LOOPS, it)) {
         marks |= mark::TASK;
     }
     let mut called = functions().take_while(|function| !is_python(function));
@@ -55,7 +61,10 @@ pub fn marks(profile: &Profile, stack: StackId) -> Option<u16> {
     // `Lock.acquire` is built in, and leaves no frame.
     let is_direct = called.all(|function| {
         let module = &profile[function.module];
-        module.kind == CodeKind::Kernel || module.path == *interpreter || is_runtime_module(module.file_name())
+        module.kind == CodeKind::Kernel
+            || module.path == *interpreter
+            || is_runtime_module(module.file_name())
+            || module.file_name().starts_with("_multiprocessing.")
     });
     Some(if is_direct && marks & mark::CONDITION == 0 { marks | mark::LOCK } else { marks })
 }

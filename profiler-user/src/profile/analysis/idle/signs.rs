@@ -122,11 +122,17 @@ impl<'p> Signs<'p> {
             _ if has(mark::OUTPUT) || object.is_some_and(|object| object.is_output) => Sign::Work,
             (_, Some(kind @ (ObjectKind::Client | ObjectKind::Listener))) => Sign::Request(kind),
             _ if has(mark::ACCEPT) => Sign::Request(ObjectKind::Listener),
+            _ if has(mark::TASK) => Sign::Work,
             _ if self.awaits_profiled(sample, object, reason == Reason::Child || has(mark::JOIN)) => Sign::Idle,
             (Reason::Child, _) => Sign::Work,
             _ if sample.trace.truncation == Some(Truncation::Lost) => Sign::Work,
-            _ if has(mark::TASK) => Sign::Work,
-            _ if has(mark::POOL) && !has(mark::NAP) => Sign::Idle,
+            _ if has(mark::POOL) => {
+                if has(mark::NAP) {
+                    Sign::Work
+                } else {
+                    Sign::Idle
+                }
+            }
             (Reason::Network, None) => Sign::Doubt,
             // A disk that io_uring waits for is in no set of files.
             (Reason::Poll, None) if waker == Some(WakerKind::Interrupt) => Sign::Doubt,
