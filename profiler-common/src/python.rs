@@ -5,8 +5,6 @@ use bytemuck::{Pod, Zeroable};
 /// The kernel reads no more than this of a frame, and of a code object.
 pub const FRAME_BYTES: usize = 128;
 pub const CODE_BYTES: usize = 256;
-/// A futex this near the start of the GIL's structure is one of its mutexes or condition variables.
-pub const GIL_BYTES: u64 = 208;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

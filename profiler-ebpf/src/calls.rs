@@ -115,7 +115,7 @@ pub fn exit(task: Task, thread: &mut Thread, result: i64) {
             scratch.interval.key.who.identity = identities::identify(task, Some(thread), scratch);
             scratch.interval.key.who.user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
         }
-        scratch.interval.key.is_for_gil = gil::is_awaited(scratch.user.gil, task).into();
+        scratch.interval.key.is_for_gil = (scratch.user.gil != 0 && gil::awaits_gil(scratch.user.gil) != 0).into();
         describe_ended(task, thread, &ended, scratch);
         record(&ended, keep, scratch);
     }
@@ -160,7 +160,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
         scratch.interval.key = bytemuck::zeroed();
         scratch.interval.key.who.identity = identities::identify(task, Some(thread), scratch);
         scratch.interval.key.who.user = user;
-        scratch.interval.key.is_for_gil = gil::is_awaited(scratch.user.gil, task).into();
+        scratch.interval.key.is_for_gil = gil::is_awaited(scratch.user.gil, task, reader).into();
         scratch.interval.key.object = objects::of_open_call(task, thread, call, end - from, scratch, reader);
         let has_slept = task.state() != 0 || thread.calls.has_slept != 0;
         scratch.interval.key.waker.identity = if has_slept { id::LOST } else { id::NONE };

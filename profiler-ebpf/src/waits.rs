@@ -404,7 +404,7 @@ fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reade
         describe_sleep(task, sleep_state, &mut scratch.interval.key);
         let call = scratch.interval.key.call;
         scratch.interval.key.object = objects::of_open_call(task, thread, call, now - began, scratch, reader);
-        if gil::is_awaited(thread.waits.gil.address, task) {
+        if thread.waits.gil.began != 0 || gil::is_awaited(thread.waits.gil.address, task, reader) {
             let holder = gil::inspect(task, thread.pid, thread.waits.gil.address, reader) & !gil::IS_TAKEN;
             (scratch.interval.key.is_for_gil, scratch.interval.key.object) = (1, holder);
             scratch.interval.purposes |= purpose::TIMELINE | purpose::LENGTH;

@@ -85,12 +85,13 @@ impl Walk {
         Flow::Continue
     }
 
-    /// The address of the thread's GIL; that of the main interpreter, if it is running no Python.
+    /// The address of `last_holder` in the thread's GIL; in that of the main interpreter, if it is running no Python.
     #[inline(always)]
     pub(super) fn gil<R: Reader>(&self, memory: Memory<R>) -> u64 {
-        match self.lesson.layout.runtime_gil {
+        let gil = match self.lesson.layout.runtime_gil {
             0 => memory.word(self.search.interpreter, self.lesson.layout.interpreter_gil),
             offset => self.lesson.runtime.wrapping_add(offset.into()),
-        }
+        };
+        gil.wrapping_add(self.lesson.layout.gil_holder.into())
     }
 }

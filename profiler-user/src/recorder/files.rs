@@ -30,10 +30,13 @@ pub struct Files {
     by_build_id: FxHashMap<Vec<u8>, Vec<Weak<Binary>>>,
     /// By the file that they lie in, and their offset.
     images: FxHashMap<(BinaryId, usize), Arc<UnwindInfo>>,
-    interpreters: FxHashMap<(BinaryId, u64), (Weak<Binary>, Option<Arc<Interpreter>>)>,
+    interpreters: FxHashMap<(BinaryId, u64), Searched>,
     unopened: FxHashSet<Arc<UnopenedFile>>,
     vdso: Option<Arc<UnwindInfo>>,
 }
+
+/// A file, and the interpreter that was found in it.
+type Searched = (Weak<Binary>, Option<Arc<Interpreter>>);
 
 impl Files {
     pub fn mapping(&mut self, region: &Region, root: Option<&(RootId, Arc<Root>)>) -> Mapping {

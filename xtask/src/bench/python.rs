@@ -27,6 +27,9 @@ struct Turn {
     cpu_share: f64,
 }
 
+/// From some rounds, for one column.
+type Figure<'a> = &'a dyn Fn(&[&Vec<Turn>], usize) -> f64;
+
 pub fn cost(bench: &Bench) -> Result<()> {
     crate::packages::install(bench.sh, python::PACKAGES)?;
     let py_spy = python::py_spy(bench.sh)?;
@@ -50,7 +53,7 @@ pub fn cost(bench: &Bench) -> Result<()> {
             |rounds: &[&Vec<Turn>], column: usize| Spread::of(rounds.iter().map(|it| it[column].cpu_share)).estimate();
         let together = |rounds: &[&Vec<Turn>], column| slowdown(rounds, column) + cpu(rounds, column);
         for (column, tool) in (1..).zip(TOOLS) {
-            let figures: [&dyn Fn(&[&Vec<Turn>], usize) -> f64; 3] = [&slowdown, &cpu, &together];
+            let figures: [Figure; 3] = [&slowdown, &cpu, &together];
             let [slowdown, cpu, sum] =
                 figures.map(|figure| Spread::resampled(&rounds, |it| 100.0 * figure(it, column)));
             let ratio = Spread::resampled(&rounds, |it| together(it, 1) / together(it, column));

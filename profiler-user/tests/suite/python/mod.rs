@@ -71,6 +71,18 @@ fn two_hogs_on_one_cpu_take_short_turns_at_the_gil() {
 }
 
 #[test]
+fn a_wait_for_the_gil_is_known_with_musl_too() {
+    let lab = Lab::new();
+    let target = lab.start(&[&lab.build_as("gil", "musl-gcc", "gil.c", &["-rdynamic"])]);
+    for hooks in hook_sets() {
+        let recording = lab.record_under(hooks, &["offcpu", "--causes", "-p", &target.pid, "-d", "2"]);
+        let wait = recording.rows("waits").find(|wait| wait["reason"] == "gil").unwrap();
+        assert!((8..=25).contains(&number(&wait["waits"])), "{wait}");
+        near("caused by the holder", under(&recording, r"main \[gil\] \[caused.* hold"), 1_900_000, 0.1);
+    }
+}
+
+#[test]
 fn each_of_two_thousand_threads_has_its_frames() {
     let recording = Lab::new().with_orders().attach(&[], DEBIANS, "crowd", &["offcpu"]);
     near("consumers", under(&recording, r".consume Queue\.get.*"), 2000 * number(&recording.json["duration_us"]), 0.02);
