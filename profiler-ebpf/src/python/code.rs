@@ -12,7 +12,7 @@ use crate::stacks::copy;
 use crate::task::Reader;
 
 /// Before 3.12, this much of the end of each of its parts tells a code object from the last at its address.
-const HASHED_BYTES: usize = 128;
+const HASHED_BYTES: usize = 64;
 /// No header of a string or of bytes is longer.
 const HEADER_BYTES: u64 = 72;
 const MAX_PIECES: usize = ((8 * MAX_NAME_CHARACTERS + MAX_LINES_BYTES) / PAGE_BYTES + 3 * 2) as usize;
@@ -34,6 +34,11 @@ impl Walk {
         memory: Memory<R>,
         buffer: &mut copy::Buffer,
     ) -> Option<u64> {
+        // In a recursion.
+        if address == self.code_address {
+            return Some(self.code.id);
+        }
+        self.code_address = address;
         let layout = &self.lesson.layout;
         memory.fill::<{ CODE_BYTES / 8 }>(&mut self.code_words, layout.code_lines + 8, address).then_some(())?;
         let its_type = member(&self.code_words, layout.object_type);

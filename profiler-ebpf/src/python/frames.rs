@@ -17,7 +17,8 @@ const TAG_BITS: u64 = 7;
 impl Walk {
     #[inline(always)]
     pub(super) fn climb<R: Reader>(&mut self, memory: Memory<R>, native: &mut user::Walk) {
-        (self.header.ending, self.code_type) = (runtime_ending::TOO_DEEP, 1);
+        // Nothing lies at an odd address.
+        (self.header.ending, self.code_type, self.code_address) = (runtime_ending::TOO_DEEP, 1, 1);
         // Each frame may have a shim.
         repeat(2 * MAX_FRAMES + 2, move |_| match self.step(memory, native) {
             Ok(()) => Flow::Continue,

@@ -43,6 +43,8 @@ struct Walk {
     cframe: u64,
     /// The last type that has been found to be that of code objects.
     code_type: u64,
+    /// Of `code`.
+    code_address: u64,
     frame_words: [u64; FRAME_BYTES / 8],
     code_words: [u64; CODE_BYTES / 8],
     code: Code,

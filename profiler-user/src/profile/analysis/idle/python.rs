@@ -58,6 +58,9 @@ pub fn marks(profile: &Profile, stack: StackId) -> Option<u16> {
     {
         marks |= mark::CONDITION;
     }
+    if called.clone().any(|function| function.name.trim_start_matches('_') == "select") {
+        marks |= mark::SELECT;
+    }
     // `Lock.acquire` is built in, and leaves no frame.
     let is_direct = called.all(|function| {
         let module = &profile[function.module];

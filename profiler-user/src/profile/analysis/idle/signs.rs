@@ -52,6 +52,8 @@ pub mod mark {
     /// A pool's worker process that is between tasks, and a thread that is in one.
     pub const POOL: u16 = 512;
     pub const TASK: u16 = 1024;
+    /// Before Python 3.11, `time.sleep` is a `select` of no files.
+    pub const SELECT: u16 = 2048;
 
     pub const NAMES: [(u16, &str); 9] = [
         (
@@ -105,6 +107,7 @@ impl<'p> Signs<'p> {
         let object = sample.object.map(|object| &self.profile[object]);
         let Some((reason, mut marks)) = self.reason(sample, object) else { return Sign::Work };
         marks |= self.marks(sample.trace.stack);
+        marks |= if marks & mark::SELECT != 0 && object.is_none() { mark::NAP } else { 0 };
         let (kind, waker) = (object.map(|object| object.kind), sample.waker.map(|waker| waker.kind));
         let has = |mark: u16| marks & mark != 0;
         let is_ended_from_outside = matches!(waker, Some(WakerKind::NotProfiled | WakerKind::Interrupt));
