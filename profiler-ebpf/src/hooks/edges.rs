@@ -10,10 +10,9 @@ use profiler_common::records::Visited;
 use profiler_common::settings::Visit;
 
 use crate::scratch::{Hook, Scratch};
-use crate::settings::{self, setting};
 use crate::task::{self, Remote, Task};
 use crate::thread::Thread;
-use crate::{calls, identities, maps, objects, ring, selection, targets, waits};
+use crate::{calls, identities, maps, objects, ring, selection, settings, targets, waits};
 
 #[btf_map]
 static VISIT: Array<Visit, 1> = Array::new();
@@ -86,18 +85,29 @@ fn find_target<const TRACES_WAITS: bool>(context: &Context) -> i32 {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter.s/task")]
-pub extern "C" fn at_end(context: &Context) -> i32 {
+pub extern "C" fn at_end_of_waits(context: &Context) -> i32 {
+    report_target::<true>(context)
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+pub extern "C" fn at_end_of_calls(context: &Context) -> i32 {
+    report_target::<false>(context)
+}
+
+#[inline(always)]
+fn report_target<const TRACES_WAITS: bool>(context: &Context) -> i32 {
     if let Some(task) = context.task()
         && let Some(thread) = Thread::of(task)
         && let Some((scratch, reader)) = approach(thread.pid)
     {
-        if setting!(trace_waits) != 0 {
+        if TRACES_WAITS {
             waits::close(task, thread, scratch, reader);
         }
         if thread.tid == thread.pid {
             objects::report_unanswered(task, thread.pid, scratch);
         }
-        if setting!(trace_calls) != 0 && !settings::is_recording() {
+        if !TRACES_WAITS && !settings::is_recording() {
             calls::close(task, thread, scratch, reader);
         }
         context.report(thread);

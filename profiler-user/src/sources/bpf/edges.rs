@@ -27,7 +27,7 @@ pub struct Edges {
     worker: Worker<()>,
     at_start: &'static str,
     passes_at_start: usize,
-    has_end: bool,
+    at_end: Option<&'static str>,
 }
 
 impl Edges {
@@ -38,14 +38,13 @@ impl Edges {
             Target::Name(_) => 2,
             _ => 1,
         };
-        let has_end = plan.traces_waits() || plan.traces_calls();
         Self {
             programs,
             visit,
             worker: Worker::new("bprof-edges"),
             at_start: super::load::start_iterator(plan),
             passes_at_start,
-            has_end,
+            at_end: load::end_iterator(plan),
         }
     }
 
@@ -60,8 +59,8 @@ impl Edges {
 
     /// Has each thread report its totals, and the wait or the call that it is in.
     pub fn end_window(&mut self, make_room: &MakeRoom) -> Result<()> {
-        if self.has_end {
-            self.run("at_end", make_room)?;
+        if let Some(at_end) = self.at_end {
+            self.run(at_end, make_room)?;
         }
         Ok(())
     }

@@ -133,11 +133,8 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
             hook.attach().map(drop)
         })?;
     }
-    let iterators = [
-        (start_iterator(plan), plan.target != Target::Command),
-        ("at_end", plan.traces_waits() || plan.traces_calls()),
-    ];
-    for (name, _) in iterators.into_iter().filter(|(_, is_needed)| *is_needed) {
+    let at_start = (plan.target != Target::Command).then(|| start_iterator(plan));
+    for name in at_start.into_iter().chain(end_iterator(plan)) {
         prepare(&mut object, name, |iterator: &mut Iter| iterator.load("task", &for_attaching))?;
     }
     prepare(&mut object, "name_address", RawTracePoint::load)?;
@@ -146,6 +143,10 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
 
 pub fn start_iterator(plan: &Plan) -> &'static str {
     if plan.traces_waits() { "at_start_of_waits" } else { "at_start" }
+}
+
+pub fn end_iterator(plan: &Plan) -> Option<&'static str> {
+    plan.traces_waits().then_some("at_end_of_waits").or(plan.traces_calls().then_some("at_end_of_calls"))
 }
 
 /// Before any hook runs, because it overwrites all of each CPU's state.

@@ -143,7 +143,9 @@ pub fn set_aside(analysis: &Analysis) -> Option<String> {
     let names = places.iter().map(|((site, state), _)| {
         format!("{} {}", shorten(analysis.site_name(*site), 32), analysis.frames[*state].name)
     });
-    let sentence = format!("Waiting for work, {}, is set aside (--idle): {}", time(total(&idle)), some_of(names, 3));
+    let worth_naming = places.iter().filter(|(_, weight)| units::percent(*weight, total(&idle)) >= 0.1).count();
+    let names = some_of(names, worth_naming.clamp(1, 3));
+    let sentence = format!("Waiting for work, {}, is set aside (--idle): {names}", time(total(&idle)));
     (!places.is_empty()).then_some(sentence)
 }
 
