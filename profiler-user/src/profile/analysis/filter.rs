@@ -35,8 +35,7 @@ impl Side {
     /// Where a sample's innermost frame is.
     pub fn of(profile: &Profile, sample: &Sample) -> Option<Self> {
         let (_, location) = profile.stacks.split(sample.trace.stack)?;
-        let module = profile[profile[location].lines[0].function].module;
-        Some(if profile[module].kind == CodeKind::Kernel { Self::Kernel } else { Self::User })
+        Some(if profile.kind_of(location) == CodeKind::Kernel { Self::Kernel } else { Self::User })
     }
 }
 
