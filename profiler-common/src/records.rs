@@ -202,9 +202,6 @@ pub struct Code {
 pub const MAX_NAME_CHARACTERS: u64 = 1024;
 pub const MAX_LINES_BYTES: u64 = 256 << 10;
 
-/// The size of an entry in the kernel's table of walks, which user space fills with zeros.
-pub const RUNTIME_WALK_BYTES: usize = 26_392;
-
 /// Whose copy it is. A thread has one copy under way for each role, because hooks can interrupt each other.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]

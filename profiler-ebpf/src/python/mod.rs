@@ -8,10 +8,10 @@ mod frames;
 pub mod gil;
 mod threads;
 
-use aya_ebpf::btf_maps::HashMap;
+use aya_ebpf::btf_maps::{Array, HashMap};
 use aya_ebpf::macros::btf_map;
 use profiler_common::python::{CODE_BYTES, FRAME_BYTES, Lesson};
-use profiler_common::records::{Code, RUNTIME_WALK_BYTES, RuntimeFrame, RuntimeStack, tag};
+use profiler_common::records::{Code, RuntimeFrame, RuntimeStack, tag};
 use profiler_common::unwind::MAX_FRAMES;
 
 use crate::helpers;
@@ -24,9 +24,10 @@ use crate::task::{Current, Reader, Task};
 /// Until then the old one finds no thread.
 #[btf_map]
 static LESSONS: HashMap<u32, Lesson, 16_384, ON_DEMAND> = HashMap::new();
-/// By `Scratch::index`. User space makes the entries with the first lesson, so that other targets do not pay for them.
+/// By `Scratch::index`. A map that allocates on demand cannot wait for memory to be reclaimed, so entries this large
+/// would be refused wherever the page cache has filled it.
 #[btf_map]
-static PYTHON_WALKS: HashMap<u32, Walk, SIZED_AT_LOAD, ON_DEMAND> = HashMap::new();
+static PYTHON_WALKS: Array<Walk, SIZED_AT_LOAD> = Array::new();
 
 #[repr(C)]
 struct Walk {
@@ -50,8 +51,6 @@ struct Walk {
     code: Code,
     sending: code::Sending,
 }
-
-const _: () = assert!(size_of::<Walk>() == RUNTIME_WALK_BYTES);
 
 /// A task's memory.
 #[derive(Clone, Copy)]

@@ -112,7 +112,7 @@ impl Bpf {
         };
         let edges = Edges::new(plan, programs.clone(), maps::take(object, "VISIT")?);
         let names = Box::new(Namer { programs: programs.clone(), answer: maps::take(object, "KERNEL_NAME")? });
-        let tables = Box::new(UnwindMaps::new(object, sizes.cpu_slots)?);
+        let tables = Box::new(UnwindMaps::new(object)?);
 
         super::wake_for(epoll, &source.ring)?;
         source.cpus.refresh(&mut source.sideband, epoll)?;

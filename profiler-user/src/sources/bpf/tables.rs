@@ -4,8 +4,6 @@ use anyhow::Result;
 use aya::Ebpf;
 use profiler_common::arch::Rule;
 use profiler_common::python::Lesson;
-use profiler_common::records::RUNTIME_WALK_BYTES;
-use profiler_common::settings::SCRATCH_SPACES;
 use profiler_common::unwind_table::{Block, Generation, Mappings, RangeKey, Run};
 
 use super::maps::{self, Array, AsPod, HashMap};
@@ -24,13 +22,10 @@ pub struct UnwindMaps {
     rules: Array<Rule>,
     wake_spacing: Array<u64>,
     lessons: HashMap<u32, Lesson>,
-    walks: HashMap<u32, [u8; RUNTIME_WALK_BYTES]>,
-    /// How many entries `walks` has yet to get.
-    missing_walks: u32,
 }
 
 impl UnwindMaps {
-    pub fn new(object: &mut Ebpf, cpu_slots: u32) -> Result<Self> {
+    pub fn new(object: &mut Ebpf) -> Result<Self> {
         let mut maps = Self {
             generations: maps::take(object, "GENERATIONS")?,
             mappings: maps::take(object, "MAPPINGS")?,
@@ -39,8 +34,6 @@ impl UnwindMaps {
             rules: maps::take(object, "RULES")?,
             wake_spacing: maps::take(object, "WAKE_SPACING_NS")?,
             lessons: maps::take(object, "LESSONS")?,
-            walks: maps::take(object, "PYTHON_WALKS")?,
-            missing_walks: SCRATCH_SPACES * cpu_slots,
         };
         maps.set_copies_urgent(true);
         Ok(maps)
@@ -77,11 +70,8 @@ impl KernelTables for UnwindMaps {
 
     fn set_lesson(&mut self, pid: Pid, lesson: Option<Lesson>) {
         let Some(lesson) = lesson else { return drop(self.lessons.remove(&AsPod(pid.0))) };
-        // Where either fails, the process's stacks are marked for the frames that they lack.
+        // If this fails, the process's stacks are marked for the frames that they lack.
         let _ = self.lessons.insert(AsPod(pid.0), AsPod(lesson), 0);
-        for index in 0..std::mem::take(&mut self.missing_walks) {
-            let _ = self.walks.insert(AsPod(index), AsPod([0; RUNTIME_WALK_BYTES]), 0);
-        }
     }
 
     fn set_copies_urgent(&mut self, are_urgent: bool) {

@@ -83,7 +83,7 @@ pub fn check_calls_are_possible(python: &str) {
     assert_eq!(seen, possible.map(String::from).into(), "{python}");
     let all = recording.folded.total();
     // 3.12 unlinks a generator's frame just before it leaves it, which is 1% of this loop.
-    most(python, all - under(&recording, INCOMPLETE), all, 0.9);
+    most(&format!("{python}: {}", recording.screen()), all - under(&recording, INCOMPLETE), all, 0.9);
 }
 
 pub fn check_depth(python: &str) {
