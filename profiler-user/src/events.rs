@@ -67,9 +67,16 @@ pub struct Thread {
     pub thread_name: Comm,
     /// When it became a target. None for a thread that only woke one.
     pub profiled_since: Option<Nanos>,
+    /// It is no thread, and stands for the process's goroutines while they are on none.
+    pub is_goroutines: bool,
 }
 
 impl Thread {
+    pub fn for_goroutines(self) -> Self {
+        let serial = ThreadSerial(rustc_hash::FxBuildHasher.hash_one((self.serial, self.pid)));
+        Self { serial, tid: Tid(0), thread_name: Comm::new(b"goroutines"), is_goroutines: true, ..self }
+    }
+
     /// The one that stands for all ended threads of these names.
     pub fn merged(process_name: Comm, thread_name: Comm) -> Self {
         let serial = ThreadSerial(rustc_hash::FxBuildHasher.hash_one((process_name, thread_name)));
@@ -219,6 +226,8 @@ pub enum Doing {
     Runnable,
     Blocked(Sleep),
     InCall(Call),
+    /// A goroutine's wait, of which the kernel knows nothing.
+    Parked(profile::State),
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use super::input::{self, InputArgs};
 use crate::process::Invoker;
 use crate::process::Root;
-use crate::profile::CodeKind;
 use crate::profile::analysis::{Filter, ViewOptions};
 use crate::symbols;
 use crate::views::annotate::{Annotation, Heat};
@@ -66,7 +65,7 @@ impl Annotator {
     pub fn annotate(&self, heat: &Heat, options: &symbols::Options, invoker: &Invoker) -> Result<Annotation> {
         invoker.act(|| {
             let read = |file: &str| self.read_source(Path::new(file), heat.profile.start_ns);
-            if heat.module.kind == CodeKind::Interpreted {
+            if heat.module.kind.is_language() {
                 return Ok(heat.annotate_source(read));
             }
             let instructions = symbols::listing(heat.module, self.binary.as_deref(), &heat.addresses(), options)?;

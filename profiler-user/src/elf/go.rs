@@ -1,5 +1,5 @@
 //! Go's own table of functions, `.gopclntab`, in the layout of Go 1.18 and later. The runtime needs it, so it
-//! survives stripping. It gives each function's name, its lines, and the size of its frame at every instruction.
+//! survives stripping. It gives each function's name, its lines, what is inlined, and the size of its frame at every instruction.
 
 use std::ops::Range;
 
@@ -13,6 +13,10 @@ const VERSION_1_18: u8 = 0xf0;
 /// Offsets in the file, of the parts of the table.
 #[derive(Debug)]
 pub struct GoTable {
+    /// 22 for Go 1.22.
+    pub version: Option<u32>,
+    /// What the lists of inlined calls count from. None in a version that bprof does not know.
+    inlined: Option<usize>,
     text: u64,
     count: usize,
     names: usize,
@@ -31,6 +35,13 @@ pub struct GoFunction<'a> {
     table: &'a GoTable,
     file: &'a [u8],
     record: &'a [u8],
+}
+
+pub struct GoLine<'a> {
+    pub function: &'a [u8],
+    pub file: &'a [u8],
+    /// 0 if it is not known.
+    pub line: u32,
 }
 
 impl GoTable {
@@ -61,7 +72,10 @@ impl GoTable {
             let module = elf.section_by_name(".go.module")?;
             pointer(elf, module.address().checked_add(TEXT as u64)?, u64_at(module.data().ok()?, TEXT)?)
         })?;
+        let version = version(elf);
         let table = Self {
+            version,
+            inlined: version.filter(|version| (20..=26).contains(version)).and_then(|_| function_data(elf, address)),
             text,
             count: word(1)? as usize,
             names: part(4)?,
@@ -92,6 +106,30 @@ impl GoTable {
     }
 }
 
+/// The build's notes begin with it, as in `go1.22.3`.
+fn version(elf: &Elf) -> Option<u32> {
+    let notes = elf.section_by_name(".go.buildinfo")?.data().ok()?.get(33..)?;
+    let digits = notes.strip_prefix(b"go1.").or_else(|| notes.strip_prefix(b"devel go1."))?;
+    std::str::from_utf8(digits.split(|byte| !byte.is_ascii_digit()).next()?).ok()?.parse().ok()
+}
+
+/// The offset in the file of `gofunc`. The runtime's `moduledata` has it, and begins with the address of the table.
+fn function_data(elf: &Elf, table: u64) -> Option<usize> {
+    const GOFUNC: u64 = 40 * 8;
+    let section = elf.section_by_name(".go.module").or_else(|| elf.section_by_name(".noptrdata"))?;
+    let (start, data) = (section.address(), section.data().ok()?);
+    let stored =
+        || data.as_chunks().0.iter().position(|word| u64::from_le_bytes(*word) == table).map(|at| 8 * at as u64);
+    let relocated = || {
+        let offsets = elf.dynamic_relocations()?.filter(|(_, it)| it.addend() as u64 == table);
+        offsets.map(|(at, _)| at.wrapping_sub(start)).find(|offset| *offset < section.size())
+    };
+    let slot = stored().or_else(relocated)?.checked_add(GOFUNC)?;
+    let address = pointer(elf, start.checked_add(slot)?, u64_at(data, slot as usize)?)?;
+    let holder = elf.sections().find(|it| address.wrapping_sub(it.address()) < it.size() && it.address() != 0)?;
+    Some(holder.file_range()?.0.checked_add(address - holder.address())? as usize).filter(|at| *at < elf.data().len())
+}
+
 /// A pointer that is stored at `address`: some linkers leave it to a relocation alone.
 fn pointer(elf: &Elf, address: u64, stored: u64) -> Option<u64> {
     if stored != 0 {
@@ -120,16 +158,56 @@ impl<'a> GoFunction<'a> {
         self.values(self.field(4))
     }
 
-    /// None inside an inlined call, where the table's line belongs to another function.
-    pub fn line(&self, address: u64) -> Option<(&'a [u8], u32)> {
+    /// The function itself, then those inlined into it at this address.
+    pub fn lines(&self, mut address: u64) -> Vec<GoLine<'a>> {
         const INLINE_INDEX: usize = 2;
-        let at = |table| self.values(table).find(|(range, _)| range.contains(&address)).map(|(_, value)| value);
-        let inlined = self.field(7) > INLINE_INDEX
-            && at(self.field(self.table.record_size / 4 + INLINE_INDEX)).is_some_and(|index| index >= 0);
-        let file_number = self.field(8) + usize::try_from(at(self.field(5))?).ok()?;
-        let name = u32_at(self.file, self.table.units + file_number * 4)?;
-        let line = at(self.field(6))?.try_into().ok()?;
-        (!inlined).then_some((string_at(self.file, self.table.files + name as usize)?, line))
+        const MAX_INLINED: usize = 100;
+        let (mut lines, mut is_known) = (Vec::new(), true);
+        let indexes =
+            if self.field(7) > INLINE_INDEX { self.field(self.table.record_size / 4 + INLINE_INDEX) } else { 0 };
+        while let Some(index) = self.value(indexes, address).filter(|_| lines.len() < MAX_INLINED) {
+            let Some((function, call)) = self.inlined_call(index) else {
+                // The table's line belongs to the function that is not known.
+                (lines, is_known) = (Vec::new(), false);
+                break;
+            };
+            lines.push(self.line(function, address));
+            address = call;
+        }
+        lines.push(if is_known {
+            self.line(self.name(), address)
+        } else {
+            GoLine { function: self.name(), file: &[], line: 0 }
+        });
+        lines.reverse();
+        lines
+    }
+
+    /// The name of what was inlined, and an address that has the line of its call.
+    fn inlined_call(&self, index: usize) -> Option<(&'a [u8], u64)> {
+        const INLINE_TREE: usize = 3;
+        (usize::from(self.record[self.table.record_size - 1]) > INLINE_TREE).then_some(())?;
+        let tree = self.field(self.table.record_size / 4 + self.field(7) + INLINE_TREE);
+        let entry = self.table.inlined? + tree + 16 * index;
+        let name = string_at(self.file, self.table.names + u32_at(self.file, entry + 4)? as usize)?;
+        Some((name, self.addresses.start.checked_add(u32_at(self.file, entry + 8)?.into())?))
+    }
+
+    fn line(&self, function: &'a [u8], address: u64) -> GoLine<'a> {
+        let file = self.value(self.field(5), address).and_then(|number| {
+            let name = u32_at(self.file, self.table.units + (self.field(8) + number) * 4)?;
+            string_at(self.file, self.table.files + name as usize)
+        });
+        GoLine {
+            function,
+            file: file.unwrap_or_default(),
+            line: self.value(self.field(6), address).unwrap_or(0) as u32,
+        }
+    }
+
+    /// None also if it is negative.
+    fn value(&self, table: usize, address: u64) -> Option<usize> {
+        self.values(table).find(|(range, _)| range.contains(&address))?.1.try_into().ok()
     }
 
     fn field(&self, index: usize) -> usize {

@@ -1,11 +1,13 @@
 //! The parts of an ELF file that both unwinding and naming read. Every byte here is untrusted.
 
+mod exports;
 mod go;
 mod section;
 mod segments;
 mod symbol_table;
 
-pub use go::{GoFunction, GoTable};
+pub use exports::exported;
+pub use go::{GoFunction, GoLine, GoTable};
 pub use section::{copy_section, read_section};
 pub use segments::Segments;
 pub use symbol_table::{Symbol, SymbolTable};

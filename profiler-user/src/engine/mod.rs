@@ -5,6 +5,7 @@
 //! ```
 
 mod drain;
+mod goroutines;
 mod import;
 mod live;
 mod priority;

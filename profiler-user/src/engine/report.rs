@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::process::proc;
+use crate::profile::analysis::refine_reasons;
 use crate::profile::{Mode, Profile};
 use crate::recorder::{History, Window};
 use crate::sources::Target;
@@ -28,6 +29,7 @@ impl Outline {
         symbolizer.describe(&mut outline);
         let has_samples = outline.mode == Mode::Wall;
         let mut profile = window.into_profile(outline, has_samples);
+        refine_reasons(&mut profile);
 
         let mut pids: BTreeSet<u32> = profile.samples.iter().map(|sample| profile[sample.identity].pid).collect();
         pids.remove(&0);
@@ -63,7 +65,8 @@ impl RunningReport {
         settle_frames(&mut window, &mut self.symbolizer);
         // The title counts the children apart from the processes that were named, so those are never merged.
         let named = self.outline.target.as_ref().map(Target::named).unwrap_or_default();
-        self.history.add(&window, |thread| !named.contains(&thread.tid) && !proc::exists(thread.tid));
+        self.history
+            .add(&window, |thread| !named.contains(&thread.tid) && !thread.is_goroutines && !proc::exists(thread.tid));
         settle_frames(self.history.sum(), &mut self.symbolizer);
     }
 

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::epoll;
 
 use super::drain::{self, Draining, Order};
+use super::goroutines::Goroutines;
 use super::queue::{Gauges, Producer};
 use super::recording;
 use super::report::Outline;
@@ -19,7 +20,7 @@ use crate::profile::{Profile, Unit};
 use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
 use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
 use crate::sources::perf_events::PerfEvents;
-use crate::sources::{self, Plan, Rate, Source, Target, Unwind, checks};
+use crate::sources::{self, Filters, Plan, Rate, Source, Target, Unwind, checks};
 use crate::symbols;
 use crate::units::{Nanos, Pid};
 use crate::workers::Worker;
@@ -48,6 +49,7 @@ pub struct Session {
     drain: drain::Handle,
     windows: mpsc::Receiver<Box<Window>>,
     edges: Option<Edges>,
+    goroutines: Option<Goroutines>,
     gauges: Arc<Gauges>,
     /// While the first of the named processes lives, `/proc` need not be asked.
     target_handle: Option<proc::Handle>,
@@ -57,7 +59,7 @@ impl Session {
     /// A command has to be started by the calling thread.
     pub fn start(Request { plan, symbols, title, notes }: Request) -> Result<Self> {
         let (epoll, mut found) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Vec::new());
-        let (source, start, edges, recorder): (Box<dyn Source>, _, _, _) = match checks::obstacle_to_bpf() {
+        let (source, start, edges, mut recorder): (Box<dyn Source>, _, _, _) = match checks::obstacle_to_bpf() {
             None => {
                 // Asking waits for a process that is stuck in an exec.
                 let named = plan.target.named();
@@ -81,14 +83,29 @@ impl Session {
         let gauges = queue.gauges.clone();
         let draining = drain::spawn(source, start, epoll, queue)?;
         let drain = draining.handle.clone();
+        // A goroutine belongs to no thread, and the length of its wait is not known.
+        let has_goroutines =
+            plan.traces_waits() && plan.filters == Filters::default() && !matches!(plan.target, Target::Threads(_));
+        let goroutines = has_goroutines.then(|| Goroutines::spawn(drain.clone())).transpose()?;
+        goroutines.iter().for_each(|goroutines| recorder.watch_go_with(goroutines.watcher()));
         let windows = recording::spawn(recorder, consumer, drain.clone())?;
         let target_handle = if let Target::Processes(pids) = &plan.target {
             pids.first().and_then(|pid| proc::Handle::of(*pid))
         } else {
             None
         };
-        let mut session =
-            Self { outline, symbols, began, draining: Some(draining), drain, windows, edges, gauges, target_handle };
+        let mut session = Self {
+            outline,
+            symbols,
+            began,
+            draining: Some(draining),
+            drain,
+            windows,
+            edges,
+            goroutines,
+            gauges,
+            target_handle,
+        };
 
         let make_room = session.make_room();
         let pids = session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
@@ -130,7 +147,8 @@ impl Session {
 
     /// All that has been recorded since the last window.
     pub(super) fn take_window(&mut self) -> Result<Window> {
-        let make_room = self.make_room();
+        let (make_room, mut notes) =
+            (self.make_room(), self.goroutines.as_ref().map(Goroutines::report).unwrap_or_default());
         if self.edges.is_some() {
             // The iterator needs the whole ring.
             let _ = self.drain.order(Order::CatchUp).recv_timeout(PATIENCE_FOR_BACKLOG);
@@ -141,7 +159,8 @@ impl Session {
                 "The totals of threads that had not exited are missing, and so is what they still waited for: {error:#}."
             )
         };
-        self.drain.order(Order::EndWindow(failure.map(note).into_iter().collect()));
+        notes.extend(failure.map(note));
+        self.drain.order(Order::EndWindow(notes));
         Ok(*self.windows.recv().context("the recorder has ended unexpectedly")?)
     }
 

@@ -65,8 +65,15 @@ impl Importer {
             return Ok(*known);
         }
         let (process_name, thread_name, tid) = key.clone();
-        let identity =
-            ThreadIdentity { thread: self.identities.len() as u32, count: 1, pid: 0, tid, process_name, thread_name };
+        let identity = ThreadIdentity {
+            thread: self.identities.len() as u32,
+            count: 1,
+            pid: 0,
+            tid,
+            process_name,
+            thread_name,
+            is_goroutines: false,
+        };
         let id = IdentityId(push(&mut self.profile.identities, identity, "threads")?);
         self.identities.insert(key, id);
         Ok(id)

@@ -17,6 +17,7 @@ struct Summary<'a> {
     target: &'a str,
     duration_us: u64,
     total: u64,
+    collecting: u64,
     quality: QualityRow,
     unwinding: UnwindingRow,
     notes: &'a [String],
@@ -66,7 +67,16 @@ struct ThreadRow<'a> {
 #[derive(Serialize)]
 struct Waiting<'a> {
     waits: Vec<WaitRow<'a>>,
+    goroutine_waits: Vec<WaitRow<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pauses: Option<PausesRow>,
     causes: Vec<CauseRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct PausesRow {
+    total_us: u64,
+    max_us: u64,
 }
 
 #[derive(Serialize)]
@@ -130,6 +140,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         target: &profile.target,
         duration_us: microseconds(profile.duration_ns),
         total: value(total(&samples)),
+        collecting: value(analysis.collecting(&samples)),
         quality: QualityRow {
             lost: value(lost.weight),
             incomplete: value(incomplete.weight),
@@ -176,26 +187,39 @@ fn waiting<'a>(analysis: &'a Analysis, samples: &[&Sample]) -> Waiting<'a> {
         CauseRow { site, reason, total_us: microseconds(weight) }
     };
     let sites = analysis.sites(samples);
-    let waits =
-        analysis.waits(samples, &sites).into_iter().filter(|wait| wait.activity != Activity::Running).map(|wait| {
-            let lengths = analysis.lengths(&wait.samples);
-            let wakers = if wait.activity == Activity::Runnable { Vec::new() } else { analysis.wakers(&wait.samples) };
-            let outsider =
-                |party: &Party| if party.kind == Some(WakerKind::NotProfiled) { " (not profiled)" } else { "" };
-            WaitRow {
-                place: place(wait.activity, wait.weight),
-                waits: wait.count,
-                idle: wait.is_idle,
-                p99_us: lengths.as_ref().map(|lengths| microseconds(lengths.percentile_ns(99))),
-                max_us: lengths.as_ref().map(|lengths| microseconds(lengths.max_ns)),
-                on: awaited(analysis, &wait.samples),
-                ended_by: wakers.first().map(|party| party.name.clone() + outsider(party)).unwrap_or_default(),
-                ended_by_tid: wakers.first().and_then(|party| party.tid),
-            }
-        });
+    let all = analysis.waits(samples, &sites);
+    let rows = |of_goroutines: bool| {
+        let waits = all.iter().filter(|wait| wait.activity != Activity::Running && wait.is_goroutines == of_goroutines);
+        waits
+            .map(|wait| {
+                let lengths = analysis.lengths(&wait.samples);
+                let wakers = if wait.activity == Activity::Runnable || of_goroutines {
+                    Vec::new()
+                } else {
+                    analysis.wakers(&wait.samples)
+                };
+                let outsider =
+                    |party: &Party| if party.kind == Some(WakerKind::NotProfiled) { " (not profiled)" } else { "" };
+                WaitRow {
+                    place: place(wait.activity, wait.weight),
+                    waits: wait.count,
+                    idle: wait.is_idle,
+                    p99_us: lengths.as_ref().map(|lengths| microseconds(lengths.percentile_ns(99))),
+                    max_us: lengths.as_ref().map(|lengths| microseconds(lengths.max_ns)),
+                    on: awaited(analysis, &wait.samples),
+                    ended_by: wakers.first().map(|party| party.name.clone() + outsider(party)).unwrap_or_default(),
+                    ended_by_tid: wakers.first().and_then(|party| party.tid),
+                }
+            })
+            .collect()
+    };
     let causes = analysis.causes_of_blocking(samples, &sites).activities;
     Waiting {
-        waits: waits.collect(),
+        waits: rows(false),
+        goroutine_waits: rows(true),
+        pauses: analysis
+            .pauses()
+            .map(|it| PausesRow { total_us: microseconds(it.total_ns), max_us: microseconds(it.longest_ns) }),
         causes: causes.into_iter().map(|(activity, weight)| place(activity, weight)).collect(),
     }
 }

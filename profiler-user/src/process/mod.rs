@@ -2,6 +2,7 @@
 
 mod binary;
 mod change;
+mod clock;
 mod invoker;
 mod locate;
 pub mod proc;
@@ -11,6 +12,7 @@ mod sigbus;
 
 pub use binary::{Binary, BinaryId, map_untrusted};
 pub use change::{Change, ChangeKind, FileId, Region};
+pub use clock::now;
 pub use invoker::{Invoker, Login};
 pub use locate::{RootId, Roots, open_mapped};
 pub use root::{Root, approach_folder_of, open_if_regular};

@@ -166,6 +166,17 @@ pub fn read_memory(pid: Pid, address: VirtualAddress, into: &mut [u8]) -> usize 
     unsafe { libc::process_vm_readv(pid.0 as i32, &local, 1, &remote, 1, 0) }.max(0) as usize
 }
 
+/// Reads these addresses and lengths one after another, up to the first that cannot be read.
+pub fn gather_memory(pid: Pid, spans: &[(u64, usize)]) -> Vec<u8> {
+    let mut bytes = vec![0u8; spans.iter().map(|(_, length)| length).sum()];
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote: Vec<_> = spans.iter().map(|&(at, iov_len)| libc::iovec { iov_base: at as *mut _, iov_len }).collect();
+    // SAFETY: the call writes within `bytes`.
+    let read = || unsafe { libc::process_vm_readv(pid.0 as i32, &local, 1, remote.as_ptr(), remote.len() as _, 0) };
+    bytes.truncate(approach_memory(pid).map_or(0, |()| read().max(0) as usize));
+    bytes
+}
+
 /// The image that the kernel maps into every 64-bit process.
 pub fn vdso() -> Option<&'static [u8]> {
     let own = regions(Pid::own())?.into_iter().find(|region| region.path.as_os_str() == "[vdso]")?;

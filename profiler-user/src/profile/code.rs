@@ -23,8 +23,17 @@ pub enum CodeKind {
     Native,
     Kernel,
     Jit,
-    /// The functions that the interpreter at the module's path runs.
-    Interpreted,
+    /// These are the functions that the runtime at the module's path runs, in whichever tier.
+    Python,
+    Java,
+    JavaScript,
+}
+
+impl CodeKind {
+    /// Whether its functions are known by their lines, and not by addresses.
+    pub fn is_language(self) -> bool {
+        matches!(self, Self::Python | Self::Java | Self::JavaScript)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +51,8 @@ pub struct Function {
 /// One machine frame, or one of an interpreter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
-    /// An address inside the instruction, as the module's ELF file numbers it. 0 for all but native code.
+    /// An address inside the instruction, as the module's ELF file numbers it. 0 for all but native code,
+    /// unless it is `HIDES_INLINED`.
     pub address: u64,
     /// Never empty. The real function comes first, then those inlined into it, outermost first.
     pub lines: Vec<Line>,
@@ -55,17 +65,22 @@ pub struct Line {
     pub number: u32,
 }
 
+impl Location {
+    /// The address of a frame in compiled Java where the JVM does not say what is inlined.
+    pub const HIDES_INLINED: u64 = 1;
+}
+
 impl Function {
     /// The name of the frame that stands for frames that are missing in the middle of a stack.
     pub const GAP: &str = "[incomplete]";
 
-    /// By either of its names. A Python function may also go without its class, and with any end of its path or none.
+    /// By either of its names. A language's function may also go without its class, and with any end of its path or none.
     pub fn is_called(&self, name: &str, kind: CodeKind) -> bool {
         let ends_in = |whole: &str, end: &str, separator| {
             whole.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with(separator))
         };
         let (function, file) = name.split_once(' ').unwrap_or((name, &self.file));
-        let qualified = self.name.split(' ').next().filter(|_| kind == CodeKind::Interpreted);
+        let qualified = self.name.split(' ').next().filter(|_| kind.is_language());
         self.name == name
             || self.full_name == name
             || qualified.is_some_and(|qualified| ends_in(qualified, function, '.') && ends_in(&self.file, file, '/'))

@@ -16,6 +16,8 @@ pub struct ThreadIdentity {
     pub tid: u32,
     pub process_name: String,
     pub thread_name: String,
+    /// It is no thread, and stands for the process's goroutines while they are on none.
+    pub is_goroutines: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -119,6 +121,11 @@ pub enum Reason {
     Other,
     /// CPython's global interpreter lock.
     Gil,
+    /// A runtime has stopped the program, mostly to collect garbage.
+    Pause,
+    /// These two are a goroutine's.
+    Channel,
+    Select,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -152,14 +159,28 @@ pub struct Cause {
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 14] = {
         use Reason::*;
-        [Lock, Sleep, Disk, Network, Pipe, Poll, Child, PageFault, Stopped, Other, Gil]
+        [Lock, Sleep, Disk, Network, Pipe, Poll, Child, PageFault, Stopped, Other, Gil, Pause, Channel, Select]
     };
 
     pub fn name(self) -> &'static str {
-        ["lock", "sleep", "disk", "network", "pipe", "poll", "child", "page fault", "stopped", "other", "gil"]
-            [self as usize]
+        [
+            "lock",
+            "sleep",
+            "disk",
+            "network",
+            "pipe",
+            "poll",
+            "child",
+            "page fault",
+            "stopped",
+            "other",
+            "gil",
+            "pause",
+            "channel",
+            "select",
+        ][self as usize]
     }
 }
 

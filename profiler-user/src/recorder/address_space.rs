@@ -29,13 +29,17 @@ pub struct AddressSpace {
     pub loaded: LoadedMappings,
     /// How many threads have been introduced.
     pub threads: usize,
+    /// The time of its exec or its fork, if that was seen.
+    pub began: Option<Nanos>,
+    /// Its goroutines are read for as long as this lasts.
+    pub is_watched: Option<Arc<()>>,
 }
 
 impl AddressSpace {
     /// `birth` is the time of its exec or its fork, if that was seen.
     pub fn new(id: u64, pid: Pid, is_live: bool, birth: Option<Nanos>) -> Self {
         let mut space = Self::default();
-        (space.id, space.pid, space.is_live) = (id, pid, is_live);
+        (space.id, space.pid, space.is_live, space.began) = (id, pid, is_live, birth);
         space.birth = birth.map(|time| Birth { time: Some(time.0.into()), was_seen: true, parent: None });
         space
     }
@@ -57,7 +61,14 @@ impl AddressSpace {
     pub fn snapshot(&self, time: Nanos) -> Snapshot {
         let (live_pid, runtime) =
             (self.is_live.then_some(self.pid), self.has_jit_code.then(|| self.runtime_process().clone()));
-        Snapshot { id: self.id, live_pid, time, mappings: self.mappings.clone(), runtime }
+        Snapshot {
+            id: self.id,
+            live_pid,
+            time,
+            mappings: self.mappings.clone(),
+            runtime,
+            engine: self.origin.engine.clone(),
+        }
     }
 
     /// None unless it has been needed.

@@ -1,6 +1,7 @@
 //! Enters weights into the present window, and keeps the threads and stacks that they refer to from one to the next.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use profiler_common::records::MAX_SENT;
 
@@ -65,6 +66,12 @@ impl Bookkeeper {
         if let Some(since) = thread.profiled_since {
             self.causes.introduce(thread.serial, since);
         }
+    }
+
+    pub fn name_threads(&mut self, names: Vec<(Thread, Arc<str>)>) {
+        self.window
+            .thread_names
+            .extend(names.into_iter().map(|(thread, name)| ((thread.serial, thread.thread_name), name)));
     }
 
     pub fn kernel_stack(&mut self, hash: Hash, addresses: &[VirtualAddress]) {
@@ -227,6 +234,7 @@ impl Bookkeeper {
             Doing::Blocked(_) if gil.is_some() => State::Blocked { reason: Reason::Gil, uninterruptible: false },
             Doing::Blocked(sleep) => reason::blocked(&sleep, &kernel.facts),
             Doing::InCall(call) => State::InCall(tables.call_id(call)),
+            Doing::Parked(state) => state,
         };
         let trace = join(tables, user, kernel, if is_running { kernel.frames() } else { kernel.frames_of_wait() });
         let identity = tables.identity(thread);

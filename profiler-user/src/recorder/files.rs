@@ -12,6 +12,7 @@ use super::moved_text::Original;
 use crate::elf::Segments;
 use crate::process::{self, Binary, BinaryId, FileId, Region, Root, RootId};
 use crate::runtimes::python::Interpreter;
+use crate::runtimes::{self, Engine};
 use crate::symbols::UnopenedFile;
 use crate::units::FileOffset;
 use crate::unwind::UnwindInfo;
@@ -30,13 +31,17 @@ pub struct Files {
     by_build_id: FxHashMap<Vec<u8>, Vec<Weak<Binary>>>,
     /// By the file that they lie in, and their offset.
     images: FxHashMap<(BinaryId, usize), Arc<UnwindInfo>>,
-    interpreters: FxHashMap<(BinaryId, u64), Searched>,
+    runtimes: FxHashMap<(BinaryId, u64), (Weak<Binary>, Runtimes)>,
     unopened: FxHashSet<Arc<UnopenedFile>>,
     vdso: Option<Arc<UnwindInfo>>,
 }
 
-/// A file, and the interpreter that was found in it.
-type Searched = (Weak<Binary>, Option<Arc<Interpreter>>);
+/// Those that are in one file.
+#[derive(Clone)]
+pub struct Runtimes {
+    pub interpreter: Option<Arc<Interpreter>>,
+    pub engine: Option<Arc<dyn Engine>>,
+}
 
 impl Files {
     pub fn mapping(&mut self, region: &Region, root: Option<&(RootId, Arc<Root>)>) -> Mapping {
@@ -64,10 +69,12 @@ impl Files {
         }
     }
 
-    /// The interpreter that is in this file, if any is.
-    pub fn interpreter(&mut self, info: &UnwindInfo) -> Option<Arc<Interpreter>> {
-        let find = || (Arc::downgrade(info.binary()), Interpreter::find(info).map(Arc::new));
-        self.interpreters.entry(info.binary().module_key()).or_insert_with(find).1.clone()
+    pub fn runtimes(&mut self, info: &UnwindInfo) -> Runtimes {
+        let find = || {
+            let (interpreter, engine) = (Interpreter::find(info).map(Arc::new), runtimes::find_engine(info.binary()));
+            (Arc::downgrade(info.binary()), Runtimes { interpreter, engine })
+        };
+        self.runtimes.entry(info.binary().module_key()).or_insert_with(find).1.clone()
     }
 
     /// What the region would be in the files that are mapped beside it.
@@ -111,7 +118,7 @@ impl Files {
         let is_used = |info: &Arc<UnwindInfo>| Arc::strong_count(info) > 1 || Arc::strong_count(info.binary()) > 1;
         self.opened.retain(|_, info| is_used(info));
         self.images.retain(|_, info| is_used(info));
-        self.interpreters.retain(|_, (binary, _)| binary.strong_count() > 0);
+        self.runtimes.retain(|_, (binary, _)| binary.strong_count() > 0);
         self.unopened.retain(|file| Arc::strong_count(file) > 1);
         self.by_build_id.retain(|_, variants| variants.iter().any(|binary| binary.strong_count() > 0));
     }

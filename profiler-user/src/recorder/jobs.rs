@@ -10,10 +10,12 @@ use profiler_common::unwind_table::RANGE_BITS;
 use super::files::Files;
 use super::mapping::{Backing, Mapping, Mappings};
 use super::moved_text::Original;
-use crate::events;
+use super::readers::{self, Readers};
+use crate::events::{self, Thread};
 use crate::process::{Region, Root, RootId, Roots, proc};
 use crate::runtimes::python::{Interpreter, Lines};
-use crate::symbols::{JitSite, RuntimeProcess, SourceFunction};
+use crate::runtimes::{Engine, go};
+use crate::symbols::{RawFrame, RuntimeProcess, SourceFunction};
 use crate::units::{Nanos, Pid, VirtualAddress};
 use crate::unwind::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwinder, Unwound};
 
@@ -26,6 +28,8 @@ pub enum Job {
     Credentials(Pid),
     /// A stack, checked, and finished from its copy if it has one.
     Frames(Arc<Unfinished>, Snapshot),
+    /// What a runtime calls these threads, each of which comes with its thread pointer.
+    ThreadNames(Vec<(Thread, u64)>, Snapshot),
     /// What the code is called, and its lines.
     Function(Box<events::Code>, Arc<Interpreter>),
     /// The unwind rules of the 64 KiB of a binary that has this number.
@@ -38,8 +42,8 @@ pub enum Answer {
     Regions(Vec<Region>),
     Mapping(Mapping, Origin),
     Credentials(Credentials),
-    /// With a site for each frame in JIT code.
-    Frames(Unwound, Vec<Arc<JitSite>>),
+    Frames(Finished),
+    ThreadNames(Vec<(Thread, Arc<str>)>),
     /// None for code that is not shown.
     Function(Option<(SourceFunction, Lines)>),
     Rules(Vec<(u64, Rule)>),
@@ -57,6 +61,9 @@ pub struct Origin {
     pub credentials: Option<Credentials>,
     pub jitdump: Option<Arc<Region>>,
     pub interpreter: Option<MappedInterpreter>,
+    /// With what the process adds to its file's addresses.
+    pub engine: Option<(Arc<dyn Engine>, u64)>,
+    pub go: Option<go::Program>,
 }
 
 #[derive(Clone)]
@@ -69,7 +76,12 @@ pub struct MappedInterpreter {
 impl Origin {
     /// What a child has of it.
     pub fn inherited(&self) -> Self {
-        Self { root: self.root.clone(), interpreter: self.interpreter.clone(), ..Self::default() }
+        Self {
+            root: self.root.clone(),
+            interpreter: self.interpreter.clone(),
+            engine: self.engine.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn lesson(&self) -> Option<Lesson> {
@@ -101,6 +113,17 @@ pub struct Unfinished {
     pub recurs: bool,
 }
 
+#[derive(Default)]
+pub struct Finished {
+    pub unwound: Unwound,
+    /// The frames that no file names, each with its index, ascending.
+    pub of_runtime: Vec<(usize, RawFrame)>,
+    /// Whether a runtime's code had to be read. That can be done only while the code is there.
+    pub has_learned: bool,
+    /// A sentence on why it cannot be.
+    pub note: Option<String>,
+}
+
 /// A process's code at the time of a stack.
 pub struct Snapshot {
     /// Changes on exec.
@@ -111,6 +134,7 @@ pub struct Snapshot {
     pub mappings: Mappings,
     /// If it has JIT code.
     pub runtime: Option<Arc<RuntimeProcess>>,
+    pub engine: Option<(Arc<dyn Engine>, u64)>,
 }
 
 impl AddressSpace for Snapshot {
@@ -141,12 +165,19 @@ pub struct JobRunner {
     files: Files,
     roots: Roots,
     unwinder: Unwinder,
+    readers: Readers,
 }
 
 impl JobRunner {
     /// Without `is_live`, no process is ever asked, and files are looked for in bprof's own root.
     pub fn new(is_live: bool) -> Self {
-        Self { is_live, files: Files::default(), roots: Roots::default(), unwinder: Unwinder::default() }
+        Self {
+            is_live,
+            files: Files::default(),
+            roots: Roots::default(),
+            unwinder: Unwinder::default(),
+            readers: Readers::default(),
+        }
     }
 
     pub fn run(&mut self, job: Job) -> Answer {
@@ -156,16 +187,11 @@ impl JobRunner {
             Job::Credentials(pid) => {
                 Answer::Credentials(self.credentials(pid.leader()).unwrap_or_else(|| Credentials::like_bprofs(pid)))
             }
-            Job::Frames(stack, space) => {
-                let rest = stack.rest.as_ref().map(|(registers, copy)| (&**registers, copy));
-                let unwound = self.unwinder.complete(stack.found.clone(), stack.method, rest, &space);
-                let times = [space.time, if stack.recurs { Nanos::MAX } else { space.time }];
-                let sites = space.runtime.iter().flat_map(|process| {
-                    let in_jit_code = unwound.frames.iter().filter(|pc| matches!(space.code_at(**pc), Code::Jit));
-                    in_jit_code.map(move |pc| process.site(*pc, times))
-                });
-                let sites = sites.collect();
-                Answer::Frames(unwound, sites)
+            Job::Frames(stack, space) => Answer::Frames(self.finish(&stack, &space)),
+            Job::ThreadNames(threads, space) => {
+                let mut reader = self.readers.of(&space).ok();
+                let name = |(thread, pointer)| Some((thread, reader.as_mut()?.thread_name(pointer)?.into()));
+                Answer::ThreadNames(threads.into_iter().filter_map(name).collect())
             }
             Job::Function(code, interpreter) => {
                 Answer::Function(interpreter.function(&code, &|address, length| {
@@ -188,6 +214,7 @@ impl JobRunner {
                 if releases {
                     self.files.release_unused();
                     self.roots.release_unused();
+                    self.readers.release_unused();
                 }
                 processes.retain(|(pid, _)| !proc::is_alive(*pid));
                 // Some runtimes list their code as they exit, and the next owner of the PID may overwrite that.
@@ -198,6 +225,33 @@ impl JobRunner {
                 Answer::Ended(processes.into_iter().map(|(pid, _)| pid).collect())
             }
         }
+    }
+
+    fn finish(&mut self, stack: &Unfinished, space: &Snapshot) -> Finished {
+        let (mut reader, note) = match self.readers.of(space) {
+            Ok(reader) => (Some(reader), None),
+            Err(why) => (None, Some(why.to_owned()).filter(|why| !why.is_empty())),
+        };
+        let rest = stack.rest.as_ref().map(|(registers, copy)| (&**registers, copy));
+        let layout = reader.as_deref_mut().map(|reader| reader as _);
+        let unwound = self.unwinder.complete(stack.found.clone(), stack.method, rest, space, layout);
+
+        let (copy, from_source) = (rest.map(|(_, copy)| copy.clone()).unwrap_or_default(), stack.found.frames.len());
+        let locations =
+            reader.as_deref_mut().map(|reader| readers::locate(reader, &unwound, from_source, &copy, space));
+        let (mut locations, times) =
+            (locations.into_iter().flatten(), [space.time, if stack.recurs { Nanos::MAX } else { space.time }]);
+        let of_runtime = |(index, pc): (usize, &VirtualAddress)| {
+            let listed = || {
+                let process = space.runtime.as_ref().filter(|_| matches!(space.code_at(*pc), Code::Jit))?;
+                Some(RawFrame::Runtime { process: process.clone(), site: process.site(*pc, times) })
+            };
+            Some((index, locations.next().flatten().map(RawFrame::Described).or_else(listed)?))
+        };
+        let of_runtime =
+            unwound.frames.iter().enumerate().filter(|_| space.runtime.is_some()).filter_map(of_runtime).collect();
+        let has_learned = reader.is_some_and(|reader| std::mem::take(&mut reader.sight().has_learned));
+        Finished { unwound, of_runtime, has_learned, note }
     }
 
     fn open(&mut self, region: &Region, mut origin: Origin, original: Option<Original>) -> Answer {
@@ -220,9 +274,12 @@ impl JobRunner {
         }
         if let Backing::Elf(info) = &mapping.backing
             && self.is_live
-            && let Some(file) = self.files.interpreter(info)
         {
-            origin.interpreter = Some(MappedInterpreter { file, bias: mapping.start.0.wrapping_sub(mapping.position) });
+            let (found, bias) = (self.files.runtimes(info), mapping.start.0.wrapping_sub(mapping.position));
+            origin.interpreter = found.interpreter.map(|file| MappedInterpreter { file, bias }).or(origin.interpreter);
+            origin.engine = origin.engine.or(found.engine.map(|engine| (engine, bias)));
+            origin.go =
+                origin.go.or_else(|| info.binary().go().map(|_| go::Program { binary: info.binary().clone(), bias }));
         }
         Answer::Mapping(mapping, origin)
     }

@@ -38,8 +38,17 @@ pub trait KernelTables: Send {
     fn remove_process(&mut self, pid: Pid) -> Option<u64>;
     /// Says how to read the frames of the process's interpreter, or that it has none.
     fn set_lesson(&mut self, pid: Pid, lesson: Option<Lesson>);
-    /// While copies lead to loads, the sooner they are read the better. Those of JIT code never do.
-    fn set_copies_urgent(&mut self, are_urgent: bool);
+    fn set_urgency(&mut self, urgency: Urgency);
+}
+
+/// How soon a copied stack is to be read. Each wake-up of bprof may preempt a target.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    AtTick,
+    /// A runtime keeps running new code, which has to be read before it moves or its process ends.
+    Soon,
+    /// Copies lead to loads, which spare further copies.
+    AtOnce,
 }
 
 #[derive(Clone, Copy)]
@@ -67,8 +76,8 @@ pub struct Loader {
     last_block: Box<Block>,
     rule_numbers: FxHashMap<Rule, u16>,
     evicting_loads: u32,
-    has_loaded_since_tick: bool,
-    are_copies_urgent: bool,
+    need_since_tick: Urgency,
+    urgency: Urgency,
 }
 
 impl Loader {
@@ -85,8 +94,8 @@ impl Loader {
             last_block: bytemuck::zeroed_box(),
             rule_numbers: FxHashMap::default(),
             evicting_loads: 0,
-            has_loaded_since_tick: false,
-            are_copies_urgent: true,
+            need_since_tick: Urgency::AtTick,
+            urgency: Urgency::AtOnce,
         }
     }
 
@@ -105,7 +114,7 @@ impl Loader {
         }
         if space.loaded.all().len() > known {
             self.kernel.set_mappings(pid, &for_kernel(generation, space.loaded.all()));
-            self.note_load();
+            self.note_need(Urgency::AtOnce);
         }
     }
 
@@ -154,8 +163,8 @@ impl Loader {
 
     pub(super) fn tick(&mut self) {
         self.evicting_loads = 0;
-        let has_loaded = std::mem::take(&mut self.has_loaded_since_tick);
-        self.set_urgent(has_loaded);
+        let need = std::mem::replace(&mut self.need_since_tick, Urgency::AtTick);
+        self.set_urgency(need);
     }
 
     /// Its range stays first until `answer`.
@@ -193,7 +202,7 @@ impl Loader {
         }
         self.kernel.insert_run(key, Run { first: (first % size) as u32, count: rules.len() as u32 })?;
         self.loaded.push_back((key, first));
-        self.note_load();
+        self.note_need(Urgency::AtOnce);
         Some(())
     }
 
@@ -229,14 +238,14 @@ impl Loader {
         Some(number)
     }
 
-    fn note_load(&mut self) {
-        self.has_loaded_since_tick = true;
-        self.set_urgent(true);
+    pub(super) fn note_need(&mut self, need: Urgency) {
+        self.need_since_tick = self.need_since_tick.max(need);
+        self.set_urgency(self.urgency.max(need));
     }
 
-    fn set_urgent(&mut self, is_urgent: bool) {
-        if std::mem::replace(&mut self.are_copies_urgent, is_urgent) != is_urgent {
-            self.kernel.set_copies_urgent(is_urgent);
+    fn set_urgency(&mut self, urgency: Urgency) {
+        if std::mem::replace(&mut self.urgency, urgency) != urgency {
+            self.kernel.set_urgency(urgency);
         }
     }
 }

@@ -20,7 +20,9 @@ mod kernel_stacks;
 mod loader;
 mod mapping;
 mod moved_text;
+mod newcomers;
 mod objects;
+mod readers;
 mod reason;
 mod recent;
 mod tables;
@@ -36,9 +38,11 @@ pub use self::address_spaces::Follow;
 use self::bookkeeper::Bookkeeper;
 use self::functions::Functions;
 pub use self::history::History;
-pub use self::jobs::{Answer, Job, JobRunner};
-pub use self::loader::{Capacity, KernelTables, Loader};
+pub use self::jobs::{Answer, Finished, Job, JobRunner};
+pub use self::loader::{Capacity, KernelTables, Loader, Urgency};
 use self::mapping::Mapping;
+pub use self::newcomers::GoProcess;
+use self::newcomers::Newcomers;
 use self::user_stacks::Arriving;
 pub use self::window::Window;
 use crate::events::{Code, Event, Hash, KernelNames, Object};
@@ -59,6 +63,9 @@ pub struct Recorder {
     arriving: Option<Arriving>,
     loader: Option<Loader>,
     functions: Functions,
+    newcomers: Newcomers,
+    /// Each asks for the names of some threads.
+    naming: Vec<Job>,
     books: Bookkeeper,
     asker: Asker,
     ticks: u64,
@@ -91,6 +98,8 @@ impl Recorder {
             arriving: None,
             loader,
             functions: Functions::default(),
+            newcomers: Newcomers::default(),
+            naming: Vec::new(),
             books: Bookkeeper::new(names),
             asker: Asker::Tick,
             ticks: 0,
@@ -101,6 +110,11 @@ impl Recorder {
     /// For a source that learns only from its records which kernel it is about.
     pub fn name_kernel_with(&mut self, names: Box<dyn KernelNames>) {
         self.books.kernel.names = names;
+    }
+
+    /// `watcher` is told of each Go process that is a target.
+    pub fn watch_go_with(&mut self, watcher: Box<dyn FnMut(GoProcess) + Send>) {
+        self.newcomers.go_watcher = Some(watcher);
     }
 
     /// Not between a job and its answer. Changes go ahead of all else, so they may be pushed ahead of it too.
@@ -125,6 +139,8 @@ impl Recorder {
                 self.ask(Asker::Spaces, job)
             } else if let Some(job) = self.loader.as_ref().and_then(Loader::next_job) {
                 self.ask(Asker::Loader, job)
+            } else if let Some(job) = self.naming.pop() {
+                self.ask(Asker::Tick, job)
             } else if self.arriving.is_some() {
                 self.finish_stack().and_then(|job| self.ask(Asker::Stack, job))
             } else {
@@ -152,6 +168,7 @@ impl Recorder {
                 stack.answer(answer, space);
             }
             (Asker::Code(hash), Answer::Function(found)) => self.functions.add(*hash, found),
+            (Asker::Tick, Answer::ThreadNames(names)) => self.books.name_threads(names),
             (Asker::Tick, Answer::Ended(pids)) => self.spaces.note_ended(&pids),
             _ => {}
         }
@@ -190,6 +207,7 @@ impl Recorder {
                 if let Some((loader, space)) = self.loader.as_mut().zip(self.spaces.latest(thread.pid)) {
                     loader.note_thread(space);
                 }
+                self.newcomers.add(thread, pointer);
                 self.books.thread(hash, thread, pointer);
             }
             Event::KernelStack(hash, addresses) => self.books.kernel_stack(hash, &addresses),
@@ -247,6 +265,11 @@ impl Recorder {
         if let Some(interpreter) = space.origin.interpreter.as_ref().filter(|_| self.loader.is_some()) {
             self.notes.extend(interpreter.file.why_unread());
         }
+        self.naming.extend(self.newcomers.meet(stack.pid, space, stack.time));
+        if let Some(finished) = &mut stack.finished {
+            self.notes.extend(finished.note.take());
+            self.loader.iter_mut().filter(|_| finished.has_learned).for_each(|loader| loader.note_need(Urgency::Soon));
+        }
         // The kernel's caches hold rules for as long as a generation lasts.
         if let Some(loader) = self.loader.as_mut().filter(|_| !stack.wrong_tables().is_empty())
             && space.loaded.give_up(stack.generation)
@@ -292,6 +315,10 @@ impl Recorder {
         self.loader.iter_mut().for_each(Loader::tick);
         self.ticks += 1;
         let (leaving, releases) = (self.spaces.tick(now), self.ticks.is_multiple_of(TICKS_PER_RELEASE));
+        for pid in self.newcomers.processes() {
+            self.naming.extend(self.spaces.latest(pid).and_then(|space| self.newcomers.meet(pid, space, now)));
+            self.newcomers.forget(pid);
+        }
         (releases || !leaving.is_empty()).then_some(Job::Ended(leaving, releases))
     }
 }

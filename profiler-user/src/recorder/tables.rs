@@ -11,7 +11,7 @@ use crate::process::BinaryId;
 use crate::profile::{
     Cause, IdentityId, Location, LocationId, ObjectId, StackId, Stacks, State, SyscallId, Trace, Waker,
 };
-use crate::symbols::{JitSite, KernelSymbol, NativeFrame, RawFrame, RuntimeProcess, SourceFunction};
+use crate::symbols::{KernelSymbol, NativeFrame, RawFrame, SourceFunction};
 use crate::units::{ElfAddress, FileOffset, VirtualAddress};
 
 /// What a thread did, as finely as a profile tells it apart.
@@ -65,6 +65,7 @@ impl FrameKey {
             RawFrame::Kernel(symbol) => Self::Kernel(symbol.clone().map(Box::new)),
             RawFrame::Runtime { site, .. } => Self::within(site, 0),
             RawFrame::Interpreted { function, line } => Self::within(function, (*line).into()),
+            RawFrame::Described(location) => Self::within(location, 0),
             RawFrame::Gap => Self::Gap,
             RawFrame::Named(location) => Self::Named(Box::new(location.clone())),
         }
@@ -92,8 +93,9 @@ impl Tables {
         self.intern(FrameKey::of(&frame), || frame)
     }
 
-    pub fn jit_frame_id(&mut self, process: &Arc<RuntimeProcess>, site: &Arc<JitSite>) -> LocationId {
-        self.intern(FrameKey::within(site, 0), || RawFrame::Runtime { process: process.clone(), site: site.clone() })
+    /// As `frame_id`, for a frame that is probably known.
+    pub fn known_frame_id(&mut self, frame: &RawFrame) -> LocationId {
+        self.intern(FrameKey::of(frame), || frame.clone())
     }
 
     pub fn interpreted_frame_id(&mut self, function: &Arc<SourceFunction>, line: u32) -> LocationId {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::address_space::AddressSpace;
 use super::functions::Functions;
 use super::interleave::{Host, Native, Place, interleave};
-use super::jobs::{Answer, Job, MappedInterpreter, Unfinished};
+use super::jobs::{Answer, Finished, Job, MappedInterpreter, Unfinished};
 use super::mapping::Backing;
 use super::tables::Tables;
 use crate::events::{Rest, RuntimeStack, StackName, UserStack};
 use crate::profile::{LocationId, StackId, Trace, Truncation};
 use crate::runtimes::python;
-use crate::symbols::{JitSite, RawFrame};
+use crate::symbols::RawFrame;
 use crate::units::{ElfAddress, Nanos, Pid, VirtualAddress};
 use crate::unwind::{Method, Unwound};
 
@@ -26,7 +26,7 @@ pub struct Arriving {
     pub time: Nanos,
     pub generation: u64,
     found: Arc<Unfinished>,
-    finished: Option<(Unwound, Vec<Arc<JitSite>>)>,
+    pub finished: Option<Finished>,
     runtime: Option<Box<RuntimeStack>>,
     stalls: u32,
 }
@@ -74,7 +74,7 @@ impl Arriving {
     pub fn answer(&mut self, answer: Answer, space: &mut AddressSpace) {
         match answer {
             Answer::Credentials(credentials) => space.origin.credentials = Some(credentials),
-            Answer::Frames(unwound, sites) => self.finished = Some((unwound, sites)),
+            Answer::Frames(finished) => self.finished = Some(finished),
             _ => {
                 self.stalls += 1;
                 if self.stalls >= TRIES {
@@ -83,14 +83,14 @@ impl Arriving {
                         unwound.frames.push(VirtualAddress(registers.pc()));
                         unwound.truncation = Some(Truncation::UnknownCode);
                     }
-                    self.finished = Some((unwound, Vec::new()));
+                    self.finished = Some(Finished { unwound, ..Finished::default() });
                 }
             }
         }
     }
 
     fn unwound(&self) -> &Unwound {
-        self.finished.as_ref().map_or(&self.found.found, |(unwound, _)| unwound)
+        self.finished.as_ref().map_or(&self.found.found, |finished| &finished.unwound)
     }
 
     /// The frames that the kernel lacked the tables for.
@@ -111,13 +111,10 @@ impl Arriving {
         tables: &mut Tables,
     ) -> Trace {
         let Unwound { frames, truncation, gaps, .. } = self.unwound();
-        let mut sites = self.finished.iter().flat_map(|(_, sites)| sites);
-        let native = frames.iter().map(|pc| {
-            let mapping = space.mappings.at(*pc);
-            match mapping.filter(|it| matches!(it.backing, Backing::Jit)).and_then(|_| sites.next()) {
-                Some(site) => tables.jit_frame_id(space.runtime_process(), site),
-                None => tables.native_frame_id(*pc, mapping),
-            }
+        let mut of_runtime = self.finished.iter().flat_map(|finished| &finished.of_runtime).peekable();
+        let native = frames.iter().enumerate().map(|(index, pc)| match of_runtime.next_if(|(at, _)| *at == index) {
+            Some((_, frame)) => tables.known_frame_id(frame),
+            None => tables.native_frame_id(*pc, space.mappings.at(*pc)),
         });
         let native: Vec<LocationId> = native.collect();
         let (places, truncation) =
@@ -163,7 +160,8 @@ impl Arriving {
             }
             None => (&[][..], &[][..], (calls > 0).then_some(Truncation::RuntimeUnknown)),
         };
-        let pointers = [pointers, &self.unwound().pointers].concat();
+        let in_copy = self.unwound().registers.iter().map(|registers| registers.sp() as u32);
+        let pointers: Vec<u32> = pointers.iter().copied().chain(in_copy).collect();
         let native = Native { hosts: &hosts, pointers: &pointers, truncation: self.unwound().truncation };
         interleave(&native, frames, ending, interpreter.file.leaves_markers())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use profiler_common::sampling::Ledger;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,6 +29,8 @@ pub struct Window {
     pub(super) threads: FxHashMap<ThreadSerial, ThreadAccount>,
     /// For each merged thread, how many it stands for.
     pub(super) thread_counts: FxHashMap<ThreadSerial, u64>,
+    /// What a runtime calls a thread, while the kernel has this name for it.
+    pub(super) thread_names: FxHashMap<(ThreadSerial, Comm), Arc<str>>,
     pub(super) calls: BTreeMap<Call, CallSummary>,
     /// The longest of each call whose stack arrived, with its length.
     pub(super) slowest: FxHashMap<Call, (u64, Slowest)>,
@@ -110,6 +113,12 @@ impl Window {
                 ThreadAccount { identity: transfer.identity(account.identity), ..*account },
             );
         }
+        // A thread that is merged with others has the kernel's name, as they do.
+        let is_kept = |(serial, _): &(ThreadSerial, Comm)| {
+            rename(Thread { serial: *serial, ..Thread::default() }).serial == *serial
+        };
+        self.thread_names
+            .extend(later.thread_names.iter().filter(|(key, _)| is_kept(key)).map(|(key, name)| (*key, name.clone())));
         for (call, &(length, Slowest { identity, trace })) in &later.slowest {
             let slowest = Slowest { identity: transfer.identity(identity), trace: transfer.trace(trace) };
             offer_slowest(&mut self.slowest, *call, length, slowest);
@@ -160,7 +169,7 @@ impl Window {
         accounts.into_iter().flatten().for_each(|row| balance::split_by_cause(&row, &self.explanations, &mut profile));
         profile.objects = self.tables.objects.named(&profile);
         profile.syscalls = self.tables.calls().iter().map(|call| self.syscall(call)).collect();
-        profile.identities = identities(self.tables.threads(), &self.thread_counts);
+        profile.identities = identities(self.tables.threads(), &self.thread_counts, &self.thread_names);
         profile.unanswered = self.unanswered;
         profile.stacks = self.tables.stacks;
         profile.notes.extend(self.notes);
@@ -203,7 +212,11 @@ pub(super) fn offer_slowest(slowest: &mut FxHashMap<Call, (u64, Slowest)>, call:
     }
 }
 
-fn identities(threads: &[Thread], counts: &FxHashMap<ThreadSerial, u64>) -> Vec<ThreadIdentity> {
+fn identities(
+    threads: &[Thread],
+    counts: &FxHashMap<ThreadSerial, u64>,
+    names: &FxHashMap<(ThreadSerial, Comm), Arc<str>>,
+) -> Vec<ThreadIdentity> {
     let mut numbers = FxHashMap::default();
     let identity = |thread: &Thread| {
         let next = numbers.len() as u32;
@@ -213,7 +226,10 @@ fn identities(threads: &[Thread], counts: &FxHashMap<ThreadSerial, u64>) -> Vec<
             pid: thread.pid.0,
             tid: thread.tid.0,
             process_name: thread.process_name.to_string(),
-            thread_name: thread.thread_name.to_string(),
+            thread_name: names
+                .get(&(thread.serial, thread.thread_name))
+                .map_or_else(|| thread.thread_name.to_string(), |name| name.to_string()),
+            is_goroutines: thread.is_goroutines,
         }
     };
     threads.iter().map(identity).collect()

@@ -1,15 +1,34 @@
-//! The runtimes whose code is in no ELF file. All that bprof knows about one is in its folder. Those that make machine
-//! code are behind `Runtime`; an interpreter's frames come from the kernel, as an `events::RuntimeStack`.
+//! Language runtimes. All that bprof knows about one is in its folder.
+//!
+//! The JVM and V8 are each an `Engine`, whose `Reader` makes sense of a copied stack. CPython's frames come from the kernel,
+//! and Go's goroutines from a census.
 
+mod cache;
 mod dotnet;
+pub mod go;
 mod jvm;
+mod memory;
 mod node;
 pub mod python;
+mod reader;
 
 use std::path::Path;
+use std::sync::Arc;
 
+pub use self::memory::Memory;
+pub use self::reader::{Engine, Frame, Reader};
+use crate::process::Binary;
 use crate::units::Pid;
 
+/// By its symbols, because the file can have any name.
+pub fn find_engine(binary: &Binary) -> Option<Arc<dyn Engine>> {
+    match jvm::Library::find(binary) {
+        Some(library) => Some(Arc::new(library)),
+        None => Some(Arc::new(node::V8::find(binary)?)),
+    }
+}
+
+/// What there is to know about JIT code that only a perf map names.
 pub trait Runtime: Sync {
     /// The names of its programs and libraries, without a version after a dot.
     fn files(&self) -> &'static [&'static str];

@@ -12,13 +12,13 @@ mod plan;
 pub mod tasks;
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::LazyLock;
 
 use anyhow::Result;
 pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, most_hertz};
 use rustix::event::epoll;
 
 use crate::events::Event;
+pub use crate::process::now;
 use crate::units::Nanos;
 
 /// A recording under way.
@@ -68,22 +68,8 @@ pub fn wake_for(epoll: BorrowedFd, buffer: impl AsFd) -> std::io::Result<()> {
 }
 
 /// A number that differs from call to call, and from run to run.
-fn random() -> u64 {
+pub fn random() -> u64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
-}
-
-/// The clock of every record: the kernel's own, without the offset of a time namespace.
-pub fn now() -> Nanos {
-    static OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
-        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let parts = offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
-        parts
-            .split_whitespace()
-            .filter_map(|part| part.parse::<i64>().ok())
-            .fold(0, |whole, part| whole * 1_000_000_000 + part)
-    });
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    Nanos((now.tv_sec * 1_000_000_000 + now.tv_nsec - *OFFSET_NS) as u64)
 }
 
 pub fn online_cpus() -> Result<Vec<u32>> {

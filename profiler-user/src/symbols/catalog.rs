@@ -24,15 +24,21 @@ impl Frame {
         Self { named: false, ..Self::named(Name::verbatim(stand_in)) }
     }
 
-    /// `Cache.refresh app.py`. Every package has an `__init__.py`, so that keeps its folder.
-    pub fn in_source(SourceFunction { name, file, .. }: &SourceFunction, line: u32) -> Self {
+    /// `Cache.refresh app.py`, `com.shop.Inventory.reserve` or `rebuildIndex server.js:4`.
+    pub fn in_source(SourceFunction { name, file, first_line, kind, .. }: &SourceFunction, line: u32) -> Self {
         let mut parts = file.rsplit('/');
+        // Every package has one of these, so they keep their folder.
         let short_file = match (parts.next().unwrap_or_default(), parts.next()) {
-            (own @ ("__init__.py" | "__main__.py"), Some(package)) => format!("{package}/{own}"),
+            _ if file.starts_with("node:") => file.clone(),
+            (own @ ("__init__.py" | "__main__.py" | "index.js"), Some(package)) => format!("{package}/{own}"),
             (own, _) => own.into(),
         };
         let (named, name) = (!name.is_empty(), if name.is_empty() { "[unknown]" } else { name });
-        let [short, full] = [&short_file, file].map(|file| format!("{name} {file}").trim_end().to_owned());
+        let [short, full] = [&short_file, file].map(|file| match first_line {
+            _ if *kind == CodeKind::Java || file.is_empty() => name.into(),
+            0 => format!("{name} {file}"),
+            _ => format!("{name} {file}:{first_line}"),
+        });
         Self { name: Name { short, full }, named, file: file.clone(), line }
     }
 

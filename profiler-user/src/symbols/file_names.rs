@@ -18,7 +18,7 @@ use super::variables::Variables;
 use super::{Options, file_name};
 use crate::arch::code;
 use crate::demangle::Name;
-use crate::elf::{Elf, Symbol, SymbolTable};
+use crate::elf::{Elf, GoLine, Symbol, SymbolTable};
 use crate::process::Binary;
 use crate::unwind::UnwindInfo;
 
@@ -107,7 +107,8 @@ impl FileNames {
         if let Some(stub) = self.plt.stub(address) {
             return self.stub_name(&stub).map_or_else(|| unnamed(stub.start), |name| vec![Frame::named(name)]);
         }
-        let (go_frame, function) = (self.go_frame(address), self.function(address));
+        let (go_frames, function) = (self.go_frames(address), self.function(address));
+        let go_frame = go_frames.first().cloned();
         let is_true = |claim: Claim| match (&go_frame, &function) {
             (Some(frame), _) => frame.name.full == claim.symbol || function.as_ref().is_some_and(|it| it.is(&claim)),
             (None, Some(function)) => function.is(&claim),
@@ -119,7 +120,9 @@ impl FileNames {
             Some(Inlining { frames, names_real_function: true }) => return frames,
             inlining => inlining.map(|inlining| inlining.frames).unwrap_or_default(),
         };
-        if go_frame.is_some() {
+        if go_frame.is_some() && frames.is_empty() {
+            return go_frames;
+        } else if go_frame.is_some() {
             frames.iter_mut().for_each(|frame| frame.name.short.clone_from(&frame.name.full));
         }
         let real = go_frame
@@ -169,11 +172,14 @@ impl FileNames {
         self.own_symbols.is_full || self.more_symbols.is_some()
     }
 
-    fn go_frame(&self, address: u64) -> Option<Frame> {
-        let function = self.binary.go_function(address).filter(|function| !function.name().is_empty())?;
-        let (file, line) = function.line(address).unwrap_or_default();
-        let name = Name::verbatim(String::from_utf8_lossy(function.name()));
-        Some(Frame { file: String::from_utf8_lossy(file).into_owned(), line, ..Frame::named(name) })
+    /// As `frames`, by Go's own table.
+    fn go_frames(&self, address: u64) -> Vec<Frame> {
+        let function = self.binary.go_function(address).filter(|function| !function.name().is_empty());
+        let frame = |GoLine { function, file, line }| {
+            let name = Name::verbatim(String::from_utf8_lossy(function));
+            Frame { file: String::from_utf8_lossy(file).into_owned(), line, ..Frame::named(name) }
+        };
+        function.map(|function| function.lines(address)).unwrap_or_default().into_iter().map(frame).collect()
     }
 
     fn function(&self, address: u64) -> Option<Rc<Function>> {

@@ -24,7 +24,7 @@ pub use debuginfod::Debuginfod;
 pub use fill_in::fill_in;
 pub use jit::{Birth, JitSite, RuntimeProcess};
 pub use listing::{Instruction, listing};
-pub use raw_frame::{KernelSymbol, NativeFrame, RawFrame, SourceFunction, UnopenedFile};
+pub use raw_frame::{Host, KernelSymbol, NativeFrame, RawFrame, SourceFunction, SourceLocation, UnopenedFile};
 pub use symbolizer::{Naming, Symbolizer};
 
 use crate::profile::Profile;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{JitSite, RuntimeProcess};
 use crate::process::Binary;
-use crate::profile::Location;
+use crate::profile::{CodeKind, Location};
 use crate::units::{ElfAddress, FileOffset};
 
 /// An address always lies inside the instruction that was under way.
@@ -24,6 +24,8 @@ pub enum RawFrame {
         function: Arc<SourceFunction>,
         line: u32,
     },
+    /// A frame on the thread's stack that its runtime has described.
+    Described(Arc<SourceLocation>),
     /// In the place of frames that are missing in the middle of a stack.
     Gap,
     /// A frame that has its final name, and so no longer holds a file or a process.
@@ -42,9 +44,27 @@ pub struct SourceFunction {
     /// These two are empty if they could not be read.
     pub name: String,
     pub file: String,
-    /// The path of the file that runs it, and what that is: "Python 3.12".
-    pub interpreter: Arc<str>,
-    pub runtime: String,
+    /// 0 unless it is a part of the name, as in JavaScript.
+    pub first_line: u32,
+    /// `Jit` for a runtime's own stub.
+    pub kind: CodeKind,
+    pub host: Host,
+}
+
+/// The file that runs a function.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host {
+    pub path: Arc<str>,
+    /// What it is: "Python 3.12".
+    pub runtime: Arc<str>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct SourceLocation {
+    /// The real function, then those inlined into it, each with its line or 0. Never empty.
+    pub lines: Vec<(Arc<SourceFunction>, u32)>,
+    /// The JVM does not say what is inlined here.
+    pub hides_inlined: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::catalog::{Catalog, Frame};
 use super::downloads::Ticket;
 use super::open_files::{Found, OpenFiles};
-use super::{JitSite, NativeFrame, Options, RawFrame, RuntimeProcess, file_name, hex};
+use super::{JitSite, NativeFrame, Options, RawFrame, RuntimeProcess, SourceFunction, file_name, hex};
 use crate::demangle::Name;
 use crate::process::{Binary, BinaryId};
 use crate::profile::{CodeKind, Function, Location, Profile};
@@ -114,12 +114,11 @@ impl Symbolizer {
                         self.without_address(format!("[{module}]"), CodeKind::Kernel, frame, hint);
                 }
                 RawFrame::Interpreted { function, line } => {
-                    let (module, frame) = (function.interpreter.to_string(), Frame::in_source(function, *line));
-                    let hint = "the names of some functions were swapped out, and their process had ended";
-                    namings[index].location = self.without_address(module, CodeKind::Interpreted, frame, hint);
-                    if !self.runtimes.contains(&function.runtime) {
-                        self.runtimes.insert(function.runtime.clone());
-                    }
+                    namings[index].location = self.in_source(&[(function.clone(), *line)]);
+                }
+                RawFrame::Described(location) => {
+                    namings[index].location = self.in_source(&location.lines);
+                    namings[index].location.address = if location.hides_inlined { Location::HIDES_INLINED } else { 0 };
                 }
                 RawFrame::Gap => {
                     let frame = Frame::named(Name::verbatim(Function::GAP));
@@ -149,6 +148,20 @@ impl Symbolizer {
     fn without_address(&mut self, module: String, kind: CodeKind, frame: Frame, why_unnamed: &str) -> Location {
         let module = self.catalog.module(module, String::new(), kind);
         self.catalog.location(module, 0, vec![frame], || why_unnamed.into())
+    }
+
+    fn in_source(&mut self, lines: &[(Arc<SourceFunction>, u32)]) -> Location {
+        let SourceFunction { kind, host, .. } = &*lines[0].0;
+        if !self.runtimes.contains(&*host.runtime) {
+            self.runtimes.insert(host.runtime.to_string());
+        }
+        let module = match kind {
+            CodeKind::Jit => self.catalog.jit_module(""),
+            _ => self.catalog.module(host.path.to_string(), String::new(), *kind),
+        };
+        let frames = lines.iter().map(|(function, line)| Frame::in_source(function, *line)).collect();
+        let hint = || "the names of some functions were swapped out, and their process had ended".into();
+        self.catalog.location(module, 0, frames, hint)
     }
 
     fn name_in_binary(&mut self, binary: &Arc<Binary>, mut batch: Batch, namings: &mut [Naming]) {

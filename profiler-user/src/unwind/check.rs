@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use profiler_common::arch::{Rule, kind};
+use profiler_common::arch::{Registers, Rule, kind};
 use rustc_hash::FxHashMap;
 
 use super::code::with_room;
@@ -24,8 +24,8 @@ const BYTES_AHEAD: u64 = 1024;
 pub struct Unwound {
     /// Innermost first.
     pub frames: Vec<VirtualAddress>,
-    /// The low half of the stack pointer of each frame that was found in a copy.
-    pub pointers: Vec<u32>,
+    /// Of each frame that was found in a copy.
+    pub registers: Vec<Registers>,
     pub truncation: Option<Truncation>,
     /// The indexes of the frames whose callers are missing, ascending.
     pub gaps: Vec<usize>,

@@ -1,8 +1,9 @@
 //! What lies at an address of a process, as unwinding needs to know it.
 
+use profiler_common::arch::Registers;
 use rustc_hash::FxHashMap;
 
-use super::UnwindInfo;
+use super::{Outcome, StackReader, UnwindInfo};
 use crate::units::{ElfAddress, Nanos, VirtualAddress};
 
 /// Each cache starts afresh at this size.
@@ -33,7 +34,14 @@ pub trait AddressSpace {
     fn read_code(&self, address: VirtualAddress, into: &mut [u8]) -> usize;
 }
 
-pub(super) fn with_room<K, V>(cache: &mut FxHashMap<K, V>) -> &mut FxHashMap<K, V> {
+/// A runtime's own knowledge of the frames of its JIT code.
+pub trait JitLayout {
+    /// None if it has none of this frame.
+    fn leave(&mut self, frame: &Registers, stack: &mut StackReader) -> Option<Outcome>;
+}
+
+/// The cache, emptied if it is full.
+pub fn with_room<K, V>(cache: &mut FxHashMap<K, V>) -> &mut FxHashMap<K, V> {
     if cache.len() >= MAX_CACHED {
         cache.clear();
     }

@@ -10,6 +10,7 @@ use super::cfi::Cfi;
 use super::expression::Computed;
 use crate::arch::{Span, derive, go, idioms};
 use crate::process::Binary;
+use crate::units::ElfAddress;
 
 #[derive(Debug)]
 pub struct UnwindInfo {
@@ -109,6 +110,11 @@ impl UnwindInfo {
             let exports = self.binary.elf().and_then(|elf| elf.section_by_name(".dynstr")?.data().ok());
             exports.is_some_and(|names| names.windows(7).any(|name| name == b"\0_ZN2v8"))
         })
+    }
+
+    /// Whether the address may lie in one of those.
+    pub fn is_v8_routine(&self, address: ElfAddress) -> bool {
+        self.embeds_v8() && self.described_at(address.0).is_none()
     }
 
     fn stated(&self) -> &Stated {

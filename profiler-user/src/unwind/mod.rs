@@ -14,7 +14,7 @@ mod stack_copy;
 mod unwinder;
 
 pub use check::{Method, Unwound};
-pub use code::{AddressSpace, Code};
+pub use code::{AddressSpace, Code, JitLayout, with_room};
 pub use info::UnwindInfo;
-pub use stack_copy::StackCopy;
-pub use unwinder::Unwinder;
+pub use stack_copy::{StackCopy, StackReader};
+pub use unwinder::{Outcome, Unwinder};

@@ -15,10 +15,10 @@ pub struct StackCopy {
 }
 
 /// A copy as the step reads it.
-pub(super) struct StackReader<'a> {
-    pub copy: &'a StackCopy,
+pub struct StackReader<'a> {
+    copy: &'a StackCopy,
     /// Set by a read of what was not copied.
-    pub missed: bool,
+    pub(super) missed: bool,
 }
 
 impl StackCopy {
@@ -54,6 +54,12 @@ impl StackCopy {
             let tail = self.bytes_at(address.checked_add(head.len() as u64)?)?.get(..8 - head.len())?;
             u64_at(&[head, tail].concat(), 0)
         })
+    }
+}
+
+impl<'a> StackReader<'a> {
+    pub fn new(copy: &'a StackCopy) -> Self {
+        Self { copy, missed: false }
     }
 }
 

@@ -12,7 +12,7 @@ use super::code::with_room;
 use super::derived::Derived;
 use super::jit::JitRules;
 use super::stack_copy::StackReader;
-use super::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwound};
+use super::{AddressSpace, Code, JitLayout, Method, StackCopy, UnwindInfo, Unwound};
 use crate::arch::audit;
 use crate::arch::idioms::Vicinity;
 use crate::profile::Truncation;
@@ -41,7 +41,8 @@ struct Stated {
     follows_call: bool,
 }
 
-pub(super) enum Outcome {
+/// Of the step out of a frame.
+pub enum Outcome {
     /// `exact_sp` is false after a frame was left by its frame pointer: a JIT's caller may have moved its own since.
     Caller {
         registers: Registers,
@@ -61,12 +62,13 @@ impl Unwinder {
         method: Method,
         rest: Option<(&Registers, &StackCopy)>,
         space: &impl AddressSpace,
+        mut layout: Option<&mut (dyn JitLayout + 'static)>,
     ) -> Unwound {
         let from_source = found.frames.len();
         let mut stack = found.clone();
         for tries_left in (0..=MAX_MENDED).rev() {
             if let Some((registers, copy)) = rest {
-                stack.truncation = self.finish(*registers, copy, space, &mut stack);
+                stack.truncation = self.finish(*registers, copy, space, layout.as_deref_mut(), &mut stack);
             }
             let Some(wrong) = self.checker.check(&mut stack, from_source, method, space) else { break };
             self.stated.clear();
@@ -97,14 +99,15 @@ impl Unwinder {
         mut registers: Registers,
         copy: &StackCopy,
         space: &impl AddressSpace,
+        mut layout: Option<&mut (dyn JitLayout + 'static)>,
         unwound: &mut Unwound,
     ) -> Option<Truncation> {
-        let (stack, frames) = (&mut StackReader { copy, missed: false }, &mut unwound.frames);
+        let (stack, frames) = (&mut StackReader::new(copy), &mut unwound.frames);
         let mut exact_sp = true;
         let mut code = code_of(&registers, space);
         while frames.len() < MAX_FRAMES {
             stack.missed = false;
-            unwound.pointers.push(registers.sp() as u32);
+            unwound.registers.push(registers);
             let outcome = match code {
                 Code::File { info, address: ElfAddress(address) } => {
                     let stated = self.stated(info, address, &registers);
@@ -129,7 +132,8 @@ impl Unwinder {
                 }
                 Code::Jit => {
                     frames.push(VirtualAddress(registers.pc()));
-                    self.leave_jit(&registers, exact_sp, stack, space)
+                    let known = layout.as_mut().and_then(|layout| layout.leave(&registers, stack));
+                    known.unwrap_or_else(|| self.leave_jit(&registers, exact_sp, stack, space))
                 }
                 Code::Unknown if !frames.is_empty() => Outcome::Stuck(Truncation::WrongRule),
                 Code::Unknown | Code::Unopened => {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::page::shorten;
@@ -46,12 +46,12 @@ impl<'p> Heat<'p> {
                 && module.is_none_or(|module| home.path == module || home.file_name() == module)
         };
         let functions = |location: LocationId| profile[location].lines.iter().map(|line| &profile[line.function]);
-        let is_interpreted = |function: &Function| profile[function.module].kind == CodeKind::Interpreted;
+        let is_interpreted = |function: &Function| profile[function.module].kind.is_language();
         let file_of = |function: &'p Function| if is_interpreted(function) { &*function.file } else { "" };
         let innermost_fitting = samples.iter().filter_map(|sample| {
             let fitting =
                 profile.stacks.innermost_first(sample.trace.stack).flat_map(functions).filter(|each| fits(each));
-            // The time in a library is a Python line's too.
+            // The time in a library is a language's line's too.
             let function = fitting.min_by_key(|each| !is_interpreted(each))?;
             Some(((&*function.name, function.module, file_of(function)), sample.weight))
         });
@@ -75,12 +75,20 @@ impl<'p> Heat<'p> {
             if let Some((depth, location)) = locations.find(|(_, location)| functions(*location).any(is_ours)) {
                 let in_callee = depth > 0 || sample.state != State::Running;
                 let Location { address, lines } = &profile[location];
-                let place = if heat.module.kind == CodeKind::Interpreted { lines[0].number.into() } else { *address };
+                let line = lines.iter().rfind(|line| is_ours(&profile[line.function])).map_or(0, |line| line.number);
+                let place = if heat.module.kind.is_language() { line.into() } else { *address };
                 heat.weights.entry(place).or_default()[usize::from(in_callee)] += sample.weight;
                 heat.total += sample.weight;
             }
         }
-        ensure!(heat.addresses() != [0], "the profile holds no addresses for {name}: record it with bprof");
+        match heat.module.kind {
+            _ if heat.addresses() != [0] => {}
+            CodeKind::Java => bail!(
+                "the JVM did not say at which lines {name} was: start it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"
+            ),
+            CodeKind::JavaScript => bail!("V8 keeps the lines only of optimised code, and {name} was not optimised"),
+            _ => bail!("the profile holds no addresses for {name}: record it with bprof"),
+        }
         Ok(heat)
     }
 
@@ -190,7 +198,7 @@ impl Annotation {
 }
 
 fn has_listing(kind: CodeKind) -> bool {
-    matches!(kind, CodeKind::Native | CodeKind::Interpreted)
+    kind == CodeKind::Native || kind.is_language()
 }
 
 fn not_found(profile: &Profile, name: Option<&str>) -> String {

@@ -25,6 +25,7 @@ impl Made {
     pub fn thread(&mut self, name: &str) -> IdentityId {
         let id = self.0.identities.len() as u32;
         self.0.identities.push(ThreadIdentity {
+            is_goroutines: false,
             thread: id,
             count: 1,
             pid: 1,

@@ -78,8 +78,13 @@ fn check_damaged(original: &[u8], cases: u32) {
         stack.add(VirtualAddress(STACK), &words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
         for &ip in &addresses[..8] {
             let registers = Registers { values: [STACK; _], ip, known: u16::MAX, in_memory: 0, after_call: 0 };
-            let Unwound { frames, .. } =
-                Unwinder::default().complete(Unwound::default(), Method::Tables, Some((&registers, &stack)), &space);
+            let Unwound { frames, .. } = Unwinder::default().complete(
+                Unwound::default(),
+                Method::Tables,
+                Some((&registers, &stack)),
+                &space,
+                None,
+            );
             prop_assert!(frames[0].0 == ip && frames.len() <= MAX_FRAMES);
         }
 

@@ -103,7 +103,7 @@ impl Tracee {
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
         let Unwound { frames, truncation, gaps, .. } =
-            unwinder.complete(Unwound::default(), Method::Tables, Some((&registers, &stack)), self);
+            unwinder.complete(Unwound::default(), Method::Tables, Some((&registers, &stack)), self, None);
         self.unwinder = unwinder;
         assert!(gaps.is_empty(), "a gap in {}", self.describe(&Vec::from_iter(frames.iter().map(|frame| frame.0))));
         (frames.iter().map(|frame| frame.0).collect(), truncation)

@@ -72,3 +72,17 @@ fn away_from_own_frame(function: &GoFunction, code: &[u8]) -> Range<u64> {
     let Some(first) = writes.next() else { return start..end };
     first..writes.last().unwrap_or(end)
 }
+
+/// The addresses of the variables that this code loads a word from.
+pub fn words_read(code: &[u8], address: u64) -> Vec<u64> {
+    let loads = iced_x86::Decoder::with_ip(64, code, address, 0).into_iter().filter(|it| {
+        it.is_ip_rel_memory_operand() && it.op0_register().is_gpr64() && it.mnemonic() != iced_x86::Mnemonic::Lea
+    });
+    loads.map(|it| it.ip_rel_memory_address()).collect()
+}
+
+/// Of the frame at the start of `stack`; and the stack from its caller on.
+pub fn return_address(stack: &[u8], frame_bytes: u64) -> Option<(u64, &[u8])> {
+    let (address, rest) = stack.get(frame_bytes as usize..)?.split_first_chunk()?;
+    Some((u64::from_le_bytes(*address), rest))
+}

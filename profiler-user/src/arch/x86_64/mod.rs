@@ -5,11 +5,13 @@ pub mod calls;
 pub mod code;
 pub mod derive;
 pub mod go;
+pub mod hotspot;
 pub mod idioms;
 pub mod kernel;
 mod machine;
 pub mod perf;
 pub mod row;
+pub mod v8;
 
 /// As `uname -m` and perf.data spell it.
 pub const NAME: &str = "x86_64";

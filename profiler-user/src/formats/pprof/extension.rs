@@ -9,8 +9,8 @@ use crate::profile::{
 /// The comment is this, the version, a space, and the JSON.
 pub const PREFIX: &str = "#bprof ";
 
-/// What is written. It is version 3 with one more key and some more words, which older releases would call damage.
-pub const VERSION: u32 = 4;
+/// What is written. It is version 3 with two more keys and some more words, which older releases would call damage.
+pub const VERSION: u32 = 5;
 
 /// The numeric labels by which a sample refers to the tables below, counting from 1.
 pub const CONTEXT_LABEL: &str = "bprof_context";

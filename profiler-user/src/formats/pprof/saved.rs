@@ -19,7 +19,7 @@ pub fn extension(file: &File) -> Result<Option<Extension>> {
     match version.parse().context(DAMAGED)? {
         ..=v1::VERSION => v1::read(json).map(Some).context(DAMAGED),
         v2::VERSION => v2::read(json).map(Some).context(DAMAGED),
-        v3::VERSION | extension::VERSION => v3::read(json).map(Some).context(DAMAGED),
+        v3::VERSION..=extension::VERSION => v3::read(json).map(Some).context(DAMAGED),
         version => bail!("it has format {version}, which only a newer bprof reads: upgrade"),
     }
 }

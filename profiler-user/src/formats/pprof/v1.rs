@@ -66,6 +66,9 @@ saved_object!(Actor for model::ThreadIdentity {
     tid: u32 = tid,
     process_name: String = process_name,
     thread_name: String = thread_name,
+    // Since version 5.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    goroutines: bool = is_goroutines,
 });
 
 fn one() -> u64 {
@@ -130,7 +133,10 @@ saved_word!(CodeKind for model::CodeKind {
     "kernel" = Kernel,
     "jit" = Jit,
     // Since version 4.
-    "interpreted" = Interpreted,
+    "interpreted" = Python,
+    // Since version 5.
+    "java" = Java,
+    "javascript" = JavaScript,
 });
 
 saved_word!(Gap for model::Truncation {
@@ -164,6 +170,10 @@ saved_word!(Reason for model::Reason {
     "other" = Other,
     // Since version 4.
     "gil" = Gil,
+    // Since version 5.
+    "pause" = Pause,
+    "channel" = Channel,
+    "select" = Select,
 });
 
 saved_word!(WakerKind for model::WakerKind {

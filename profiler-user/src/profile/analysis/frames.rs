@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::{machinery, namesakes};
+use super::{Author, machinery, namesakes};
 use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation, WakerKind};
 
 /// Ids are in the order of their frames' names.
@@ -21,32 +21,6 @@ pub struct Frame {
     /// False if `name` is only a file and an address.
     pub named: bool,
     pub author: Author,
-}
-
-/// Who wrote a function of a program that an interpreter runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Author {
-    /// It is other code, or a mark.
-    Unknown,
-    /// The interpreter itself, and its standard library.
-    Runtime,
-    /// An installed package.
-    Package,
-    Program,
-}
-
-impl Author {
-    pub fn of_python(path: &str) -> Self {
-        // As in `lib/python3.12/`. The nearest folder that says anything decides.
-        let folders: Vec<&str> = path.split('/').collect();
-        let says = |pair: &[&str]| match pair {
-            [_, "site-packages" | "dist-packages"] => Some(Self::Package),
-            ["lib" | "lib64", version] if version.starts_with("python3") => Some(Self::Runtime),
-            _ => None,
-        };
-        let otherwise = if path.starts_with("<frozen ") { Self::Runtime } else { Self::Program };
-        folders.windows(2).rev().find_map(says).unwrap_or(otherwise)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -155,13 +129,9 @@ impl Frames {
                 _ if function.is_gap() => (FrameKind::Truncation, FrameKind::Truncation),
                 CodeKind::Native => (FrameKind::User, FrameKind::Inlined),
                 CodeKind::Kernel => (FrameKind::Kernel, FrameKind::Kernel),
-                CodeKind::Jit | CodeKind::Interpreted => (FrameKind::Jit, FrameKind::Inlined),
+                _ => (FrameKind::Jit, FrameKind::Inlined),
             };
-            let author = match module.kind {
-                CodeKind::Interpreted => Author::of_python(&function.file),
-                _ if is_machinery => Author::Runtime,
-                _ => Author::Unknown,
-            };
+            let author = if is_machinery { Author::Runtime } else { Author::of(function, module.kind) };
             let full_name = if function.full_name == function.name { "" } else { &function.full_name };
             wanted.extend([real, inlined].map(|kind| Frame {
                 module: printable(module.file_name()).into(),
@@ -176,7 +146,10 @@ impl Frames {
             let (process, thread) = (&identity.process_name, &identity.thread_name);
             wanted.extend([
                 mark(if process.is_empty() { "[no name]" } else { process }, FrameKind::Owner),
-                mark(&format!("{thread}/{}", identity.tid), FrameKind::Owner),
+                mark(
+                    &if identity.is_goroutines { thread.clone() } else { format!("{thread}/{}", identity.tid) },
+                    FrameKind::Owner,
+                ),
                 mark(&format!("[woken by {thread}]"), FrameKind::Link),
                 mark(&format!("[caused by {thread}]"), FrameKind::Link),
             ]);

@@ -11,7 +11,7 @@ const INTERPRETERS: &[(&str, &str, &[&str])] = &[
     ),
     (
         "JavaScript",
-        ": start node with --perf-basic-prof --interpreted-frames-native-stack",
+        " here: it reads Node 18 to 24. Otherwise, start node with --perf-basic-prof --interpreted-frames-native-stack",
         &["Builtins_InterpreterEntryTrampoline", "Builtin:InterpreterEntryTrampoline"],
     ),
     ("JavaScript", "", &["JS_CallInternal", "llint_entry"]),
@@ -49,7 +49,7 @@ impl Sign {
             .position(|(language, _, names)| names.contains(&&*function.name) && is_its_module(language));
         match interpreter {
             Some(index) => Self::Interpreter(index),
-            None if matches!(module.kind, CodeKind::Jit | CodeKind::Interpreted) => {
+            None if module.kind == CodeKind::Jit || module.kind.is_language() => {
                 Self::Compiled { is_named: function.named }
             }
             None => Self::None,

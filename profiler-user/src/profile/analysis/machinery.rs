@@ -1,4 +1,4 @@
-//! Leaves an interpreter's own functions out of the stacks that have the program's frames. They would outnumber those,
+//! Leaves a runtime's own functions out of the stacks that have the program's frames. They would outnumber those,
 //! and take the weight that belongs to them.
 
 use rustc_hash::FxHashMap;
@@ -13,16 +13,31 @@ const BUILT_IN: &str = "builtin_ os_ time_ sock_ select_ signal_ math_ zlib_ arr
 /// Those that only run more Python.
 const NOT_BUILT_IN: [&str; 4] = ["builtin_exec", "builtin___import__", "builtin___build_class__", "builtin_next"];
 
+/// What only leads from one method to the next.
+const JVMS_GLUE: &str = "call_stub JavaCalls:: I2C/C2I vtable MethodHandles";
+const V8S_GLUE: &str = "v8::internal::(anonymous v8::internal::Invoke v8::internal::Execution:: v8::Function::Call";
+const V8S_BUILT_IN: &str = "Array Object Json Math RegExp Reflect Number BigInt Date StringIndexOf StringSubstring";
+
 /// By function: whether it is a native one that only serves the interpreter.
 pub(super) fn find(profile: &Profile) -> Vec<bool> {
     // By path: whether all its code is the interpreter's. Otherwise that is linked into a program.
-    let interpreted = profile.modules.iter().filter(|module| module.kind == CodeKind::Interpreted);
+    let interpreted = profile.modules.iter().filter(|module| module.kind == CodeKind::Python);
     let mut interpreters: FxHashMap<&str, bool> =
         interpreted.map(|it| (&*it.path, it.file_name().contains("python"))).collect();
     for function in profile.functions.iter().filter(|function| OWN_MAIN.contains(&&*function.name)) {
         interpreters.entry(&profile[function.module].path).and_modify(|is_alone| *is_alone = true);
     }
+    let host_of = |kind, path: &str| profile.modules.iter().any(|module| module.kind == kind && module.path == path);
+    let hosts: Vec<[bool; 2]> = profile
+        .modules
+        .iter()
+        .map(|it| [CodeKind::Java, CodeKind::JavaScript].map(|kind| host_of(kind, &it.path)))
+        .collect();
+    let has_java = hosts.iter().any(|[is_jvm, _]| *is_jvm);
     let is_machinery = |Function { name, named, module, .. }: &Function| match profile[*module].kind {
+        CodeKind::Native if hosts[module.0 as usize][0] => starts_as(JVMS_GLUE, name),
+        CodeKind::Native if hosts[module.0 as usize][1] => !named || is_v8s_glue(name),
+        CodeKind::Jit if has_java && (name == "Interpreter" || starts_as(JVMS_GLUE, name)) => true,
         CodeKind::Native => match interpreters.get(&*profile[*module].path) {
             Some(true) => !named || !is_built_in(name),
             Some(false) => !named || name.trim_start_matches('_').starts_with("Py") || name.contains("vectorcall"),
@@ -30,21 +45,30 @@ pub(super) fn find(profile: &Profile) -> Vec<bool> {
         },
         // The stubs of `-X perf`.
         CodeKind::Jit => !interpreters.is_empty() && name.starts_with("py::"),
-        CodeKind::Kernel | CodeKind::Interpreted => false,
+        _ => false,
     };
     profile.functions.iter().map(is_machinery).collect()
 }
 
-fn is_built_in(name: &str) -> bool {
-    BUILT_IN.split(' ').any(|start| name.starts_with(start))
-        && !NOT_BUILT_IN.iter().any(|start| name.starts_with(start))
+fn starts_as(starts: &str, name: &str) -> bool {
+    starts.split(' ').any(|start| name.starts_with(start))
 }
 
-/// By stack: whether it has a frame of an interpreter.
-pub(super) fn interpreted_stacks(profile: &Profile) -> Vec<bool> {
+/// Of V8's built-in routines, only those that a program calls by name are not.
+fn is_v8s_glue(name: &str) -> bool {
+    let is_called = |routine: &str| routine.contains("Prototype") || starts_as(V8S_BUILT_IN, routine);
+    name.strip_prefix("Builtins_").map_or_else(|| starts_as(V8S_GLUE, name), |routine| !is_called(routine))
+}
+
+fn is_built_in(name: &str) -> bool {
+    starts_as(BUILT_IN, name) && !NOT_BUILT_IN.iter().any(|start| name.starts_with(start))
+}
+
+/// By stack: whether it has a frame of a language.
+pub(super) fn language_stacks(profile: &Profile) -> Vec<bool> {
     let mut stacks = vec![false];
     for (caller, location) in profile.stacks.nodes() {
-        stacks.push(stacks[caller.number()] || profile.kind_of(*location) == CodeKind::Interpreted);
+        stacks.push(stacks[caller.number()] || profile.kind_of(*location).is_language());
     }
     stacks
 }
@@ -70,7 +94,7 @@ pub fn without_machinery(profile: &Profile) -> Option<Profile> {
         stacks.push(shown.stacks.extend(stacks[caller.number()], locations[location.0 as usize]));
     }
 
-    let is_interpreted = interpreted_stacks(profile);
+    let is_interpreted = language_stacks(profile);
     let shorten = |trace: &mut Trace| {
         if is_interpreted[trace.stack.number()] {
             trace.stack = stacks[trace.stack.number()];

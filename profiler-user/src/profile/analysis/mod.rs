@@ -1,8 +1,10 @@
 //! What is derived from a profile. Every result has an order that does not depend on the order of the profile's
 //! tables, so that a saved profile reads the same as the live one.
 
+mod authors;
 mod awaited;
 mod calls;
+mod collectors;
 mod filter;
 mod frames;
 mod functions;
@@ -20,10 +22,12 @@ use std::cmp::Reverse;
 use std::hash::Hash;
 use std::sync::OnceLock;
 
+pub use authors::Author;
 pub use awaited::{Awaited, Party, pool_name};
 pub use calls::CallTotal;
+pub use collectors::{Pauses, refine_reasons};
 pub use filter::{Filter, Narrowed, Side};
-pub use frames::{Author, Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
+pub use frames::{Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
 pub use functions::FunctionTotal;
 pub use plumbing::is_runtime;
 pub use quality::{Quality, Shortfall};
@@ -120,7 +124,10 @@ impl<'p> Analysis<'p> {
     }
 
     pub fn is_set_aside(&self, sample: &Sample) -> bool {
-        self.sets_idle_aside() && self.is_idle(sample)
+        // A thread without a goroutine says nothing, even where all is idle.
+        let is_schedulers =
+            || !self.keeps_idle && !self.is_filtered() && self.idleness.scheduler.contains(&sample.trace.stack);
+        self.is_idle(sample) && (self.sets_idle_aside() || is_schedulers())
     }
 
     fn class(&self, frame: FrameId) -> Class {

@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use super::{Author, Frame, FrameId, FrameKind, Frames};
 
-const RUNTIME_MODULES: [&str; 9] =
-    ["libc.so", "libc-", "libpthread", "ld-", "librt", "libstdc++", "libc++", "libgcc_s", "[vdso]"];
+const RUNTIME_MODULES: &str = "libc.so libc- libpthread ld- librt libstdc++ libc++ libgcc_s [vdso] libjvm.so libjli.so \
+    libjava.so libnio.so libnode.so";
 
 const RUNTIME_PREFIXES: &str = "__ _IO_ _start std:: core:: alloc:: <std:: <core:: <alloc:: parking_lot mio:: \
     crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
@@ -73,7 +73,7 @@ pub fn is_runtime(frame: &Frame) -> bool {
 }
 
 pub fn is_runtime_module(file_name: &str) -> bool {
-    RUNTIME_MODULES.iter().any(|module| file_name.starts_with(module))
+    file_name == "node" || RUNTIME_MODULES.split(' ').any(|module| file_name.starts_with(module))
 }
 
 /// Rust's and C++'s libraries start a thread in a function into which the program's own is inlined.

@@ -51,6 +51,8 @@ enum Flaw<'p> {
         is_jvm: bool,
     },
     GoLeftItsStack,
+    VirtualThread,
+    HalfBuilt,
     CallerMissing(&'p str),
     /// The native frames end in this module, and an interpreter's go on.
     NativeCallersMissing(&'p str),
@@ -66,7 +68,7 @@ impl Quality {
             facts.push(Facts {
                 outermost: outer.outermost.or(Some(frame)),
                 before_gap: outer.ends_in_gap.then_some(frame).or(outer.before_gap),
-                is_interpreted: outer.is_interpreted || profile.kind_of(frame) == CodeKind::Interpreted,
+                is_interpreted: outer.is_interpreted || profile.kind_of(frame).is_language(),
                 ends_in_gap: profile[real(frame)].is_gap(),
                 has_interpreter: outer.has_interpreter || matches!(signs[real(frame).0 as usize], Sign::Interpreter(_)),
             });
@@ -93,6 +95,8 @@ impl Quality {
                 {
                     Flaw::JitWithoutFramePointer { is_jvm: jvms.contains(&profile[sample.identity].pid) }
                 }
+                None if module.is_some_and(|it| it.kind == CodeKind::Java) => Flaw::VirtualThread,
+                Some(Truncation::NoFramePointer) if module.is_some_and(|it| it.kind.is_language()) => Flaw::HalfBuilt,
                 None if is_interpreted => Flaw::NativeCallersMissing(native.map_or("", Module::file_name)),
                 None if function.is_some_and(|function| function.name.starts_with("runtime.")) => Flaw::GoLeftItsStack,
                 None => Flaw::CallerMissing(native.map_or("", Module::file_name)),
@@ -157,6 +161,10 @@ impl Flaw<'_> {
             }
             Self::JitWithoutFramePointer { is_jvm: false } => "some JIT code keeps no frame pointer".into(),
             Self::GoLeftItsStack => "Go keeps some callers on another stack, such as the C code that calls back".into(),
+            Self::VirtualThread => "a virtual thread that has waited leaves its outer frames in the heap".into(),
+            Self::HalfBuilt => {
+                "a frame was half built, or its caller's code was gone before bprof could read it".into()
+            }
             Self::NativeCallersMissing("") => {
                 "the native stack is deeper than bprof follows: beyond that, only Python's frames are shown".into()
             }

@@ -139,12 +139,12 @@ impl Analysis<'_> {
         Candidate { site: Some(path[at].0), callers: callers.take(reach).map(|(id, _)| *id).collect() }
     }
 
-    /// To a Python program, all native code is a way of waiting. So are the packages that it calls.
+    /// To a program in Python, Java or JavaScript, all native code is a way of waiting. So are the packages that it calls.
     fn demote_libraries(&self, path: &mut [(FrameId, Class)]) {
         let author = |(frame, _): &(FrameId, Class)| self.frames[*frame].author;
-        let is_python =
+        let is_language =
             |step: &(FrameId, Class)| self.frames[step.0].kind == FrameKind::Jit && author(step) != Author::Unknown;
-        let Some(outermost) = path.iter().rposition(is_python) else { return };
+        let Some(outermost) = path.iter().rposition(is_language) else { return };
         // A process that `multiprocessing` has forked has its parent's frames too.
         let forked =
             path.iter().position(|step| self.frames[step.0].full_name.ends_with("/multiprocessing/process.py"));
@@ -152,7 +152,7 @@ impl Analysis<'_> {
         // The outermost may be a mere launcher, as `gunicorn` and `pytest` are.
         let has_program = path[..outermost].iter().any(|step| author(step) == Author::Program);
         for (index, step) in path.iter_mut().enumerate() {
-            if !is_python(step) || index > outermost || has_program && author(step) == Author::Package {
+            if !is_language(step) || index > outermost || has_program && author(step) == Author::Package {
                 step.1 = step.1.min(Class::Runtime);
             }
         }

@@ -18,6 +18,8 @@ pub struct WaitTotal<'p> {
     pub activity: Activity,
     /// Whether it waits for work.
     pub is_idle: bool,
+    /// Whether its time is that of goroutines, whose waits are not counted.
+    pub is_goroutines: bool,
     pub count: u64,
     pub weight: u64,
     pub samples: Vec<&'p Sample>,
@@ -47,11 +49,12 @@ impl Analysis<'_> {
         let mut rows = BTreeMap::<_, Vec<&Sample>>::new();
         for sample in samples {
             let is_idle = self.is_idle(sample) && sample.state != State::Runnable;
-            rows.entry((is_idle, Activity::new(sample.state, sites.of(sample)))).or_default().push(sample);
+            let activity = Activity::new(sample.state, sites.of(sample));
+            rows.entry((is_idle, activity, self.profile[sample.identity].is_goroutines)).or_default().push(sample);
         }
-        let row = |((is_idle, activity), samples): (_, Vec<&'p Sample>)| {
+        let row = |((is_idle, activity, is_goroutines), samples): (_, Vec<&'p Sample>)| {
             let count = samples.iter().map(|sample| sample.count).sum();
-            WaitTotal { activity, is_idle, count, weight: total(&samples), samples }
+            WaitTotal { activity, is_idle, is_goroutines, count, weight: total(&samples), samples }
         };
         let mut waits: Vec<_> = rows.into_iter().map(row).collect();
         waits.sort_by_key(|wait| (wait.is_idle, Reverse(wait.weight)));

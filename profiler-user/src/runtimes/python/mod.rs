@@ -17,7 +17,8 @@ pub use self::lines::Lines;
 use self::symbols::Symbols;
 use crate::arch;
 use crate::events::Code;
-use crate::symbols::SourceFunction;
+use crate::profile::CodeKind;
+use crate::symbols::{Host, SourceFunction};
 use crate::units::{ElfAddress, VirtualAddress};
 use crate::unwind::UnwindInfo;
 
@@ -86,7 +87,8 @@ impl Interpreter {
         // From 3.13, a frame of this name checks what a class's own `__init__` returns.
         let is_shim = name == "__init__" && file == name;
         (!is_shim).then(|| {
-            (SourceFunction { name, file, interpreter: self.path.clone(), runtime: version.to_string() }, lines)
+            let host = Host { path: self.path.clone(), runtime: version.to_string().into() };
+            (SourceFunction { name, file, first_line: 0, kind: CodeKind::Python, host }, lines)
         })
     }
 }

@@ -1,11 +1,10 @@
-//! Looks up CPython's few symbols. Every file that a target maps is asked, so the answer for the others has to be quick.
+//! Looks up CPython's few symbols.
 
 use std::ops::Range;
 
-use object::read::elf::{Sym, VersionTable};
-use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol};
 
-use crate::elf::Elf;
+use crate::elf::{Elf, exported};
 use crate::process::Binary;
 
 pub(super) struct Symbols<'a> {
@@ -29,21 +28,8 @@ impl<'a> Symbols<'a> {
         let unexported = || {
             self.section?;
             let symbol = self.elf.symbols().find(|it| it.is_definition() && it.name_bytes() == Ok(name.as_bytes()))?;
-            Some((symbol.address(), symbol.size()))
+            Some(symbol.address()..symbol.address().checked_add(symbol.size())?)
         };
-        let (start, size) = self.exported(name.as_bytes()).or_else(unexported)?;
-        Some(start..start.checked_add(size)?)
-    }
-
-    fn exported(&self, name: &[u8]) -> Option<(u64, u64)> {
-        let (sections, file, symbols) =
-            (self.elf.elf_section_table(), self.elf.data(), self.elf.elf_dynamic_symbol_table());
-        let found = match sections.gnu_hash(LE, file).ok()? {
-            Some((table, _)) => {
-                table.find(LE, name, object::elf::gnu_hash(name), None, symbols, &VersionTable::default())?.1
-            }
-            None => symbols.iter().find(|symbol| symbol.name(LE, symbols.strings()) == Ok(name))?,
-        };
-        found.is_definition(LE, symbols.strings()).then(|| (found.st_value(LE), found.st_size(LE)))
+        exported(&self.elf, name).or_else(unexported)
     }
 }

@@ -155,6 +155,7 @@ fn thread(record: &records::ThreadIdentity) -> Event {
         process_name: Comm(record.process_name),
         thread_name: Comm(record.thread_name),
         profiled_since: (record.profiled != 0).then_some(Nanos(record.since_ns)),
+        is_goroutines: false,
     };
     Event::Thread(Hash(record.id), thread, record.thread_pointer)
 }

@@ -7,12 +7,8 @@ use profiler_common::python::Lesson;
 use profiler_common::unwind_table::{Block, Generation, Mappings, RangeKey, Run};
 
 use super::maps::{self, Array, AsPod, HashMap};
-use crate::recorder::KernelTables;
+use crate::recorder::{KernelTables, Urgency};
 use crate::units::{Nanos, Pid};
-
-/// The least time between two wake-ups for copies from one CPU, when they are urgent and when they wait for a tick.
-const URGENT_WAKE_SPACING: Nanos = Nanos(500_000);
-const LAZY_WAKE_SPACING: Nanos = Nanos::from_millis(100);
 
 pub struct UnwindMaps {
     generations: HashMap<u32, Generation>,
@@ -35,7 +31,7 @@ impl UnwindMaps {
             wake_spacing: maps::take(object, "WAKE_SPACING_NS")?,
             lessons: maps::take(object, "LESSONS")?,
         };
-        maps.set_copies_urgent(true);
+        maps.set_urgency(Urgency::AtOnce);
         Ok(maps)
     }
 }
@@ -74,7 +70,12 @@ impl KernelTables for UnwindMaps {
         let _ = self.lessons.insert(AsPod(pid.0), AsPod(lesson), 0);
     }
 
-    fn set_copies_urgent(&mut self, are_urgent: bool) {
-        let _ = self.wake_spacing.set(0, AsPod(if are_urgent { URGENT_WAKE_SPACING } else { LAZY_WAKE_SPACING }.0), 0);
+    fn set_urgency(&mut self, urgency: Urgency) {
+        let spacing = match urgency {
+            Urgency::AtTick => Nanos::from_millis(100),
+            Urgency::Soon => Nanos::from_millis(8),
+            Urgency::AtOnce => Nanos(500_000),
+        };
+        let _ = self.wake_spacing.set(0, AsPod(spacing.0), 0);
     }
 }

@@ -125,7 +125,15 @@ impl Feed {
         let Known { serial, name: thread_name, .. } = *self.known(sample.tid);
         let process_name = self.threads.get(&sample.pid.leader()).map_or(thread_name, |leader| leader.name);
         let profiled_since = (sample.tid != Tid(0)).then_some(Nanos(0));
-        let thread = Thread { serial, pid: sample.pid, tid: sample.tid, process_name, thread_name, profiled_since };
+        let thread = Thread {
+            serial,
+            pid: sample.pid,
+            tid: sample.tid,
+            process_name,
+            thread_name,
+            profiled_since,
+            is_goroutines: false,
+        };
         let thread = self.introduce(thread, |hash, thread| Event::Thread(hash, thread, 0), sink);
 
         let Chain { kernel, user, cookie } = Chain::of(sample);

@@ -13,6 +13,9 @@ const NAME_WIDTH: usize = 56;
 pub fn phrases(analysis: &Analysis, samples: &[&Sample]) -> Vec<String> {
     let Some(state) = samples.first().map(|sample| sample.state) else { return Vec::new() };
     let (whole, mut awaited) = (total(samples), analysis.awaited(samples));
+    if analysis.profile[samples[0].identity].is_goroutines {
+        return vec![goroutines(whole, analysis.profile.duration_ns)];
+    }
     awaited.retain(is_telling);
     let objects = objects(&awaited, whole);
     let threads = match state {
@@ -25,6 +28,14 @@ pub fn phrases(analysis: &Analysis, samples: &[&Sample]) -> Vec<String> {
         State::Blocked { .. } | State::InCall(_) => wakers(analysis, samples, objects.is_some()),
     };
     objects.into_iter().chain(threads).collect()
+}
+
+/// How many waited there, on average.
+fn goroutines(weight: u64, duration_ns: u64) -> String {
+    match weight as f64 / duration_ns.max(1) as f64 {
+        mean @ 0.95.. => units::plural(mean.round() as usize, "goroutine"),
+        _ => format!("a goroutine, {} of the time", share(weight, duration_ns)),
+    }
 }
 
 /// The function that the holder was in. Without CPU samples that may not be known, and the thread has to do.

@@ -4,6 +4,7 @@ mod awaited;
 pub mod calls;
 pub mod functions;
 pub mod groups;
+mod runtimes;
 mod stuck;
 pub mod threads;
 pub mod waits;
@@ -55,6 +56,7 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
         }
         blocks.push(Block::Space);
     }
+    blocks.extend(runtimes::blocks(analysis, &samples));
     blocks.extend(profile.notes.iter().cloned().map(Block::Text));
     blocks.extend((!empty).then(|| quality(profile, &samples)));
     blocks

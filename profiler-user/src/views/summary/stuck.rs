@@ -32,7 +32,8 @@ pub fn warning(analysis: &Analysis, samples: &[&Sample]) -> Option<String> {
         format!("At the end, {} had waited over 100 ms for a reply.", units::plural(unanswered as usize, "client"))
     });
     let has_tasks = || profile.functions.iter().any(|it| TASK_RUNTIMES.iter().any(|name| it.name.starts_with(name)));
-    let unseen =
-        (is_quiet && has_tasks()).then(|| "A goroutine, a callback or an async task that waits is not seen.".into());
+    let has_goroutines = profile.identities.iter().any(|identity| identity.is_goroutines);
+    let unseen = (is_quiet && has_tasks() && !has_goroutines)
+        .then(|| "A goroutine, a callback or an async task that waits is not seen.".into());
     Some(unanswered.into_iter().chain(unseen).collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
 }

@@ -23,7 +23,7 @@ pub fn table(analysis: &Analysis, threads: &[&ThreadTimes]) -> Table {
 }
 
 pub(super) fn count(analysis: &Analysis, identities: impl Iterator<Item = IdentityId>) -> usize {
-    let identities = identities.map(|identity| &analysis.profile[identity]);
+    let identities = identities.map(|identity| &analysis.profile[identity]).filter(|it| !it.is_goroutines);
     let counts: FxHashMap<u32, u64> = identities.map(|identity| (identity.thread, identity.count)).collect();
     counts.into_values().fold(0, u64::saturating_add) as usize
 }

@@ -116,7 +116,9 @@ fn why_unnamed(analysis: &Analysis, wait: &WaitTotal) -> Option<String> {
 fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
     let threads = units::plural(threads::count(analysis, samples.iter().map(|sample| sample.identity)), "thread");
     let (whole, profile) = (total(samples), analysis.profile);
-    match set_aside(analysis) {
+    let has_goroutines = samples.iter().any(|sample| profile[sample.identity].is_goroutines);
+    let threads = if has_goroutines { "Goroutines".into() } else { threads };
+    match set_aside(analysis).filter(|_| analysis.sets_idle_aside()) {
         Some(idle) if profile.mode == Mode::OffCpu => format!("The waits that hurt took {}. {idle}", time(whole)),
         Some(idle) if super::stuck::is_nearly_idle(analysis, whole) => {
             format!("Nearly idle: work took only {}. {idle}", time(whole))

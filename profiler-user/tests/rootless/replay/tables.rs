@@ -91,7 +91,7 @@ impl KernelTables for Kernel {
 
     fn set_lesson(&mut self, _: Pid, _: Option<profiler_common::python::Lesson>) {}
 
-    fn set_copies_urgent(&mut self, _: bool) {}
+    fn set_urgency(&mut self, _: bprof::recorder::Urgency) {}
 }
 
 fn with_small_table() -> (Replay, Kernel) {
@@ -100,7 +100,10 @@ fn with_small_table() -> (Replay, Kernel) {
     replay.world = |job| match job {
         Job::Frames(stack, _) => {
             let frames = vec![VirtualAddress(stack.rest.as_ref()?.0.ip)];
-            Some(Answer::Frames(Unwound { frames, ..Unwound::default() }, Vec::new()))
+            Some(Answer::Frames(bprof::recorder::Finished {
+                unwound: Unwound { frames, ..Unwound::default() },
+                ..Default::default()
+            }))
         }
         Job::Rules(_, range) => Some(Answer::Rules(rules_of(*range))),
         _ => None,

@@ -190,8 +190,8 @@ impl Wait<'_> {
         }
         // Work comes from outside. What threads only hand to each other, and never park elsewhere, is a lock.
         let is_only_place = place.threads.keys().all(|thread| places.threads[thread].places.len() == 1);
-        // So is a Python queue that they take from and give back to, such as a pool of connections.
-        let is_lock = (is_only_place || paths.has_python(place.stack)) && place.in_handovers > place.weight / 10 * 9;
+        // So is a language's queue that they take from and give back to, such as a pool of connections.
+        let is_lock = (is_only_place || paths.has_language(place.stack)) && place.in_handovers > place.weight / 10 * 9;
         // The true home may not have been recorded.
         let is_parked = place.is_mostly(place.by_timer) || place.threads.len() > 1 && !place.is_woken;
         if is_lock || paths.profile.is_partial && is_only_place && !is_parked {

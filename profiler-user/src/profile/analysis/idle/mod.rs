@@ -3,7 +3,9 @@
 //! `signs` judges a wait by itself, where the kernel's objects leave no doubt. `homes` judges the rest by their place in
 //! their thread's loop. To hide a lock or a slow reply would hide the answer, so in doubt a wait hurts.
 
+mod go;
 mod homes;
+mod java;
 mod paths;
 mod places;
 mod python;
@@ -17,7 +19,7 @@ use self::places::Places;
 use self::signs::{Sign, Signs};
 use super::Frames;
 use super::plumbing::Classes;
-use crate::profile::{Profile, Sample, State, ThreadTimes, Trace, WakerKind};
+use crate::profile::{Profile, Sample, StackId, State, ThreadTimes, Trace, WakerKind};
 
 const IDLE_SHARE: f64 = 0.99;
 /// On a loaded machine even an idle thread queues after each timer. Up to one part in this many, that is not work.
@@ -33,6 +35,8 @@ pub struct Idleness {
     pub traces: FxHashSet<Trace>,
     /// Those that spent nearly all their time waiting for work.
     pub threads: FxHashSet<u32>,
+    /// Where the threads of a Go process wait for a goroutine to run.
+    pub scheduler: FxHashSet<StackId>,
 }
 
 impl Idleness {
@@ -43,13 +47,14 @@ impl Idleness {
         let samples: Vec<&Sample> = profile.samples.iter().collect();
         let (paths, mut reader) = (Paths::new(profile, frames, classes, &samples), Signs::new(profile, &samples));
         let mut signs: Vec<Sign> = samples.iter().map(|sample| reader.of(sample)).collect();
+        let scheduler = go::mark(profile, &samples, &mut signs);
         let mut verdicts = judge(&paths, &samples, &signs);
         // What seemed to hold up a lock may then be harmless.
         if turnstiles::mark(&paths, &samples, &mut signs, &verdicts) {
             verdicts = judge(&paths, &samples, &signs);
         }
 
-        let (mut idleness, mut idle_time) = (Self::default(), FxHashMap::<u32, u64>::default());
+        let (mut idleness, mut idle_time) = (Self { scheduler, ..Self::default() }, FxHashMap::<u32, u64>::default());
         for ((sample, sign), is_idle) in samples.iter().zip(signs).zip(verdicts) {
             let is_idle = sample.is_idle.unwrap_or(is_idle);
             idleness.samples.push(is_idle);

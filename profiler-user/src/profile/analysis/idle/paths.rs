@@ -1,10 +1,14 @@
 //! Stacks as paths through the program's own functions, and where two of them part.
 
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
 use crate::profile::analysis::interpreters::Sign;
-use crate::profile::analysis::machinery::interpreted_stacks;
+use crate::profile::analysis::machinery::language_stacks;
 use crate::profile::analysis::plumbing::{Class, Classes, wraps_threads_entry};
 use crate::profile::analysis::{FrameId, Frames};
-use crate::profile::{CodeKind, Location, LocationId, Profile, Sample, StackId, State};
+use crate::profile::{Location, LocationId, Profile, Sample, StackId, State};
 
 pub struct Paths<'a> {
     pub profile: &'a Profile,
@@ -12,17 +16,20 @@ pub struct Paths<'a> {
     classes: &'a Classes,
     /// By stack: how many CPU samples have it, or go on from it.
     samples: Vec<u64>,
-    /// By stack: whether it has Python frames.
-    has_python: Vec<bool>,
+    /// By stack: whether it has frames of a language.
+    has_language: Vec<bool>,
+    /// Of those, the first with each path; and that for each one that has been asked about.
+    by_path: RefCell<FxHashMap<Vec<(FrameId, u64)>, StackId>>,
+    equivalents: RefCell<FxHashMap<StackId, StackId>>,
 }
 
-/// One machine frame.
+/// One machine frame, or one function of a language.
 #[derive(Clone, Copy)]
 pub struct Step {
     /// The stack that ends here.
     pub stack: StackId,
     pub function: FrameId,
-    /// Of its call; or the line of that, in Python.
+    /// Of its call; or the line of that, in a language.
     address: u64,
     /// The best of its function's, and of those inlined into that.
     pub class: Class,
@@ -43,12 +50,20 @@ impl<'a> Paths<'a> {
         for (index, (caller, _)) in profile.stacks.nodes().iter().enumerate().rev() {
             samples[caller.number()] = samples[caller.number()].saturating_add(samples[index + 1]);
         }
-        Self { profile, frames, classes, samples, has_python: interpreted_stacks(profile) }
+        Self {
+            profile,
+            frames,
+            classes,
+            samples,
+            has_language: language_stacks(profile),
+            by_path: RefCell::default(),
+            equivalents: RefCell::default(),
+        }
     }
 
     fn class(&self, caller: StackId, location: LocationId) -> Class {
-        // To a Python program, all native code is a way of waiting.
-        if self.has_python[caller.number()] && self.profile.kind_of(location) != CodeKind::Interpreted {
+        // To a program in such a language, all native code is a way of waiting.
+        if self.has_language[caller.number()] && !self.profile.kind_of(location).is_language() {
             return Class::Runtime;
         }
         let lines = self.profile[location].lines.iter();
@@ -57,34 +72,44 @@ impl<'a> Paths<'a> {
         classes.chain(wraps_threads_entry(&real.name).then_some(Class::Unnamed)).max().unwrap_or(Class::Kernel)
     }
 
-    pub fn has_python(&self, stack: StackId) -> bool {
-        self.has_python[stack.number()]
+    pub fn has_language(&self, stack: StackId) -> bool {
+        self.has_language[stack.number()]
     }
 
-    /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others.
+    /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others. It is the same
+    /// in every tier of a JIT.
     pub fn own_part(&self, mut stack: StackId) -> StackId {
         while let Some((caller, location)) = self.profile.stacks.split(stack)
             && self.class(caller, location) <= Class::Runtime
         {
             stack = caller;
         }
-        stack
+        if !self.has_language(stack) {
+            return stack;
+        }
+        *self.equivalents.borrow_mut().entry(stack).or_insert_with(|| {
+            let own = self.of(stack).into_iter().filter(|step| step.class > Class::Runtime);
+            *self.by_path.borrow_mut().entry(own.map(|step| (step.function, step.address)).collect()).or_insert(stack)
+        })
     }
 
     pub fn of(&self, mut stack: StackId) -> Path {
-        let (mut path, has_python) = (Vec::new(), self.has_python[stack.number()]);
+        let (mut path, has_language) = (Vec::new(), self.has_language[stack.number()]);
         while let Some((caller, location)) = self.profile.stacks.split(stack) {
-            let id = self.profile[location].lines[0].function;
-            let (function, kind) = (&self.profile[id], self.profile.kind_of(location));
-            let Location { address, lines } = &self.profile[location];
-            path.push(Step {
-                stack,
-                function: self.frames.function(self.frames.of_function(id, false)),
-                address: if kind == CodeKind::Interpreted { lines[0].number.into() } else { *address },
-                class: self.class(caller, location),
-                is_main: function.name == "main",
-                is_interpreted: !has_python && Sign::of(self.profile, function) != Sign::None,
-            });
+            let (Location { address, lines }, is_language) =
+                (&self.profile[location], self.profile.kind_of(location).is_language());
+            // What a JIT has inlined changes as it goes, so there each function is a step.
+            for line in lines[..if is_language { lines.len() } else { 1 }].iter().rev() {
+                let (function, frame) = (&self.profile[line.function], self.frames.of_function(line.function, false));
+                path.push(Step {
+                    stack,
+                    function: self.frames.function(frame),
+                    address: if is_language { line.number.into() } else { *address },
+                    class: if is_language { self.classes.of(self.frames, frame) } else { self.class(caller, location) },
+                    is_main: function.name == "main" || function.name.ends_with(".main") && is_language,
+                    is_interpreted: !has_language && Sign::of(self.profile, function) != Sign::None,
+                });
+            }
             stack = caller;
         }
         path.reverse();

@@ -42,7 +42,7 @@ pub struct Place {
     unexplained_calls: u64,
     /// The part that lasted to the end.
     pub to_the_end: u64,
-    /// The part that a thread ended from next to this very place, as the holder of a lock does. In Python, from anywhere.
+    /// The part that a thread ended from next to this very place, as the holder of a lock does. In Python and Java, from anywhere.
     pub in_handovers: u64,
     /// The time that others spent in waits that hurt because of it.
     pub holds_up: u64,
@@ -173,7 +173,7 @@ impl Places {
             if let Some(place) = number.map(|number| &mut places.all[number]).filter(|place| place.is_condition)
                 && let Some(Waker { identity: Some(waker), trace, .. }) = sample.waker
                 && place.threads.contains_key(&profile[waker].thread)
-                && (paths.has_python(place.stack) || are_beside(place.stack, trace.stack))
+                && (paths.has_language(place.stack) || are_beside(place.stack, trace.stack))
             {
                 place.in_handovers += sample.weight;
             }

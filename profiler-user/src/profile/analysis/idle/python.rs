@@ -2,7 +2,7 @@
 //! semaphore, so the native frames say nothing.
 
 use super::signs::mark;
-use crate::profile::analysis::frames::Author;
+use crate::profile::analysis::Author;
 use crate::profile::analysis::plumbing::is_runtime_module;
 use crate::profile::{CodeKind, Function, Profile, StackId};
 
@@ -37,8 +37,8 @@ const LOOPS: [(&str, &str); 2] = [("futures/process.py", "_process_worker"), ("m
 /// The bits of `mark`. None if the stack has no Python.
 pub fn marks(profile: &Profile, stack: StackId) -> Option<u16> {
     let functions = || profile.stacks.innermost_first(stack).map(|it| &profile[profile[it].lines[0].function]);
-    let is_python = |function: &&Function| profile[function.module].kind == CodeKind::Interpreted;
-    let is_standard = |function: &&Function| Author::of_python(&function.file) == Author::Runtime;
+    let is_python = |function: &&Function| profile[function.module].kind == CodeKind::Python;
+    let is_standard = |function: &&Function| Author::of(function, CodeKind::Python) == Author::Runtime;
     let interpreter = &profile[functions().find(is_python)?.module].path;
     let python = || functions().filter(is_python);
 

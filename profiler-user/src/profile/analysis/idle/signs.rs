@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::python;
+use super::{java, python};
 use crate::profile::analysis::plumbing::{is_runtime_module, words};
 use crate::profile::{
     Awaited, CallKind, CodeKind, Function, FunctionId, Object, ObjectKind, Profile, Reason, Sample, StackId, State,
@@ -112,7 +112,7 @@ impl<'p> Signs<'p> {
         let has = |mark: u16| marks & mark != 0;
         let is_ended_from_outside = matches!(waker, Some(WakerKind::NotProfiled | WakerKind::Interrupt));
         match (reason, kind) {
-            (Reason::Gil, _) => Sign::Work,
+            (Reason::Gil | Reason::Pause, _) => Sign::Work,
             (_, Some(ObjectKind::Mutex)) if object.is_some_and(|object| object.name == Object::GIL) => Sign::Lock,
             (Reason::Lock, _) if has(mark::FUTURE) => Sign::Work,
             (Reason::Lock, _) if has(mark::LOCK) || kind == Some(ObjectKind::Mutex) && !has(mark::CONDITION) => {
@@ -220,13 +220,21 @@ impl<'p> Signs<'p> {
             let of = |function: FunctionId| {
                 *by_function[function.0 as usize].get_or_insert_with(|| marks_of(&profile[function].name))
             };
-            let native = near
-                .flatten()
-                .map(|line| line.function)
-                .filter(|it| profile[profile[*it].module].kind != CodeKind::Interpreted);
-            native.map(of).fold(python::marks(profile, stack).unwrap_or(0), |all, marks| all | marks)
+            let native =
+                near.flatten().map(|line| line.function).filter(|it| !profile[profile[*it].module].kind.is_language());
+            let of_language = python::marks(profile, stack).or_else(|| java::marks(profile, stack));
+            let of_language = of_language.or_else(|| blocks_event_loop(profile, stack).then_some(mark::TASK));
+            native.map(of).fold(of_language.unwrap_or(0), |all, marks| all | marks)
         })
     }
+}
+
+/// JavaScript waits for work by returning to its loop. Only a worker may also do so in `Atomics.wait`.
+fn blocks_event_loop(profile: &Profile, stack: StackId) -> bool {
+    let locations = || profile.stacks.innermost_first(stack);
+    locations().any(|location| profile.kind_of(location) == CodeKind::JavaScript)
+        && !locations()
+            .any(|location| profile[profile[location].lines[0].function].name.contains("FutexEmulation::Wait"))
 }
 
 fn is_kernels(file: &Object) -> bool {

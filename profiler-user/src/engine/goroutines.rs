@@ -1,0 +1,139 @@
+//! The thread that reads the goroutines of Go targets. It is a second source of events, and no one waits long for it: a
+//! read of a target's memory can stall.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::drain::{Handle, Order};
+use crate::events::{Count, Doing, Event, Hash, Observation, Position, Rest, StackName, StackRef, UserStack};
+use crate::process::{self, proc};
+use crate::recorder::GoProcess;
+use crate::runtimes::go::{Census, Tally};
+use crate::sources;
+use crate::units::Nanos;
+use crate::unwind::Method;
+use crate::workers;
+
+/// The mean time between two rounds, unless they take over one part in `REST` of that.
+const PERIOD: Nanos = Nanos::from_millis(10);
+const REST: u64 = 60;
+/// A first look at very many goroutines must not keep the others waiting for ever.
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(500);
+const REPORT_PERIOD: Nanos = Nanos::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(2);
+
+enum Message {
+    Watch(GoProcess),
+    /// The answer has sentences on what could not be read.
+    Report(mpsc::Sender<Vec<String>>),
+}
+
+pub struct Goroutines(mpsc::Sender<Message>);
+
+struct Watched {
+    process: GoProcess,
+    census: Census,
+    /// Its PID may become another process's.
+    handle: Option<proc::Handle>,
+}
+
+impl Goroutines {
+    /// The thread ends when this and all its watchers are dropped.
+    pub fn spawn(drain: Handle) -> std::io::Result<Self> {
+        let (sender, messages) = mpsc::channel();
+        workers::spawn("bprof-go", move || run(&messages, &drain))?;
+        Ok(Self(sender))
+    }
+
+    pub fn watcher(&self) -> Box<dyn FnMut(GoProcess) + Send> {
+        let sender = self.0.clone();
+        Box::new(move |process| _ = sender.send(Message::Watch(process)))
+    }
+
+    /// Has all the time up to now told to the recorder. Gives sentences on what is missing.
+    pub fn report(&self) -> Vec<String> {
+        let (answer, answered) = mpsc::channel();
+        let _ = self.0.send(Message::Report(answer));
+        let late = |_| vec!["Reading a Go process has stalled, so some of its goroutines' time is missing.".into()];
+        answered.recv_timeout(PATIENCE).unwrap_or_else(late)
+    }
+}
+
+fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
+    let (mut all, mut notes) = (Vec::<Watched>::new(), BTreeSet::new());
+    let (mut next_round, mut next_report) = (Nanos(0), Nanos(0));
+    loop {
+        let pause = if all.is_empty() { Duration::MAX } else { (next_round - process::now()).into() };
+        match messages.recv_timeout(pause) {
+            Ok(Message::Watch(process)) => {
+                match Census::new(process.thread.pid, process.program.clone(), process.since) {
+                    Ok(census) => all.push(Watched { handle: proc::Handle::of(process.thread.pid), process, census }),
+                    Err(note) => notes.extend([note]),
+                }
+            }
+            Ok(Message::Report(answer)) => {
+                let now = process::now();
+                all.retain_mut(|it| it.round(drain));
+                drain.order(Order::Emit(all.iter_mut().flat_map(|it| it.events(Some(now))).collect()));
+                let _ = answer.send(notes.iter().cloned().collect());
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                let began = cpu_time();
+                all.retain_mut(|it| it.round(drain));
+                let (now, rest) = (process::now(), Nanos((cpu_time() - began).0 * REST).min(LONGEST_PAUSE));
+                // At a fixed period, a wait with the same rhythm would be seen always or never.
+                let mean = PERIOD.max(rest).0;
+                next_round = now + Nanos(mean / 2 + sources::random() % mean);
+                if now >= next_report {
+                    next_report = now + REPORT_PERIOD;
+                    drain.order(Order::Emit(all.iter_mut().flat_map(|it| it.events(None)).collect()));
+                }
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}
+
+fn cpu_time() -> Nanos {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    Nanos(Duration::try_from(time).unwrap_or_default().as_nanos() as u64)
+}
+
+impl Watched {
+    /// False once the program has ended. Its last time is then told at once, while the recorder still knows its code.
+    fn round(&mut self, drain: &Handle) -> bool {
+        let is_current = self.process.is_current.strong_count() > 0;
+        let goes_on =
+            is_current && self.handle.as_ref().is_none_or(proc::Handle::is_alive) && self.census.round().is_some();
+        if is_current && !goes_on {
+            drain.order(Order::Emit(self.events(Some(process::now()))));
+        }
+        goes_on
+    }
+
+    fn events(&mut self, until: Option<Nanos>) -> Vec<Event> {
+        let (GoProcess { thread, since, .. }, tally): (_, Tally) = (&self.process, self.census.take_tally(until));
+        let mut events = vec![Event::Thread(Hash(thread.serial.0), *thread, 0)];
+        for (wait, time) in tally {
+            let hash = Hash(rustc_hash::FxBuildHasher.hash_one((thread.serial, since, &wait)));
+            events.push(Event::UserStack(UserStack {
+                name: StackName::Hashed(hash),
+                pid: thread.pid,
+                // A later time would have the recorder move on past stacks that are still in the kernel's buffers.
+                time: *since,
+                generation: 0,
+                method: Method::Tables,
+                frames: wait.frames.clone(),
+                rest: wait.truncation.map_or(Rest::Nothing, Rest::Truncated),
+                runtime: None,
+            }));
+            let position =
+                Position { thread: Hash(thread.serial.0), user: StackRef::Hashed(hash), kernel: StackRef::None };
+            let count = Count { weight: time.0, ..Count::default() };
+            events.push(Event::Count(Observation::new(position, Doing::Parked(wait.state)), count));
+        }
+        events
+    }
+}

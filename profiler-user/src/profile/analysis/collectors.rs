@@ -1,0 +1,93 @@
+//! Garbage collection, and the pauses for it, by the names of the runtimes' own functions.
+
+use rustc_hash::FxHashSet;
+
+use super::{Analysis, total};
+use crate::profile::{Function, Profile, Reason, Sample, State, Trace};
+
+/// A thread that sleeps under one of these waits for a collection or a safepoint: the JVM's, and V8's.
+const PAUSED: &str = "SafepointSynchronize::block VMThread::execute VMThread::wait_until_executed \
+    G1CollectedHeap::attempt_allocation_slow G1CollectedHeap::attempt_allocation_humongous GenCollectedHeap::mem_allocate \
+    GenCollectorPolicy::mem_allocate_work SerialHeap::mem_allocate ParallelScavengeHeap::mem_allocate GCLocker::stall \
+    GC_locker::stall ZPageAllocator::alloc_page_stall ShenandoahControlThread::handle_alloc_failure \
+    v8::internal::Heap::CollectGarbage";
+/// The JVM sleeps on a condition variable.
+const ASLEEP: &str = "JVM_Sleep java.lang.Thread.sleep";
+const IN_VM_THREAD: &str = "VMThread::run VMThread::loop";
+const IN_OPERATION: &str = "VMThread::inner_execute VMThread::evaluate_operation SafepointSynchronize::";
+const COLLECTING: &str = "GangWorker:: WorkerThread::run GCTaskThread::run ConcurrentGCThread::run ConcurrentMarkThread::run \
+    ConcurrentG1RefineThread::run VM_G1 VM_GenCollect VM_ParallelGC VM_ParallelCollect VM_SerialCollect VM_SerialGC \
+    v8::internal::Heap::CollectGarbage v8::internal::Scavenger v8::internal::ConcurrentMarking v8::internal::Sweeper \
+    v8::internal::IncrementalMarking::Step v8::internal::MarkCompactCollector v8::internal::PageEvacuationJob \
+    v8::internal::PointersUpdatingJob runtime.gcBgMarkWorker runtime.gcDrain runtime.gcAssistAlloc runtime.bgsweep";
+
+/// The time for which a JVM had stopped all its threads.
+pub struct Pauses {
+    pub total_ns: u64,
+    pub longest_ns: u64,
+}
+
+/// Which stacks have a function whose name begins with one of some prefixes.
+struct Under(Vec<bool>);
+
+impl Under {
+    fn new(profile: &Profile, prefixes: &str) -> Self {
+        let is_one = |function: &Function| prefixes.split(' ').any(|prefix| function.name.starts_with(prefix));
+        let functions: Vec<bool> = profile.functions.iter().map(is_one).collect();
+        let mut stacks = vec![false];
+        for (caller, location) in
+            profile.stacks.nodes().iter().take(if functions.contains(&true) { usize::MAX } else { 0 })
+        {
+            stacks.push(
+                stacks[caller.number()] || profile[*location].lines.iter().any(|it| functions[it.function.0 as usize]),
+            );
+        }
+        Self(stacks)
+    }
+
+    fn has(&self, trace: Trace) -> bool {
+        self.0.get(trace.stack.number()) == Some(&true)
+    }
+}
+
+/// To the kernel, a runtime's pause and its sleep are waits for a futex like any other.
+pub fn refine_reasons(profile: &mut Profile) {
+    if !profile.has_waits() {
+        return;
+    }
+    let reasons =
+        [(PAUSED, Reason::Pause), (ASLEEP, Reason::Sleep)].map(|(names, reason)| (Under::new(profile, names), reason));
+    let refine = |state: &mut State, trace: Trace| {
+        if let State::Blocked { reason: reason @ Reason::Lock, uninterruptible: false } = state {
+            *reason = reasons.iter().find(|(under, _)| under.has(trace)).map_or(*reason, |(_, refined)| *refined);
+        }
+    };
+    for sample in &mut profile.samples {
+        refine(&mut sample.state, sample.trace);
+        sample.cause.iter_mut().for_each(|cause| refine(&mut cause.state, cause.trace));
+    }
+}
+
+impl Analysis<'_> {
+    /// Many threads wait through one pause, so the total is that of the thread that makes the pauses.
+    pub fn pauses(&self) -> Option<Pauses> {
+        let profile = self.profile;
+        let paused = self.samples(|sample| matches!(sample.state, State::Blocked { reason: Reason::Pause, .. }));
+        (!paused.is_empty() && !self.is_filtered()).then_some(())?;
+        let [in_vm_thread, in_operation] = [IN_VM_THREAD, IN_OPERATION].map(|names| Under::new(profile, names));
+        let of_vm = self.samples(|sample| in_vm_thread.has(sample.trace));
+        let threads = FxHashSet::from_iter(of_vm.iter().map(|sample| profile[sample.identity].thread));
+        let awake = profile.threads.iter().filter(|times| threads.contains(&profile[times.identity].thread));
+        let waiting = of_vm.iter().filter(|it| matches!(it.state, State::Blocked { .. }) && in_operation.has(it.trace));
+        let parts = awake.flat_map(|times| [times.running_ns, times.runnable_ns]).chain(waiting.map(|it| it.weight));
+        let pauses = Pauses { total_ns: parts.fold(0, u64::saturating_add), longest_ns: self.lengths(&paused)?.max_ns };
+        (!threads.is_empty()).then_some(pauses)
+    }
+
+    /// The weight of the samples that ran in a garbage collector.
+    pub fn collecting(&self, samples: &[&Sample]) -> u64 {
+        let collecting = Under::new(self.profile, COLLECTING);
+        let running = samples.iter().copied().filter(|it| it.state == State::Running && collecting.has(it.trace));
+        total(&running.collect::<Vec<_>>())
+    }
+}

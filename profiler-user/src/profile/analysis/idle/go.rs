@@ -1,0 +1,124 @@
+//! Which goroutines wait for work. As with a thread, that is the shallowest wait of all that begin in one function. A
+//! goroutine's wait has neither an object nor a waker, so the standard library's names have to say the rest.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::signs::Sign;
+use crate::profile::analysis::Author;
+use crate::profile::{CodeKind, Function, Profile, Reason, Sample, StackId, State};
+
+/// Each is a list of the starts of names. The first that has a function of the stack decides.
+const BY_NAME: [(&str, Sign); 5] = [
+    ("sync.(*Mutex). sync.(*RWMutex). internal/sync.(*Mutex). internal/poll.(*fdMutex).", Sign::Lock),
+    ("internal/poll.(*FD).Accept net/http.(*connReader).backgroundRead net/http.(*Server).Serve", Sign::Idle),
+    (
+        "runtime.chansend internal/poll.(*FD).Write net.(*Dialer). net.(*Resolver). net/http.serverHandler.ServeHTTP \
+         net/http.(*Client). net/http.(*Transport).RoundTrip database/sql.(*DB).conn. database/sql.(*DB).Query \
+         database/sql.(*DB).Exec google.golang.org/grpc.(*Server).handleStream",
+        Sign::Work,
+    ),
+    (
+        "net/http.(*conn).serve net/http.(*persistConn). net/http.(*http2 google.golang.org/grpc/internal/transport.",
+        Sign::Idle,
+    ),
+    ("runtime.block os/signal.", Sign::Idle),
+];
+/// A thread under one of these has no goroutine to run.
+const SCHEDULER: [&str; 7] =
+    ["findRunnable", "stopm", "stoplockedm", "gcstopm", "sysmon", "templateThread", "notetsleepg"];
+/// How many of the program's functions a wait for work lies under at most: on a socket, in a sleep, and otherwise.
+const DEEPEST_READ: usize = 2;
+const DEEPEST_SLEEP: usize = 1;
+const DEEPEST: usize = 3;
+/// A process whose threads wake less often than this in a second stands still.
+const LEAST_WAKE_UPS: u64 = 20;
+
+/// Outermost first.
+fn functions(profile: &Profile, stack: StackId) -> Vec<&Function> {
+    let lines = profile.stacks.innermost_first(stack).flat_map(|location| profile[location].lines.iter().rev());
+    let mut functions: Vec<_> = lines.map(|line| &profile[line.function]).collect();
+    functions.reverse();
+    functions
+}
+
+/// Gives the signs of goroutines' waits, and makes `Sign::Idle` of their scheduler's. The latter's stacks are the result.
+pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHashSet<StackId> {
+    let pid = |sample: &Sample| profile[sample.identity].pid;
+    let is_goroutines = |sample: &Sample| profile[sample.identity].is_goroutines;
+    let mut wake_ups = FxHashMap::from_iter(samples.iter().filter(|it| is_goroutines(it)).map(|it| (pid(it), 0u64)));
+    let (mut scheduler, mut by_entry) = (FxHashSet::default(), FxHashMap::<_, Vec<_>>::default());
+    for (index, (sample, sign)) in samples.iter().zip(signs.iter_mut()).enumerate() {
+        let (Some(wake_ups), State::Blocked { reason, .. }) = (wake_ups.get_mut(&pid(sample)), sample.state) else {
+            continue;
+        };
+        let functions = functions(profile, sample.trace.stack);
+        if !is_goroutines(sample) {
+            *wake_ups = wake_ups.saturating_add(sample.count);
+            if functions.iter().any(|it| it.name.strip_prefix("runtime.").is_some_and(|name| SCHEDULER.contains(&name)))
+            {
+                *sign = Sign::Idle;
+                scheduler.insert(sample.trace.stack);
+            }
+            continue;
+        }
+        let has = |starts: &str| functions.iter().any(|it| starts.split(' ').any(|start| it.name.starts_with(start)));
+        let named = BY_NAME.iter().find(|(starts, _)| has(starts)).map(|(_, sign)| *sign);
+        *sign = named.unwrap_or(Sign::Work);
+        if named.is_none() && sample.trace.truncation.is_none() && reason != Reason::Pause {
+            let (entry, depth, can_be_home) = place(profile, &functions, reason);
+            by_entry.entry((pid(sample), entry)).or_default().push((depth, can_be_home, index));
+        }
+    }
+
+    for waits in by_entry.values() {
+        let rank = |(depth, _, index): &&(_, bool, usize)| {
+            (Reverse(*depth), !is_asleep(samples[*index]), samples[*index].weight)
+        };
+        let Some(&(_, true, home)) = waits.iter().max_by_key(rank) else { continue };
+        signs[home] = Sign::Idle;
+    }
+    // In a deadlock, any wait may be the one that the others are behind.
+    let is_stuck = |(sample, sign): (&&Sample, &Sign)| {
+        let stands_still =
+            || wake_ups[&pid(sample)] < LEAST_WAKE_UPS.saturating_mul(profile.duration_ns) / 1_000_000_000;
+        (is_goroutines(sample) && *sign != Sign::Idle && sample.weight > profile.duration_ns / 10 * 9 && stands_still())
+            .then(|| pid(sample))
+    };
+    let stuck = FxHashSet::from_iter(samples.iter().zip(signs.iter()).filter_map(is_stuck));
+    for (sample, sign) in samples.iter().zip(signs).filter(|(it, _)| is_goroutines(it) && stuck.contains(&pid(it))) {
+        *sign = if *sign == Sign::Idle && sample.weight > 0 { Sign::Work } else { *sign };
+    }
+    scheduler
+}
+
+fn is_asleep(sample: &Sample) -> bool {
+    matches!(sample.state, State::Blocked { reason: Reason::Sleep, .. })
+}
+
+/// The function that the goroutine began in; under how many of the program's functions it waits, and of all that are not
+/// the standard library's; and whether that is shallow enough for a home.
+fn place<'p>(profile: &Profile, functions: &[&'p Function], reason: Reason) -> (Option<&'p str>, [usize; 2], bool) {
+    // The compiler wraps the call of a `go` statement that has arguments.
+    let real = functions.iter().enumerate().filter(|(index, it)| !(*index == 1 && is_wrapper(it, functions.get(2))));
+    let authors: Vec<_> = real.map(|(_, it)| (&*it.name, Author::of(it, CodeKind::Native))).collect();
+    let count = |least: Author| authors.iter().filter(|(_, author)| *author >= least).count();
+    let (own, all) = (count(Author::Program), count(Author::Package));
+    let entry = authors.iter().find(|(_, author)| *author >= Author::Package).or(authors.get(1)).map(|(name, _)| *name);
+    // A command is over when its first goroutine is.
+    let keeps_command = profile.is_whole_run && entry == Some("main.main");
+    let can_be_home = match reason {
+        Reason::Network => all <= DEEPEST_READ && !keeps_command,
+        Reason::Sleep => own <= DEEPEST_SLEEP && !keeps_command,
+        _ => own <= DEEPEST,
+    };
+    (entry, [own, all], can_be_home)
+}
+
+/// Before Go 1.22 it is named like a closure, and only calls.
+fn is_wrapper(function: &Function, callee: Option<&&Function>) -> bool {
+    let last = function.name.rsplit('.').next().unwrap_or_default();
+    last.starts_with("gowrap")
+        || last.starts_with("func") && callee.is_some_and(|it| Author::of(it, CodeKind::Native) >= Author::Package)
+}

@@ -1,0 +1,124 @@
+//! What has been read of a process's code, by address.
+//!
+//! A runtime frees and moves code and tells no one, and a stack is read some milliseconds after it was taken. So each
+//! entry keeps the bytes that identify it, and is held against the process again before it serves a later stack.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use profiler_common::arch::Registers;
+
+use super::memory::{Memory, Witness};
+use crate::process;
+use crate::units::Nanos;
+
+/// A cache starts afresh at this size.
+const MAX_ENTRIES: usize = 200_000;
+/// For this long, what was found unchanged serves callers. Any change in the process ends that.
+const TRUST: Nanos = Nanos::from_millis(50);
+/// If an entry was replaced within this time, a stack from in between may mean either.
+const DOUBT: Nanos = Nanos::from_millis(300);
+
+/// A process, as of the stack that is being read.
+pub struct Sight {
+    pub memory: Memory,
+    pub time: Nanos,
+    /// When something was last found changed.
+    changed: Nanos,
+    /// Whether anything new has been read.
+    pub has_learned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    Now,
+    NowAndThen,
+}
+
+pub trait Cached {
+    /// Whether it makes no difference which of the two a stack meant.
+    fn is_same(&self, _other: &Self) -> bool {
+        false
+    }
+}
+
+pub struct Cache<T>(BTreeMap<u64, Entry<T>>);
+
+struct Entry<T> {
+    end: u64,
+    value: Rc<T>,
+    witness: Witness,
+    confirmed: Nanos,
+    doubtful: Range<Nanos>,
+}
+
+impl Check {
+    /// The innermost frame's code has least to vouch for it.
+    pub fn of(frame: &Registers) -> Self {
+        if frame.after_call == 0 { Self::Now } else { Self::NowAndThen }
+    }
+}
+
+impl Sight {
+    pub fn new(memory: Memory) -> Self {
+        Self { memory, time: Nanos(0), changed: Nanos(0), has_learned: false }
+    }
+}
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Cached> Cache<T> {
+    /// What lay at the address when the stack was taken. `read` gives what lies there now, with its extent.
+    pub fn get(
+        &mut self,
+        sight: &mut Sight,
+        address: u64,
+        check: Check,
+        read: impl FnOnce(&mut Sight, &mut Witness) -> Option<(Range<u64>, T)>,
+    ) -> Option<Rc<T>> {
+        let mut old = self.0.range_mut(..=address).next_back().map(|(_, entry)| entry).filter(|it| address < it.end);
+        if let Some(entry) = &mut old {
+            let is_trusted = check == Check::NowAndThen && entry.confirmed >= sight.changed;
+            if entry.confirmed + if is_trusted { TRUST } else { Nanos(0) } >= sight.time {
+                return entry.at(sight.time);
+            }
+            let now = process::now();
+            if entry.witness.holds(sight.memory) {
+                entry.confirmed = now;
+                return entry.at(sight.time);
+            }
+        }
+        let (now, mut witness) = (process::now(), Witness::default());
+        // With nothing new in its place, it was freed after the stack was taken, or its process has ended.
+        let Some((extent, value)) = read(sight, &mut witness) else { return old?.at(sight.time) };
+        let old = old.filter(|old| !old.value.is_same(&value));
+        let doubtful = old.as_ref().map(|old| old.confirmed..now).filter(|between| now - between.start < DOUBT);
+        (sight.changed, sight.has_learned) = (if old.is_some() { now } else { sight.changed }, true);
+
+        if self.0.len() >= MAX_ENTRIES {
+            self.0.clear();
+        }
+        while let Some((&start, _)) = self.0.range(..extent.end).next_back().filter(|(_, it)| it.end > extent.start) {
+            self.0.remove(&start);
+        }
+        let (value, doubtful) = (Rc::new(value), doubtful.unwrap_or_default());
+        let entry = Entry { end: extent.end, value, witness, confirmed: now, doubtful };
+        self.0.entry(extent.start).or_insert(entry).at(sight.time)
+    }
+}
+
+impl<T> Entry<T> {
+    fn at(&self, time: Nanos) -> Option<Rc<T>> {
+        (!self.doubtful.contains(&time)).then(|| self.value.clone())
+    }
+}
+
+/// The extent of what is known by its address alone.
+pub fn point(address: u64) -> Range<u64> {
+    address..address.saturating_add(1)
+}

@@ -1,0 +1,170 @@
+//! An `nmethod`: one compilation of a method, with the methods that are inlined at each of its calls and safepoints.
+
+use std::rc::Rc;
+
+use super::methods::{Method, Methods};
+use super::numbers::Numbers;
+use super::structs::Structs;
+use crate::runtimes::cache::{Check, Sight};
+use crate::runtimes::memory::{Witness, member};
+
+const MAX_SITES_BYTES: u64 = 16 << 20;
+/// Far more than the compilers inline.
+const MAX_SCOPES: usize = 128;
+/// Three numbers.
+const SCOPE_BYTES: usize = 15;
+
+pub struct Compiled {
+    pub method: Rc<Method>,
+    /// Where it begins to build its frame, and where it has.
+    pub prologue: [u64; 2],
+    /// A frame whose code was thrown away returns to one of these, and keeps its own address in its slot.
+    pub deoptimisers: [u64; 2],
+    pub original_pc_slot: u64,
+    code: u64,
+    /// Each has the offset of the end of some code, and the offset of its innermost scope. They ascend.
+    sites: Vec<(u32, u32)>,
+    scopes: u64,
+    methods: u64,
+    version: u32,
+}
+
+/// The members moved about in 9, 23 and 25, and changed between pointers and offsets.
+pub struct Layout {
+    version: u32,
+    method: u64,
+    compile_id: u64,
+    original_pc_slot: u64,
+    frame_complete: Number,
+    site_bytes: u64,
+    code: Address,
+    entry: Address,
+    deoptimisers: [Address; 2],
+    sites: [Address; 2],
+    scopes: Address,
+    methods: Address,
+}
+
+/// A member of the header, at this offset.
+#[derive(Clone, Copy)]
+enum Number {
+    Pointer(u64),
+    Int(u64),
+    Short(u64),
+}
+
+/// The sum of some members. Without a pointer among them, it counts from the header.
+struct Address(Vec<Number>);
+
+impl Number {
+    fn get(self, header: &[u8]) -> Option<u64> {
+        match self {
+            Self::Pointer(offset) => member(header, offset),
+            Self::Int(offset) => member::<i32>(header, offset).map(|it| it as u64),
+            Self::Short(offset) => member::<u16>(header, offset).map(u64::from),
+        }
+    }
+}
+
+impl Address {
+    fn get(&self, start: u64, header: &[u8]) -> Option<u64> {
+        let base = if matches!(self.0[0], Number::Pointer(_)) { 0 } else { start };
+        self.0.iter().try_fold(base, |sum, number| Some(sum.wrapping_add(number.get(header)?)))
+    }
+}
+
+impl Layout {
+    pub fn new(structs: &Structs, version: u32) -> Option<Self> {
+        let offset = |name: &str| structs.get(&format!("nmethod::{name} CompiledMethod::{name} CodeBlob::{name}"));
+        let [pointer, int, short] =
+            [Number::Pointer, Number::Int, Number::Short].map(|it| move |name| offset(name).map(it));
+        let sum = |parts: &[Option<Number>]| parts.iter().copied().collect::<Option<_>>().map(Address);
+        let either =
+            |absolute, relative: &[&'static str]| sum(&[pointer(absolute).or(relative.iter().find_map(|it| int(it)))]);
+        let immutable = |name| sum(&[pointer("_immutable_data"), int(name)]).or_else(|| sum(&[int(name)]));
+        let is_compact = version >= 23;
+        Some(Self {
+            version,
+            method: offset("_method")?,
+            compile_id: offset("_compile_id")?,
+            original_pc_slot: offset("_orig_pc_offset")?,
+            frame_complete: if is_compact { short } else { int }("_frame_complete_offset")?,
+            site_bytes: structs.get("PcDesc").filter(|bytes| (8..256).contains(bytes))?,
+            code: either("_code_begin", &["_code_offset"])?,
+            entry: sum(&[pointer("_verified_entry_point")])
+                .or_else(|| sum(&[int("_code_offset"), short("_verified_entry_offset")]))?,
+            deoptimisers: [
+                either("_deopt_handler_begin", &["_deoptimize_offset", "_deopt_handler_offset"])?,
+                either("_deopt_mh_handler_begin", &["_deoptimize_mh_offset", "_deopt_mh_handler_offset"])?,
+            ],
+            sites: [
+                immutable("_scopes_pcs_offset")?,
+                immutable(if is_compact { "_scopes_data_offset" } else { "_dependencies_offset" })?,
+            ],
+            scopes: sum(&[pointer("_scopes_data_begin")]).or_else(|| immutable("_scopes_data_offset"))?,
+            methods: match is_compact {
+                true => sum(&[pointer("_mutable_data"), int("_relocation_size")])
+                    .or_else(|| sum(&[int("_data_offset"), short("_metadata_offset")]))?,
+                false => sum(&[int("_metadata_offset")])?,
+            },
+        })
+    }
+
+    pub fn read(
+        &self,
+        sight: &mut Sight,
+        methods: &mut Methods,
+        start: u64,
+        header: &[u8],
+        witness: &mut Witness,
+    ) -> Option<Compiled> {
+        witness.saw(start.wrapping_add(self.compile_id), &member::<[u8; 4]>(header, self.compile_id)?);
+        let at = |address: &Address| address.get(start, header);
+        let (code, first_site) = (at(&self.code)?, at(&self.sites[0])?);
+        let length = at(&self.sites[1])?.checked_sub(first_site).filter(|bytes| *bytes < MAX_SITES_BYTES)?;
+        let sites = sight.memory.bytes(first_site, length as usize)?;
+        let sites = sites.chunks_exact(self.site_bytes as usize).filter_map(|site| member::<[u32; 2]>(site, 0));
+        Some(Compiled {
+            method: methods.get(sight, member(header, self.method)?, Check::Now)?,
+            prologue: [at(&self.entry)?, code.wrapping_add(self.frame_complete.get(header)?)],
+            deoptimisers: [at(&self.deoptimisers[0])?, at(&self.deoptimisers[1])?],
+            original_pc_slot: Number::Int(self.original_pc_slot).get(header)?,
+            code,
+            // The marks at both ends have no scope.
+            sites: sites.filter(|[_, scope]| *scope != 0).map(Into::into).collect(),
+            scopes: at(&self.scopes)?,
+            methods: at(&self.methods)?,
+            version: self.version,
+        })
+    }
+}
+
+impl Compiled {
+    /// The scope of the call that returns to `ip`, or of the safepoint there.
+    pub fn scope_at(&self, ip: u64) -> Option<u32> {
+        let index = self.sites.binary_search_by_key(&ip.wrapping_sub(self.code), |(end, _)| (*end).into()).ok()?;
+        Some(self.sites[index].1)
+    }
+
+    /// That of the instruction at `ip`, if the JVM has been told to describe them all.
+    pub fn scope_around(&self, ip: u64) -> Option<u32> {
+        let index = self.sites.partition_point(|(end, _)| u64::from(*end) <= ip.wrapping_sub(self.code));
+        self.sites.get(index).map(|(_, scope)| *scope)
+    }
+
+    /// Each method with the index of its bytecode, outermost first.
+    pub fn inlined(&self, sight: &mut Sight, methods: &mut Methods, mut scope: u32) -> Option<Vec<(Rc<Method>, u32)>> {
+        let mut inlined = Vec::new();
+        while scope != 0 && inlined.len() < MAX_SCOPES {
+            let bytes = sight.memory.up_to(self.scopes.wrapping_add(scope.into()), SCOPE_BYTES);
+            let mut numbers = Numbers::new(&bytes, self.version);
+            scope = numbers.unsigned()?;
+            // Both count from 1. The index before the first bytecode stands for a synchronized method's entry.
+            let (method, index) = (numbers.unsigned()?.checked_sub(1)?, numbers.unsigned()?.saturating_sub(1));
+            let method = sight.memory.pointer(self.methods, 8 * u64::from(method))?;
+            inlined.push((methods.get(sight, method, Check::NowAndThen)?, index));
+        }
+        inlined.reverse();
+        (inlined.first()?.0.function == self.method.function).then_some(inlined)
+    }
+}

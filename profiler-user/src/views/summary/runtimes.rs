@@ -1,0 +1,43 @@
+//! What a language's runtime adds to a summary: its pauses, its collector, and what it does not say.
+
+use crate::profile::analysis::{Analysis, total};
+use crate::profile::{CodeKind, Location, Sample, State};
+use crate::views::page::Block;
+use crate::views::units::{percent, share, time};
+
+/// A smaller percentage is not worth a line.
+const LEAST: f64 = 1.0;
+const LEAST_WITHOUT_INLINED: f64 = 10.0;
+
+pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample]) -> Vec<Block> {
+    let profile = analysis.profile;
+    let running: Vec<&Sample> = samples.iter().copied().filter(|sample| sample.state == State::Running).collect();
+    let pauses = analysis.pauses().map(|pauses| {
+        let (all, longest) = (pauses.total_ns, time(pauses.longest_ns));
+        format!(
+            "Pauses stopped the JVM for {}, {} of the time; the longest took {longest}.",
+            time(all),
+            share(all, profile.duration_ns)
+        )
+    });
+    let collecting = Some(analysis.collecting(&running)).filter(|weight| percent(*weight, total(samples)) >= LEAST);
+    let collecting =
+        collecting.map(|it| format!("Garbage collection takes {} of the running time.", share(it, total(&running))));
+    let collector = pauses.into_iter().chain(collecting).collect::<Vec<_>>().join(" ");
+
+    let hides_inlined = |sample: &&&Sample| {
+        let innermost =
+            profile.stacks.innermost_first(sample.trace.stack).find(|it| profile.kind_of(*it) == CodeKind::Java);
+        innermost.is_some_and(|location| profile[location].address == Location::HIDES_INLINED)
+    };
+    let has_java = profile.modules.iter().any(|module| module.kind == CodeKind::Java);
+    let hidden: u64 = running.iter().filter(|_| has_java).filter(hides_inlined).map(|sample| sample.weight).sum();
+    let hidden = (percent(hidden, total(samples)) >= LEAST_WITHOUT_INLINED).then(|| {
+        format!(
+            "For {}, a method's own time includes what is inlined into it: to tell those apart, start java with \
+             -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints.",
+            share(hidden, total(samples))
+        )
+    });
+    Some(collector).filter(|text| !text.is_empty()).into_iter().chain(hidden).map(Block::Text).collect()
+}
