@@ -75,7 +75,7 @@ impl GoTable {
         let version = version(elf);
         let table = Self {
             version,
-            inlined: version.filter(|version| (20..=26).contains(version)).and_then(|_| function_data(elf, address)),
+            inlined: version.and_then(|version| function_data(elf, address, version)),
             text,
             count: word(1)? as usize,
             names: part(4)?,
@@ -114,8 +114,12 @@ fn version(elf: &Elf) -> Option<u32> {
 }
 
 /// The offset in the file of `gofunc`. The runtime's `moduledata` has it, and begins with the address of the table.
-fn function_data(elf: &Elf, table: u64) -> Option<usize> {
-    const GOFUNC: u64 = 40 * 8;
+fn function_data(elf: &Elf, table: u64, version: u32) -> Option<usize> {
+    let word = match version {
+        19 => 38,
+        20..=26 => 40,
+        _ => return None,
+    };
     let section = elf.section_by_name(".go.module").or_else(|| elf.section_by_name(".noptrdata"))?;
     let (start, data) = (section.address(), section.data().ok()?);
     let stored =
@@ -124,7 +128,7 @@ fn function_data(elf: &Elf, table: u64) -> Option<usize> {
         let offsets = elf.dynamic_relocations()?.filter(|(_, it)| it.addend() as u64 == table);
         offsets.map(|(at, _)| at.wrapping_sub(start)).find(|offset| *offset < section.size())
     };
-    let slot = stored().or_else(relocated)?.checked_add(GOFUNC)?;
+    let slot = stored().or_else(relocated)?.checked_add(8 * word)?;
     let address = pointer(elf, start.checked_add(slot)?, u64_at(data, slot as usize)?)?;
     let holder = elf.sections().find(|it| address.wrapping_sub(it.address()) < it.size() && it.address() != 0)?;
     Some(holder.file_range()?.0.checked_add(address - holder.address())? as usize).filter(|at| *at < elf.data().len())
@@ -188,9 +192,10 @@ impl<'a> GoFunction<'a> {
         const INLINE_TREE: usize = 3;
         (usize::from(self.record[self.table.record_size - 1]) > INLINE_TREE).then_some(())?;
         let tree = self.field(self.table.record_size / 4 + self.field(7) + INLINE_TREE);
-        let entry = self.table.inlined? + tree + 16 * index;
-        let name = string_at(self.file, self.table.names + u32_at(self.file, entry + 4)? as usize)?;
-        Some((name, self.addresses.start.checked_add(u32_at(self.file, entry + 8)?.into())?))
+        let (entry_bytes, name) = if self.table.version == Some(19) { (20, 12) } else { (16, 4) };
+        let entry = self.table.inlined? + tree + entry_bytes * index + name;
+        let name = string_at(self.file, self.table.names + u32_at(self.file, entry)? as usize)?;
+        Some((name, self.addresses.start.checked_add(u32_at(self.file, entry + 4)?.into())?))
     }
 
     fn line(&self, function: &'a [u8], address: u64) -> GoLine<'a> {

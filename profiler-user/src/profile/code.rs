@@ -66,7 +66,7 @@ pub struct Line {
 }
 
 impl Location {
-    /// The address of a frame in compiled Java where the JVM does not say what is inlined.
+    /// The address of a frame in compiled Java or JavaScript where the runtime does not say what is inlined.
     pub const HIDES_INLINED: u64 = 1;
 }
 

@@ -1,5 +1,6 @@
 //! The readers of the JVMs and V8s that are being profiled, one for each process. They run on a worker.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use profiler_common::arch::Registers;
@@ -37,14 +38,13 @@ impl Readers {
             (entry.reader, entry.tried) = (engine.reader(Memory(pid), *bias), process::now());
         }
         let reader = entry.reader.as_mut().map_err(|why| why.as_str())?;
+        process.is_read.store(true, Relaxed);
         reader.sight().time = space.time;
         Ok(&mut **reader)
     }
 
     pub fn release_unused(&mut self) {
-        self.0.retain(|_, entry| {
-            entry.process.upgrade().is_some_and(|it| !it.has_ended.load(std::sync::atomic::Ordering::Relaxed))
-        });
+        self.0.retain(|_, entry| entry.process.upgrade().is_some_and(|it| !it.has_ended.load(Relaxed)));
     }
 }
 

@@ -63,7 +63,7 @@ pub struct Host {
 pub struct SourceLocation {
     /// The real function, then those inlined into it, each with its line or 0. Never empty.
     pub lines: Vec<(Arc<SourceFunction>, u32)>,
-    /// The JVM does not say what is inlined here.
+    /// The runtime does not say what is inlined here.
     pub hides_inlined: bool,
 }
 

@@ -160,7 +160,10 @@ impl Symbolizer {
             _ => self.catalog.module(host.path.to_string(), String::new(), *kind),
         };
         let frames = lines.iter().map(|(function, line)| Frame::in_source(function, *line)).collect();
-        let hint = || "the names of some functions were swapped out, and their process had ended".into();
+        let hint = || {
+            "some functions were moved or swapped out, or their process had ended, before bprof could read their names"
+                .into()
+        };
         self.catalog.location(module, 0, frames, hint)
     }
 

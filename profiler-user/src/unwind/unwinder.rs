@@ -13,8 +13,8 @@ use super::derived::Derived;
 use super::jit::JitRules;
 use super::stack_copy::StackReader;
 use super::{AddressSpace, Code, JitLayout, Method, StackCopy, UnwindInfo, Unwound};
-use crate::arch::audit;
 use crate::arch::idioms::Vicinity;
+use crate::arch::{audit, v8};
 use crate::profile::Truncation;
 use crate::units::{ElfAddress, VirtualAddress};
 
@@ -201,6 +201,14 @@ impl Unwinder {
         space: &impl AddressSpace,
     ) -> Outcome {
         let after_call = registers.after_call != 0;
+        let is_v8s_leaf = !after_call && info.is_v8_routine(ElfAddress(pc));
+        let mut caller = *registers;
+        if let Some(rule) = is_v8s_leaf.then(|| v8::in_epilogue(&info.reader(), pc)).flatten()
+            && step(&mut caller, &rule, stack) == Step::Caller
+            && !matches!(code_of(&caller, space), Code::Unknown)
+        {
+            return Outcome::Caller { registers: caller, exact_sp: false };
+        }
         let entry = with_room(&mut self.derived).entry((info.binary().id().0, pc, after_call));
         let derived = entry.or_insert_with(|| Derived::at(info, pc, after_call)).clone();
         if derived.follows_clone && registers.get(RESULT, stack) == Some(0) {
@@ -231,6 +239,11 @@ impl Unwinder {
             }
             _ => true,
         });
+        // After a deoptimisation, V8's routines return to where nothing has called them.
+        let is_in_v8 =
+            |it: &Registers| matches!(code_of(it, space), Code::File { info, address } if info.is_v8_routine(address));
+        let caller =
+            caller.or_else(|| v8::caller_of_stub(registers, stack).filter(|it| is_in_v8(registers) && is_in_v8(it)));
         caller.map_or(Outcome::Stuck(truncation), |registers| Outcome::Caller { registers, exact_sp: false })
     }
 

@@ -13,8 +13,9 @@ const R13: u8 = 13;
 const R11: u8 = 11;
 /// Compiled code pushes up to so many words within its frame, around an intrinsic or a barrier.
 const MAX_PUSHED: i32 = 8;
+
 /// From the stack pointer's last move to the return, with the poll for a safepoint.
-const MAX_EPILOGUE_INSTRUCTIONS: usize = 6;
+const MAX_EPILOGUE_INSTRUCTIONS: usize = 7;
 
 /// How to get from a frame to its caller.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,20 +109,22 @@ pub fn ways_out_of_method(read: ReadCode, ip: u64, [entry, complete]: [u64; 2], 
     }
 }
 
+/// Whether the code may be a part of an epilogue. That is much quicker to see than the rule.
 fn returns_soon(read: ReadCode, ip: u64) -> bool {
     let mut code = [0; 64];
     let length = read(ip, &mut code);
-    let mut flow = Decoder::with_ip(64, &code[..length], ip, 0).into_iter().map(|it| it.flow_control());
+    let flow = Decoder::with_ip(64, &code[..length], ip, 0).into_iter().map(|it| it.flow_control());
     let leaves = |it: &FlowControl| !matches!(it, FlowControl::Next | FlowControl::ConditionalBranch);
-    flow.by_ref().take(MAX_EPILOGUE_INSTRUCTIONS).find(leaves) == Some(FlowControl::Return)
+    flow.take(MAX_EPILOGUE_INSTRUCTIONS).find(leaves) == Some(FlowControl::Return)
 }
 
 /// For a stub or an adapter. `frame_bytes` is 0 unless the JVM itself has to walk it.
 pub fn ways_out_of_stub(read: ReadCode, ip: u64, in_call: bool, frame_bytes: i32) -> Vec<Way> {
     let derived = derive::until_return(read, ip, in_call, None).or_else(|| derive::until_indirect_jump(read, ip));
     let sized = (frame_bytes > 0).then(|| Way::sized(frame_bytes));
-    let unbuilt = [Way::FRAMELESS].into_iter().chain(Way::ENTERING).filter(|_| !in_call);
-    derived.map(Way::Rule).into_iter().chain(sized).chain(unbuilt).collect()
+    // The stub that passes an exception to a caller has no frame, whatever it says, and only aligns the stack.
+    let unbuilt = if in_call { vec![Way::Rule(Rule::offset_from(SP, 16))] } else { Way::ENTERING.into() };
+    derived.map(Way::Rule).into_iter().chain(sized).chain([Way::FRAMELESS]).chain(unbuilt).collect()
 }
 
 /// `code` is one of the interpreter's codelets, up to and beyond `offset`.

@@ -165,7 +165,7 @@ fn whole_register(instruction: &Instruction, index: u32) -> Option<u8> {
 }
 
 /// DWARF's number of a 64-bit general register.
-fn number(register: Register) -> Option<u8> {
+pub(super) fn number(register: Register) -> Option<u8> {
     const BY_ENCODING: [u8; register::COUNT] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
     register.is_gpr64().then(|| BY_ENCODING[register.number()])
 }

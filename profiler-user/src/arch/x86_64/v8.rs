@@ -1,8 +1,19 @@
 //! V8's frames. Below the frame pointer lies a context if the frame runs a function, and else a small number.
 
-use profiler_common::arch::register::BP;
+use iced_x86::{Decoder, FlowControl, Mnemonic, Register};
+use profiler_common::arch::register::{BP, SP};
 use profiler_common::arch::{Registers, Rule, step};
 use profiler_common::unwind::{Memory, Step};
+
+use super::derive::ReadCode;
+use super::machine::number;
+
+/// Baseline code begins with two moves and the call of a routine that builds its frame.
+const BASELINE_PROLOGUE_BYTES: u64 = 20;
+/// Optimised code has built its frame by then.
+const MAX_PROLOGUE_BYTES: usize = 256;
+const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
+const FRAMELESS: Rule = Rule::offset_from(SP, 8);
 
 /// Of a frame that runs a JavaScript function.
 #[derive(Clone, Copy)]
@@ -10,6 +21,8 @@ pub struct Slots {
     pub function: u64,
     /// Only an unoptimised frame has it there.
     pub bytecode: Option<u64>,
+    /// Such a frame may have its feedback vector in one of these.
+    pub vectors: [Option<u64>; 2],
 }
 
 impl Slots {
@@ -20,13 +33,72 @@ impl Slots {
         let mut slot =
             |below: u64| pointer.checked_sub(below).filter(|at| *at >= frame.sp()).and_then(|at| stack.read(at));
         slot(8).filter(|context| context & 1 == 1)?;
-        Some(Self { function: slot(16)?, bytecode: slot(32) })
+        Some(Self { function: slot(16)?, bytecode: slot(32), vectors: [slot(40), slot(48)] })
     }
 }
 
-/// Of a frame that runs a JavaScript function, and has been built.
-pub fn caller(frame: &Registers, stack: &mut impl Memory) -> Option<Registers> {
+/// Of a frame in the compiled JavaScript that begins at `start`. `bytecode` is that of baseline code.
+pub fn caller(
+    frame: &Registers,
+    start: u64,
+    bytecode: Option<u64>,
+    read: ReadCode,
+    stack: &mut impl Memory,
+) -> Option<Registers> {
+    let (offset, in_call) = (frame.ip.wrapping_sub(start), frame.after_call != 0);
+    let rule = match bytecode {
+        Some(_) if in_call && offset == BASELINE_PROLOGUE_BYTES => {
+            let is_built = Slots::of(frame, None, stack).is_some_and(|slots| slots.bytecode == bytecode);
+            if is_built { Rule::FRAME_POINTER } else { FRAMELESS }
+        }
+        Some(_) if offset < BASELINE_PROLOGUE_BYTES => FRAMELESS,
+        None if !in_call => {
+            in_prologue(read, start, frame.ip).or_else(|| in_epilogue(read, frame.ip)).unwrap_or(Rule::FRAME_POINTER)
+        }
+        _ => Rule::FRAME_POINTER,
+    };
     let mut caller = *frame;
-    Slots::of(frame, None, stack)?;
+    (step(&mut caller, &rule, stack) == Step::Caller).then_some(caller)
+}
+
+fn in_prologue(read: ReadCode, start: u64, ip: u64) -> Option<Rule> {
+    const PUSH_AND_SET_FRAME_POINTER: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
+    let mut code = [0; MAX_PROLOGUE_BYTES];
+    let offset = Some(ip.wrapping_sub(start) as usize).filter(|offset| *offset < code.len())?;
+    read(start, &mut code);
+    let push = memchr::memmem::find(&code, PUSH_AND_SET_FRAME_POINTER)?;
+    (offset <= push + 1).then(|| Rule::offset_from(SP, if offset <= push { 8 } else { 16 }))
+}
+
+/// The rule where the frame is gone and the code is about to leave. To drop or to move arguments, it holds the return
+/// address in a register for a moment.
+pub fn in_epilogue(read: ReadCode, ip: u64) -> Option<Rule> {
+    let mut code = [0; 64];
+    let length = read(ip, &mut code);
+    let (mut popped, mut pushed) = (None, None);
+    for instruction in Decoder::with_ip(64, &code[..length], ip, 0).into_iter().take(MAX_EPILOGUE_INSTRUCTIONS) {
+        let register = instruction.op0_register();
+        match (instruction.mnemonic(), instruction.flow_control()) {
+            (Mnemonic::Ret, _) if pushed == popped => return Some(FRAMELESS),
+            (Mnemonic::Ret, _) if popped.is_none() => {
+                return Some(Rule { return_in: number(pushed?)?, ..Rule::offset_from(SP, 0) });
+            }
+            (Mnemonic::Pop, _) if register != Register::RBP && popped.is_none() => popped = Some(register),
+            (Mnemonic::Push, _) if pushed.is_none() => pushed = Some(register),
+            (Mnemonic::Pop | Mnemonic::Push | Mnemonic::Leave, _) => break,
+            // The frame's own removal, or that of a temporary, and not that of the arguments.
+            _ if register == Register::RSP && popped.is_none() && instruction.mnemonic() != Mnemonic::Lea => break,
+            (_, FlowControl::Next | FlowControl::ConditionalBranch) => {}
+            _ => break,
+        }
+    }
+    None
+}
+
+/// Of one of V8's routines that has a frame of its own.
+pub fn caller_of_stub(frame: &Registers, stack: &mut impl Memory) -> Option<Registers> {
+    let pointer = frame.get(BP, stack).filter(|pointer| *pointer > frame.sp())?;
+    stack.read(pointer.wrapping_sub(8)).filter(|marker| marker & 1 == 0 && *marker < 128)?;
+    let mut caller = *frame;
     (step(&mut caller, &Rule::FRAME_POINTER, stack) == Step::Caller).then_some(caller)
 }

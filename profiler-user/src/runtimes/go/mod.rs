@@ -10,7 +10,7 @@ pub use self::stacks::Wait;
 use crate::arch;
 use crate::process::Binary;
 
-const KNOWN_VERSIONS: std::ops::RangeInclusive<u32> = 20..=26;
+const KNOWN_VERSIONS: std::ops::RangeInclusive<u32> = 19..=26;
 
 /// A file with Go's runtime in it, as a process has mapped it.
 #[derive(Clone)]

@@ -10,6 +10,8 @@ use super::code::Code;
 use super::functions::{Function, Functions};
 use super::heap::{Heap, Tagged};
 use super::layout::Layout;
+use super::optimised::Means;
+use super::owners;
 use crate::arch::v8::{self, Slots};
 use crate::profile::CodeKind;
 use crate::runtimes::cache::{Cache, Check, Sight};
@@ -26,11 +28,11 @@ pub struct Frames {
     functions: Functions,
     code: Cache<Code>,
     locations: Locations,
-    /// By `pc`, with the code or the function that each was worked out for.
-    optimised: FxHashMap<u64, (Rc<Code>, Arc<SourceLocation>)>,
+    /// Each with the code or the function that it was worked out for.
+    optimised: FxHashMap<(u64, bool), (Rc<Code>, Arc<SourceLocation>)>,
     whole: FxHashMap<*const Function, (Rc<Function>, Arc<SourceLocation>)>,
-    /// The return addresses that are known to be the interpreter's. Other frames may hold some stale bytecode.
-    interpreter: Vec<u64>,
+    /// For a return address in V8's own routines: whether it is the interpreter's.
+    routines: FxHashMap<u64, bool>,
 }
 
 impl Frames {
@@ -43,7 +45,7 @@ impl Frames {
             locations: Locations::default(),
             optimised: FxHashMap::default(),
             whole: FxHashMap::default(),
-            interpreter: Vec::new(),
+            routines: FxHashMap::default(),
             layout,
             host,
         }
@@ -51,40 +53,74 @@ impl Frames {
 
     fn code(&mut self, frame: &Registers) -> Option<Rc<Code>> {
         self.code.get(&mut self.sight, frame.pc(), Check::of(frame), |sight, witness| {
-            Code::read(sight, &self.heap, &self.layout, &mut self.functions, frame.pc(), witness)
+            let means = &mut Means { sight, heap: &self.heap, layout: &self.layout, functions: &mut self.functions };
+            Code::read(means, frame.pc(), witness)
         })
     }
 
-    /// `bytecode` is None unless the frame's code says which it is.
     fn unoptimised(
         &mut self,
-        frame: &Frame,
-        bytecode: Option<Tagged>,
-        stack: &mut StackReader,
+        frame: &Registers,
+        bytecode: Tagged,
+        slots: Option<&Slots>,
     ) -> Option<Arc<SourceLocation>> {
-        let (registers, slots) = (frame.registers, Slots::of(frame.registers, frame.caller, stack));
-        let closure = slots.map(|slots| Tagged(slots.function));
-        let bytecode = bytecode.or_else(|| {
-            let bytecode = Tagged(slots?.bytecode?);
-            if registers.after_call == 0 || !self.interpreter.contains(&registers.ip) {
-                self.functions.owner(&self.heap, bytecode, closure?)?;
-                let is_entry = registers.after_call != 0 && !frame.is_jit && self.interpreter.len() < 16;
-                self.interpreter.extend(is_entry.then_some(registers.ip));
-            }
-            Some(bytecode)
-        })?;
-        let function =
-            self.functions.of_bytecode(&mut self.sight, &self.heap, bytecode, closure, Check::of(registers))?;
+        let function = self.functions.of_bytecode(&mut self.sight, &self.heap, bytecode, slots, Check::of(frame))?;
         let entry = || (function.clone(), self.locations.intern(vec![(function.source.clone(), 0)], false));
         Some(with_room(&mut self.whole).entry(Rc::as_ptr(&function)).or_insert_with(entry).1.clone())
+    }
+
+    /// For one of V8's own routines in a function's frame. None if that function is built in.
+    fn interpreted(&mut self, frame: &Registers, slots: &Slots) -> Option<Arc<SourceLocation>> {
+        let (bytecode, in_call) = (Tagged(slots.bytecode.unwrap_or(0)), frame.after_call != 0);
+        let found = match self.routines.get(&frame.ip).filter(|_| in_call) {
+            Some(false) => return None,
+            Some(true) => self.unoptimised(frame, bytecode, Some(slots)),
+            // Any other frame may hold stale bytecode, so the closure has to bear that out.
+            None => match self.closure(slots) {
+                Some((_, false)) => {
+                    // A closure that has moved may have left its place to a built-in one.
+                    let is_sure = in_call && self.heap.type_of(bytecode) != Some(self.layout.types.bytecode);
+                    with_room(&mut self.routines).extend(is_sure.then_some((frame.ip, false)));
+                    return None;
+                }
+                Some((shared, true)) if owners::is_owner(&self.heap, &self.layout, shared, bytecode) => {
+                    with_room(&mut self.routines).extend(in_call.then_some((frame.ip, true)));
+                    self.unoptimised(frame, bytecode, Some(slots))
+                }
+                // A routine without a frame, that has moved the address at which optimised code called it.
+                Some((shared, true)) => (self.functions.get(&mut self.sight, &self.heap, shared))
+                    .map(|function| self.locations.intern(vec![(function.source.clone(), 0)], true)),
+                None => None,
+            },
+        };
+        found.or_else(|| Some(self.nameless("", CodeKind::JavaScript)))
+    }
+
+    /// Its `SharedFunctionInfo`, and whether that has a script.
+    fn closure(&self, slots: &Slots) -> Option<(Tagged, bool)> {
+        let shared = self.heap.field(Tagged(slots.function), self.layout.function_shared)?;
+        let script =
+            self.heap.field(self.heap.of_type(shared, self.layout.types.shared)?, self.layout.shared_script)?;
+        Some((shared, self.heap.type_of(script)? == self.layout.types.script))
+    }
+
+    fn nameless(&mut self, stand_in: &str, kind: CodeKind) -> Arc<SourceLocation> {
+        let function =
+            SourceFunction { name: stand_in.into(), file: String::new(), first_line: 0, kind, host: self.host.clone() };
+        self.locations.intern(vec![(Arc::new(function), 0)], false)
     }
 }
 
 impl JitLayout for Frames {
     fn leave(&mut self, frame: &Registers, stack: &mut StackReader) -> Option<Outcome> {
-        v8::caller(frame, stack)
-            .filter(|_| frame.after_call != 0)
-            .map(|registers| Outcome::Caller { registers, exact_sp: false })
+        let (code, memory) = (self.code(frame)?, self.heap.memory);
+        let (start, bytecode) = match &*code {
+            Code::Optimised(optimised) => (optimised.start, None),
+            Code::Baseline { start, bytecode } => (*start, Some(bytecode.0)),
+            _ => return None,
+        };
+        let read = |address, into: &mut [u8]| memory.fill(address, into);
+        Some(Outcome::Caller { registers: v8::caller(frame, start, bytecode, &read, stack)?, exact_sp: false })
     }
 }
 
@@ -93,29 +129,37 @@ impl Reader for Frames {
         &mut self.sight
     }
 
-    fn locate(&mut self, frame: &Frame, stack: &mut StackReader) -> Option<Arc<SourceLocation>> {
-        if !frame.is_jit {
-            return self.unoptimised(frame, None, stack);
+    fn locate(
+        &mut self,
+        &Frame { registers: frame, caller, is_jit }: &Frame,
+        stack: &mut StackReader,
+    ) -> Option<Arc<SourceLocation>> {
+        let slots = Slots::of(frame, caller, stack);
+        if !is_jit {
+            return self.interpreted(frame, &slots?);
         }
-        let (code, pc) = (self.code(frame.registers)?, frame.registers.pc());
+        let (code, site) = (self.code(frame)?, (frame.ip, frame.after_call != 0));
         match &*code {
             Code::Optimised(_)
-                if let Some((_, known)) = self.optimised.get(&pc).filter(|(it, _)| Rc::ptr_eq(it, &code)) =>
+                if let Some((_, known)) = self.optimised.get(&site).filter(|(it, _)| Rc::ptr_eq(it, &code)) =>
             {
                 Some(known.clone())
             }
             Code::Optimised(optimised) => {
-                let location = self.locations.intern(optimised.lines(pc)?, false);
-                with_room(&mut self.optimised).insert(pc, (code.clone(), location.clone()));
+                let means = &mut Means {
+                    sight: &mut self.sight,
+                    heap: &self.heap,
+                    layout: &self.layout,
+                    functions: &mut self.functions,
+                };
+                let (lines, hides_inlined) = optimised.lines(means, site.0, site.1)?;
+                let location = self.locations.intern(lines, hides_inlined);
+                with_room(&mut self.optimised).insert(site, (code.clone(), location.clone()));
                 Some(location)
             }
-            Code::Baseline(bytecode) => self.unoptimised(frame, Some(*bytecode), stack),
-            Code::RegularExpression => {
-                let (name, host) = ("(regular expression)".into(), self.host.clone());
-                let function = SourceFunction { name, file: String::new(), first_line: 0, kind: CodeKind::Jit, host };
-                Some(self.locations.intern(vec![(Arc::new(function), 0)], false))
-            }
-            Code::Other => self.unoptimised(frame, None, stack),
+            Code::Baseline { bytecode, .. } => self.unoptimised(frame, *bytecode, slots.as_ref()),
+            Code::RegularExpression => Some(self.nameless("(regular expression)", CodeKind::Jit)),
+            Code::Other => self.interpreted(frame, &slots?),
         }
     }
 }

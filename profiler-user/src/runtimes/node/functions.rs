@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::heap::{Heap, Tagged};
 use super::layout::Layout;
+use super::owners::{Owners, SHARED_DATA};
+use crate::arch::v8::Slots;
 use crate::profile::CodeKind;
 use crate::runtimes::cache::{Cache, Cached, Check, Sight, point};
 use crate::runtimes::memory::Witness;
@@ -14,8 +16,6 @@ const SCRIPT_SOURCE: u64 = 8;
 const SCRIPT_NAME: u64 = 16;
 const SCRIPT_FIRST_LINE: u64 = 24;
 const SCRIPT_ID: u64 = 64;
-/// Of a `SharedFunctionInfo`: its bytecode, or something that leads to that.
-const SHARED_DATA: u64 = 8;
 /// A scope with so many variables keeps their names in a table of their own.
 const MAX_NAMES_IN_SCOPE: u32 = 75;
 const MAX_NAME_UNITS: usize = 1024;
@@ -42,6 +42,7 @@ pub struct Functions {
     by_shared: Cache<Function>,
     by_bytecode: Cache<Rc<Function>>,
     scripts: Cache<Script>,
+    owners: Owners,
 }
 
 impl Cached for Function {
@@ -100,7 +101,14 @@ impl Script {
 
 impl Functions {
     pub fn new(layout: Layout, host: Host) -> Self {
-        Self { layout, host, by_shared: Cache::default(), by_bytecode: Cache::default(), scripts: Cache::default() }
+        Self {
+            layout,
+            host,
+            by_shared: Cache::default(),
+            by_bytecode: Cache::default(),
+            scripts: Cache::default(),
+            owners: Owners::new(layout),
+        }
     }
 
     /// None for a built-in one.
@@ -111,6 +119,7 @@ impl Functions {
             let script = heap.of_type(heap.witnessed(shared, layout.shared_script, witness)?, layout.types.script)?;
             heap.witnessed(script, SCRIPT_ID, witness)?;
             let (name, start) = name_and_start(heap, layout, heap.witnessed(shared, layout.shared_name, witness)?)?;
+            self.owners.note_script(script);
             let at = script.address()?;
             let script =
                 self.scripts.get(sight, at, Check::Now, |_, it| Some((point(at), Script::read(heap, script, it)?)))?;
@@ -125,19 +134,18 @@ impl Functions {
         })
     }
 
-    /// The function that this bytecode is of. Only a closure leads to it, and a young one is soon moved, so the way is
-    /// remembered.
+    /// The function that this bytecode is of. `slots` are those of a frame that runs it.
     pub fn of_bytecode(
         &mut self,
         sight: &mut Sight,
         heap: &Heap,
         bytecode: Tagged,
-        closure: Option<Tagged>,
+        slots: Option<&Slots>,
         check: Check,
     ) -> Option<Rc<Function>> {
         let (address, mut cache) = (bytecode.address()?, std::mem::take(&mut self.by_bytecode));
         let found = cache.get(sight, address, check, |sight, witness| {
-            let shared = self.owner(heap, bytecode, closure?)?;
+            let shared = self.owners.find(heap, bytecode, slots)?;
             heap.witnessed(shared, SHARED_DATA, witness)?;
             heap.witnessed(heap.witnessed(shared, self.layout.shared_script, witness)?, SCRIPT_ID, witness)?;
             let length = heap.field(bytecode, 8)?.integer()? as usize;
@@ -146,21 +154,6 @@ impl Functions {
         });
         self.by_bytecode = cache;
         found.as_deref().cloned()
-    }
-
-    /// The closure's `SharedFunctionInfo`, if that has this bytecode.
-    pub fn owner(&self, heap: &Heap, bytecode: Tagged, closure: Tagged) -> Option<Tagged> {
-        let shared = heap.of_type(heap.field(closure, self.layout.function_shared)?, self.layout.types.shared)?;
-        (self.bytecode_in(heap, heap.field(shared, SHARED_DATA)?)? == bytecode).then_some(shared)
-    }
-
-    /// `data` is the bytecode, baseline code that was made from it, or its copy of the interpreter's entry.
-    pub fn bytecode_in(&self, heap: &Heap, mut data: Tagged) -> Option<Tagged> {
-        let Layout { types, code, .. } = self.layout;
-        for (holder, offset) in [(types.code, code.data), (types.interpreter_data, 8)] {
-            data = if heap.type_of(data)? == holder { heap.field(data, offset)? } else { data };
-        }
-        heap.of_type(data, types.bytecode)
     }
 }
 

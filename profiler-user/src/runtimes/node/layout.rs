@@ -53,7 +53,7 @@ pub struct CodeLayout {
     pub positions: u64,
     pub flags: u64,
     pub size: u64,
-    /// The kind of code that Sparkplug makes. Those above it are optimised.
+    /// The kind of code that Sparkplug makes. The next is Maglev's, and then come Turbofan's.
     pub baseline: u32,
     /// Indexes in the data of optimised code.
     pub literals: u64,

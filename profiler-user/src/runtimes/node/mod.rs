@@ -5,6 +5,9 @@ mod frames;
 mod functions;
 mod heap;
 mod layout;
+mod maglev;
+mod optimised;
+mod owners;
 mod positions;
 
 use std::sync::Arc;

@@ -32,3 +32,8 @@ pub fn parse(table: &[u8]) -> Vec<(u32, Position)> {
     };
     std::iter::from_fn(next).collect()
 }
+
+/// Of the instruction at this offset.
+pub fn at(table: &[(u32, Position)], offset: u64) -> Position {
+    table[..table.partition_point(|(start, _)| u64::from(*start) <= offset)].last().map_or(Position(0), |(_, it)| *it)
+}

@@ -43,6 +43,8 @@ pub struct RuntimeProcess {
     pub jitdump: OnceLock<Region>,
     /// Once it is set, no better names will come.
     pub has_ended: AtomicBool,
+    /// Whether its runtime itself names most of its code.
+    pub is_read: AtomicBool,
     pub state: State,
 }
 

@@ -72,6 +72,9 @@ impl RuntimeProcess {
                     remedy.map(|remedy| format!(": {remedy}")).unwrap_or_default()
                 )
             }
+            (_, Found::Nothing) if self.is_read.load(Relaxed) => {
+                "some JIT code is WebAssembly, or was gone before bprof could read it".into()
+            }
             (_, Found::Nothing) => {
                 let remedy = self
                     .runtime

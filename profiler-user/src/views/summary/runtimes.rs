@@ -1,6 +1,6 @@
 //! What a language's runtime adds to a summary: its pauses, its collector, and what it does not say.
 
-use crate::profile::analysis::{Analysis, total};
+use crate::profile::analysis::{Analysis, ranked, total};
 use crate::profile::{CodeKind, Location, Sample, State};
 use crate::views::page::Block;
 use crate::views::units::{percent, share, time};
@@ -25,18 +25,24 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample]) -> Vec<Block> {
         collecting.map(|it| format!("Garbage collection takes {} of the running time.", share(it, total(&running))));
     let collector = pauses.into_iter().chain(collecting).collect::<Vec<_>>().join(" ");
 
-    let hides_inlined = |sample: &&&Sample| {
+    let without_inlined = |sample: &&Sample| {
         let innermost =
-            profile.stacks.innermost_first(sample.trace.stack).find(|it| profile.kind_of(*it) == CodeKind::Java);
-        innermost.is_some_and(|location| profile[location].address == Location::HIDES_INLINED)
+            profile.stacks.innermost_first(sample.trace.stack).find(|it| profile.kind_of(*it).is_language())?;
+        let is_java = profile.kind_of(innermost) == CodeKind::Java;
+        (profile[innermost].address == Location::HIDES_INLINED).then_some((is_java, sample.weight))
     };
-    let has_java = profile.modules.iter().any(|module| module.kind == CodeKind::Java);
-    let hidden: u64 = running.iter().filter(|_| has_java).filter(hides_inlined).map(|sample| sample.weight).sum();
-    let hidden = (percent(hidden, total(samples)) >= LEAST_WITHOUT_INLINED).then(|| {
+    let has_language = profile.modules.iter().any(|module| module.kind.is_language());
+    let hidden = ranked(running.iter().filter(|_| has_language).filter_map(without_inlined));
+    let hidden = hidden.first().filter(|(_, weight)| percent(*weight, total(samples)) >= LEAST_WITHOUT_INLINED);
+    let hidden = hidden.map(|(is_java, weight)| {
+        let remedy = if *is_java {
+            "java with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"
+        } else {
+            "node with --no-maglev"
+        };
+        let share = share(*weight, total(samples));
         format!(
-            "For {}, a method's own time includes what is inlined into it: to tell those apart, start java with \
-             -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints.",
-            share(hidden, total(samples))
+            "For {share}, a function's own time includes what is inlined into it. To tell those apart, start {remedy}."
         )
     });
     Some(collector).filter(|text| !text.is_empty()).into_iter().chain(hidden).map(Block::Text).collect()

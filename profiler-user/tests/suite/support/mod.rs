@@ -1,5 +1,6 @@
 //! Builds fixtures, runs bprof, and reads what it wrote.
 
+mod calls;
 mod folded;
 mod running;
 mod script;

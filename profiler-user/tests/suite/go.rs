@@ -1,0 +1,119 @@
+//! Goroutines' waits, held against Go's own block profile; and inlined frames in stripped programs.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn build(lab: &Lab, go: &str, flags: &[&str]) {
+    lab.run(&[&["env", "GOTOOLCHAIN=local", go, "build"], flags, &[&format!("{PROGRAMS}/orders.go")]].concat());
+}
+
+#[track_caller]
+fn wait<'a>(recording: &'a Recording, site: &str, reason: &str) -> &'a Value {
+    let mut rows = recording.rows("goroutine_waits");
+    rows.find(|it| it["site"] == site && it["reason"] == reason)
+        .unwrap_or_else(|| panic!("no {site}: {}", recording.screen()))
+}
+
+/// The microseconds under a function, from the text of a block profile.
+fn blocked_us(text: &str, function: &str) -> u64 {
+    let (_, text) = text.split_once("cycles/second=").unwrap();
+    let (per_second, records) = text.split_once('\n').unwrap();
+    let records = records.split("\n\n").filter(|record| record.contains(&format!("\t{function}+")));
+    let cycles: f64 = records.map(|record| record.split(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    (1e6 * cycles / per_second.parse::<f64>().unwrap()) as u64
+}
+
+fn check_waits(lab: &Lab, go: &str) {
+    let recording = lab.record(&["wall", "--", "./orders", "shop"]);
+    let screen = recording.screen();
+    for (site, reason) in [("main.reserve", "lock"), ("main.awaitQuote", "channel"), ("main.awaitEither", "select")] {
+        let row = wait(&recording, site, reason);
+        near(&format!("{go}: {site}"), number(&row["total_us"]), blocked_us(&screen, site), 0.2);
+        assert_eq!(row["idle"], false, "{go}: {screen}");
+    }
+    for (site, reason, goroutines, is_idle) in [
+        ("main.recount", "sleep", 1, false),
+        ("main.callBank", "network", 1, false),
+        ("main.worker", "channel", 99, true),
+    ] {
+        let row = wait(&recording, site, reason);
+        near(&format!("{go}: {site}"), number(&row["total_us"]), goroutines * 3_000_000, 0.2);
+        assert_eq!(row["idle"], is_idle, "{go}: {screen}");
+    }
+    let is_schedulers =
+        |row: &&Value| row["idle"] == false && row["reason"] != "runnable" && number(&row["total_us"]) > 100_000;
+    assert_eq!(recording.rows("waits").find(is_schedulers), None, "{go}");
+}
+
+fn check_inlined(lab: &Lab, go: &str) {
+    let folded = lab.record(&["oncpu", "--", "./orders", "inlined"]).folded;
+    let inlined = folded.under(&["main.main", "main.checksum", r"main\.scramble_\[i\]", r"main\.mix_\[i\]"]);
+    most(&format!("{go}: {folded:?}"), inlined, folded.under(&["main.checksum"]), 0.2);
+}
+
+#[test]
+fn waits_agree_with_the_block_profile_and_inlined_frames_survive_stripping() {
+    let lab = Lab::new();
+    for flags in [&[][..], &["-ldflags=-s -w"], &["-buildmode=pie", "-trimpath", "-ldflags=-s -w"]] {
+        build(&lab, "go", flags);
+        check_waits(&lab, "go");
+        check_inlined(&lab, "go");
+    }
+}
+
+#[test]
+fn a_deadlocked_program_shows_every_goroutine() {
+    let lab = Lab::new();
+    build(&lab, "go", &[]);
+    let hung = lab.start(&[&OWN_PIDS[..], &["./orders", "deadlock"]].concat());
+    let recording = lab.record(&["offcpu", "-p", &hung.pid, "-d", "1"]);
+    let duration = number(&recording.json["duration_us"]);
+    for (path, goroutines) in [
+        (&["main.refund.*", "main.transfer.*", r"\[lock\]"][..], 1),
+        (&["main.transfer.*", r"\[lock\]"], 2),
+        (&["main.worker.*", r"\[channel\]"], 3),
+        (&["main.main", r"\[sleep\]"], 1),
+    ] {
+        near(&format!("{path:?}"), recording.folded.under(path), goroutines * duration, 0.05);
+    }
+    assert!(recording.rows("goroutine_waits").all(|row| row["idle"] == false), "{}", recording.screen());
+}
+
+#[test]
+fn a_few_busy_goroutines_are_found_among_a_hundred_thousand() {
+    let lab = Lab::new();
+    build(&lab, "go", &[]);
+    let server = lab.start(&["./orders", "crowd"]);
+    let recording = lab.record(&["offcpu", "-p", &server.pid, "-d", "4"]);
+    let duration = number(&recording.json["duration_us"]);
+    near("the crowd", number(&wait(&recording, "main.worker", "channel")["total_us"]), 100_000 * duration, 0.02);
+    let busy = recording.folded.under(&[r"main\.(reserve|awaitQuote|awaitEither).*"]);
+    near("the workers", busy, 8 * duration, 0.15);
+}
+
+#[test]
+fn an_unknown_version_says_so_and_has_no_goroutines() {
+    let lab = Lab::new();
+    build(&lab, "go", &[]);
+    let program = fs::read(lab.path("orders")).unwrap();
+    let later = regex::bytes::Regex::new(r"go1\.\d\d").unwrap().replace_all(&program, b"go1.99");
+    fs::write(lab.path("orders"), later).unwrap();
+    let hung = lab.start(&["./orders", "deadlock"]);
+    let recording = lab.record(&["offcpu", "-p", &hung.pid, "-d", "0.5"]);
+    has(&recording.screen(), &["orders is Go 1.99"]);
+    assert_eq!(recording.rows("goroutine_waits").count(), 0);
+}
+
+#[test]
+#[ignore = "needs go1.20 to go1.25, which Debian 12 lacks"]
+fn every_layout() {
+    let lab = Lab::new();
+    for go in ["go1.20", "go1.23", "go1.25"] {
+        build(&lab, go, &["-ldflags=-s -w"]);
+        check_waits(&lab, go);
+        check_inlined(&lab, go);
+    }
+}

@@ -1,0 +1,42 @@
+//! Checks that hold for any language whose fixture has the scenarios `churn` and `generated`.
+
+use std::collections::BTreeMap;
+
+use super::{INCOMPLETE, Recording, most, near};
+
+impl Recording {
+    /// `own` gives the name of a frame of the fixture. `possible` are all the calls that it makes below `churn`.
+    #[track_caller]
+    pub fn check_calls(&self, what: &str, own: impl Fn(&str) -> Option<String>, possible: &[&str]) {
+        let mut calls = BTreeMap::<String, u64>::new();
+        for (frames, weight) in self.folded.0.iter().filter(|(frames, _)| !frames.iter().any(|it| it == "[incomplete]"))
+        {
+            let own: Vec<String> = frames.iter().filter_map(|frame| own(frame)).collect();
+            let has_own_callee =
+                |pair: &&[String]| possible.iter().any(|call| call.ends_with(&format!(" {}", pair[1])));
+            own.windows(2).filter(has_own_callee).for_each(|pair| *calls.entry(pair.join(" ")).or_default() += weight);
+        }
+        let all = self.folded.total();
+        let impossible: u64 = calls.iter().filter(|(call, _)| !possible.contains(&call.as_str())).map(|it| it.1).sum();
+        most(&format!("{what}: {calls:?}"), all - impossible, all, 0.997);
+        most(&format!("{what}: {calls:?}"), calls.get(possible[0]).copied().unwrap_or(0), all, 0.15);
+        most(&format!("{what}: {}", self.screen()), all - self.folded.under(&[INCOMPLETE]), all, 0.98);
+    }
+
+    /// The program has printed the name of each function that it made, and its milliseconds.
+    #[track_caller]
+    pub fn check_generated(&self, what: &str) {
+        let screen = self.screen();
+        let printed: Vec<_> =
+            screen.lines().filter(|it| it.starts_with("Made")).filter_map(|it| it.split_once(' ')).collect();
+        assert_eq!(printed.len(), 20, "{what}: {screen}");
+        let (mut named, mut all) = (0, 0);
+        for (name, millis) in printed {
+            let (got, want) = (self.folded.under(&[&format!(".*{name}.*")]), 1000 * millis.parse::<u64>().unwrap());
+            // The function before it at the same address would have twice its time.
+            assert!(got > 0 && got < want * 3 / 2, "{what}: {name} has {got} of {want}");
+            (named, all) = (named + got, all + want);
+        }
+        near(what, named, all, 0.3);
+    }
+}
