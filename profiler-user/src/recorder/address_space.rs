@@ -53,7 +53,8 @@ impl AddressSpace {
     }
 
     pub fn map(&mut self, mapping: Mapping) {
-        self.has_jit_code |= matches!(mapping.backing, Backing::Jit);
+        // V8's interpreter runs without any.
+        self.has_jit_code |= matches!(mapping.backing, Backing::Jit) || self.origin.engine.is_some();
         self.has_stalled |= matches!(&mapping.backing, Backing::Unopened(file) if file.has_stalled);
         self.mappings.insert(mapping);
     }

@@ -9,6 +9,7 @@ use super::causes::Causes;
 use super::gil::GilWaits;
 use super::kernel_stacks::{KernelStacks, KernelTrace};
 use super::mapping::Mapping;
+use super::monitors::{MonitorWaits, Release};
 use super::objects::RawObject;
 use super::reason;
 use super::recent::Recent;
@@ -35,6 +36,7 @@ pub struct Bookkeeper {
     pub kernel: KernelStacks,
     causes: Causes,
     gil: GilWaits,
+    monitors: MonitorWaits,
     totals: Totals,
     /// Threads that have exited, with the time of the tick before.
     exited: VecDeque<(Nanos, ThreadSerial)>,
@@ -53,6 +55,7 @@ impl Bookkeeper {
             kernel: KernelStacks::new(names),
             causes: Causes::default(),
             gil: GilWaits::default(),
+            monitors: MonitorWaits::default(),
             totals: Totals::default(),
             exited: VecDeque::new(),
             last_tick: Nanos(0),
@@ -102,6 +105,16 @@ impl Bookkeeper {
 
     pub fn interval(&mut self, interval: &Interval) {
         let Some(activity) = self.activity(&interval.observation) else { return };
+        match self.monitors.add(activity, interval, &self.window.tables) {
+            Release::Itself => self.enter(activity, interval),
+            Release::Held(due, length) => {
+                due.iter().for_each(|(activity, interval)| self.enter(*activity, interval));
+                length.into_iter().for_each(|it| self.window.tally.add_length(activity, it, interval.count.intervals));
+            }
+        }
+    }
+
+    fn enter(&mut self, activity: Activity, interval: &Interval) {
         let is_part = interval.is_unfinished || interval.began != interval.span.start;
         let (thread, tally) = (self.window.tables.thread(activity.identity).serial, &mut self.window.tally);
         if activity.state.is_for_gil() {
@@ -165,6 +178,7 @@ impl Bookkeeper {
 
     /// Takes the window, and starts afresh with only what that one used.
     pub fn end_window(&mut self, WindowEnd { span, is_last, notes }: WindowEnd) -> Window {
+        self.monitors.end_window().iter().for_each(|(activity, interval)| self.enter(*activity, interval));
         self.causes.end_window(&mut self.window.explanations);
         self.gil.end_window(is_last, &mut self.window.tally);
         let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };

@@ -269,9 +269,6 @@ impl JobRunner {
             let mut originals = original.into_iter().chain(self.files.beside(region, origin.root.as_ref()));
             mapping = originals.find_map(|original| original.moved_to(region, self.is_live)).unwrap_or(mapping);
         }
-        if matches!(mapping.backing, Backing::Jit) && origin.credentials.is_none() {
-            origin.credentials = self.credentials(region.tid);
-        }
         if let Backing::Elf(info) = &mapping.backing
             && self.is_live
         {
@@ -280,6 +277,9 @@ impl JobRunner {
             origin.engine = origin.engine.or(found.engine.map(|engine| (engine, bias)));
             origin.go =
                 origin.go.or_else(|| info.binary().go().map(|_| go::Program { binary: info.binary().clone(), bias }));
+        }
+        if (matches!(mapping.backing, Backing::Jit) || origin.engine.is_some()) && origin.credentials.is_none() {
+            origin.credentials = self.credentials(region.tid);
         }
         Answer::Mapping(mapping, origin)
     }

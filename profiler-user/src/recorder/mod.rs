@@ -19,6 +19,7 @@ mod jobs;
 mod kernel_stacks;
 mod loader;
 mod mapping;
+mod monitors;
 mod moved_text;
 mod newcomers;
 mod objects;

@@ -45,7 +45,8 @@ impl Newcomers {
 
     /// Deals with those of this process, if it has a runtime by now.
     pub fn meet(&mut self, pid: Pid, space: &mut AddressSpace, time: Nanos) -> Option<Job> {
-        (space.origin.go.is_some() || space.origin.engine.is_some() && space.has_jit_code).then_some(())?;
+        (space.origin.go.is_some() || space.origin.engine.is_some() && space.origin.credentials.is_some())
+            .then_some(())?;
         let threads = self.by_process.remove(&pid)?;
         if let (Some(program), Some(watch), None) = (&space.origin.go, &mut self.go_watcher, &space.is_watched) {
             let (thread, _) = threads[threads.len() - 1];

@@ -50,6 +50,8 @@ struct Entry<T> {
     value: Rc<T>,
     witness: Witness,
     confirmed: Nanos,
+    /// When the witness was first found changed.
+    gone: Nanos,
     doubtful: Range<Nanos>,
 }
 
@@ -81,6 +83,18 @@ impl<T: Cached> Cache<T> {
         check: Check,
         read: impl FnOnce(&mut Sight, &mut Witness) -> Option<(Range<u64>, T)>,
     ) -> Option<Rc<T>> {
+        self.get_unless(sight, address, check, |_| false, read)
+    }
+
+    /// The same, where something beside the witness can show that an entry is stale.
+    pub fn get_unless(
+        &mut self,
+        sight: &mut Sight,
+        address: u64,
+        check: Check,
+        is_stale: impl FnOnce(&T) -> bool,
+        read: impl FnOnce(&mut Sight, &mut Witness) -> Option<(Range<u64>, T)>,
+    ) -> Option<Rc<T>> {
         let mut old = self.0.range_mut(..=address).next_back().map(|(_, entry)| entry).filter(|it| address < it.end);
         if let Some(entry) = &mut old {
             let is_trusted = check == Check::NowAndThen && entry.confirmed >= sight.changed;
@@ -88,10 +102,11 @@ impl<T: Cached> Cache<T> {
                 return entry.at(sight.time);
             }
             let now = process::now();
-            if entry.witness.holds(sight.memory) {
-                entry.confirmed = now;
+            if entry.witness.holds(sight.memory) && !is_stale(&entry.value) {
+                (entry.confirmed, entry.gone) = (now, Nanos::MAX);
                 return entry.at(sight.time);
             }
+            entry.gone = entry.gone.min(now);
         }
         let (now, mut witness) = (process::now(), Witness::default());
         // With nothing new in its place, it was freed after the stack was taken, or its process has ended.
@@ -107,18 +122,50 @@ impl<T: Cached> Cache<T> {
             self.0.remove(&start);
         }
         let (value, doubtful) = (Rc::new(value), doubtful.unwrap_or_default());
-        let entry = Entry { end: extent.end, value, witness, confirmed: now, doubtful };
+        let entry = Entry { end: extent.end, value, witness, confirmed: now, gone: Nanos::MAX, doubtful };
         self.0.entry(extent.start).or_insert(entry).at(sight.time)
     }
 }
 
 impl<T> Entry<T> {
     fn at(&self, time: Nanos) -> Option<Rc<T>> {
-        (!self.doubtful.contains(&time)).then(|| self.value.clone())
+        (time < self.gone && !self.doubtful.contains(&time)).then(|| self.value.clone())
     }
 }
 
 /// The extent of what is known by its address alone.
 pub fn point(address: u64) -> Range<u64> {
     address..address.saturating_add(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+    use super::*;
+    use crate::units::Pid;
+
+    impl Cached for u64 {}
+
+    #[test]
+    fn a_stack_gets_what_was_there_at_its_time_or_nothing() {
+        let (word, mut cache, mut sight) = (AtomicU64::new(1), Cache::default(), Sight::new(Memory(Pid::own())));
+        let address = word.as_ptr().expose_provenance() as u64;
+        let mut at = |time: Nanos| {
+            sight.time = time;
+            let read = |sight: &mut Sight, witness: &mut Witness| {
+                witness.get::<u64>(sight.memory, address, 0).filter(|value| *value != 0).map(|it| (point(address), it))
+            };
+            cache.get(&mut sight, address, Check::Now, read).as_deref().copied()
+        };
+        assert_eq!(at(process::now()), Some(1));
+
+        let before_it_was_freed = process::now();
+        word.store(0, Relaxed);
+        assert_eq!((at(before_it_was_freed), at(process::now())), (Some(1), None));
+
+        word.store(2, Relaxed);
+        at(before_it_was_freed);
+        assert_eq!(at(process::now()), Some(2));
+    }
 }

@@ -216,6 +216,8 @@ impl Unwinder {
         }
         let computed = derived.computed.and_then(|computed| computed.rule(registers, stack));
         for rule in computed.iter().chain(derived.proposals.iter().flatten()).chain(&derived.stated) {
+            // The routine that builds a baseline frame returns with another frame pointer, and has yet to change it.
+            let rule = &if is_v8s_leaf { v8::keeping_frame_pointer(*rule) } else { *rule };
             if let Some(caller) = self.try_rule(rule, registers, stack, space) {
                 return Outcome::Caller { registers: caller, exact_sp: rule.base != FRAME_POINTER };
             }

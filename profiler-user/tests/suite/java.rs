@@ -31,7 +31,7 @@ fn check_kinds(lab: &Lab, java: &str) {
     let deepest =
         recording.folded.0.iter().map(|(frames, _)| frames.iter().filter(|it| it.contains("recurse")).count());
     assert_eq!(deepest.max(), Some(901), "{java}");
-    assert_eq!(under(&recording, ".*call_stub.*|JavaCalls.*"), 0, "{java}");
+    assert_eq!(under(&recording, "call_stub.*|JavaCalls.*"), 0, "{java}");
     has(&recording.screen(), &[". Java ", "-XX:+DebugNonSafepoints"]);
 
     let lines = squeezed(&lab.script(&format!("$0 annotate out.pb.gz -S stage --source-dir {PROGRAMS}")));
@@ -65,7 +65,8 @@ fn check_locks(lab: &Lab, java: &str) {
         assert!(wait["reason"] == "lock" && wait["idle"] == false, "{java}: {wait}");
         most(java, number(&wait["total_us"]), 2_000_000, 0.7);
         let caused = under(&recording, &format!(r"{waiter} \[lock\] \[caused.* {cause}"));
-        most(&format!("{java}: {}", recording.screen()), caused, number(&wait["total_us"]), 0.65);
+        most(&format!("{java}: {}", recording.screen()), caused, number(&wait["total_us"]), 0.75);
+        assert!(number(&wait["waits"]) <= 14 && number(&wait["max_us"]) > 180_000, "{java}: {wait}");
     }
     for name in ["inventory-recounting-thread", "checkout-réservation-線", "Reference Handler"] {
         recording.row("threads", name);

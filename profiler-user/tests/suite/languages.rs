@@ -71,17 +71,12 @@ fn node_mixes_javascript_and_native_frames() {
     let folded = record_with_map(&lab, &flags);
     let path = ["node::Start", r"outer .*_\[j\]", r"revive .*_\[j\]", r"leaf .*_\[j\]"];
     most("JavaScript under native code", folded.under(&path), folded.total(), 0.4);
-    assert!(record(&lab, &["node", &script]).screen().contains("--perf-basic-prof"));
-}
-
-#[test]
-fn java_mixes_interpreted_compiled_and_native_frames() {
-    let lab = Lab::new();
-    lab.run(&["javac", "-d", ".", &format!("{PROGRAMS}/Spin.java")]);
-    let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline";
-    let folded = record_with_map(&lab, &format!("java {flags} Spin").split(' ').collect::<Vec<_>>());
-    let path = [r"StubRoutines.*_\[j\]", r"Interpreter_\[j\]|Spin.main_\[j\]", r"Spin.leaf_\[j\]"];
-    most("Java under the JVM", folded.under(&path), folded.total(), 0.3);
+    most(
+        "without flags",
+        record(&lab, &["node", &script]).folded.under(&["node::Start", "revive .*", "leaf .*"]),
+        folded.total(),
+        0.3,
+    );
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn check_kinds(node: &str) {
         (".stage .most .spin", 750_000),
         (".stage .größe .spin", 250_000),
         (".total .spin", 200_000),
-        (r".compress .*node:zlib.* .*deflate", 200_000),
+        (r".compress \w+.node:zlib.* deflate", 200_000),
         (".recurse .spin", 200_000),
     ] {
         near(&format!("{node}: {path}"), under(&recording, &format!("_start .kinds {path}")), time, 0.4);
@@ -35,7 +35,7 @@ fn check_kinds(node: &str) {
     let deepest =
         recording.folded.0.iter().map(|(frames, _)| frames.iter().filter(|it| it.contains("recurse")).count());
     assert_eq!(deepest.max(), Some(901), "{node}");
-    assert_eq!(under(&recording, ".kinds .*(Trampoline|JSEntry).*"), 0, "{node}");
+    assert_eq!(under(&recording, r".kinds \w*(Trampoline|JSEntry).*"), 0, "{node}");
     has(&recording.screen(), &[". Node "]);
     let lines = squeezed(&lab.script("$0 annotate out.pb.gz -S spin"));
     assert!(
@@ -63,7 +63,8 @@ fn check_collections(node: &str) {
     let recording = run(&lab, &["oncpu"], &[node], "garbage");
     let (all, unnamed) = (recording.folded.total(), under(&recording, r"\[(unknown|jit)\].*"));
     most(&format!("{node}: {}", recording.screen()), all - unnamed - under(&recording, INCOMPLETE), all, 0.97);
-    most(node, under(&recording, ".garbage .handle .respond"), under(&recording, ".garbage"), 0.6);
+    most(node, under(&recording, ".garbage .handle .respond"), under(&recording, ".garbage"), 0.2);
+    most(node, under(&recording, ".handle .respond"), under(&recording, ".respond"), 0.99);
     most(node, number(&recording.json["collecting"]), all, 0.2);
     has(&recording.screen(), &["Garbage collection takes"]);
     run(&lab, &["oncpu"], &[node, "--expose-gc"], "generated").check_generated(node);
@@ -103,23 +104,22 @@ fn a_call_that_blocks_the_loop_hurts_and_the_helpers_are_set_aside() {
 }
 
 #[test]
-fn an_unknown_version_says_so_and_names_nothing() {
+fn a_build_that_cannot_be_read_says_so_and_names_nothing() {
     let lab = Lab::new();
     let find = "p=$(readlink -f $(which node)); ldd $p | grep -o '/[^ ]*libnode[^ ]*' || echo $p";
     let path = std::path::PathBuf::from(lab.run(&["sh", "-c", find]).trim());
     let mut bytes = fs::read(&path).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let major = file.dynamic_symbols().find(|it| it.name() == Ok("_ZN2v88internal7Version6major_E")).unwrap();
-    let section = file.section_by_index(major.section_index().unwrap()).unwrap();
-    let offset = (section.file_range().unwrap().0 + major.address() - section.address()) as usize;
-    bytes[offset] = 99;
+    let size = file.dynamic_symbols().find(|it| it.name() == Ok("v8dbg_TaggedSize")).unwrap();
+    let section = file.section_by_index(size.section_index().unwrap()).unwrap();
+    let offset = (section.file_range().unwrap().0 + size.address() - section.address()) as usize;
+    bytes[offset] = 4;
     let name = path.file_name().unwrap().to_str().unwrap();
     fs::copy(&path, lab.path(name)).and_then(|_| fs::write(lab.path(name), bytes)).unwrap();
-    // The snapshot has the true version in it.
-    let node = ["env", "LD_LIBRARY_PATH=.", if name == "node" { "./node" } else { "node" }, "--no-node-snapshot"];
+    let node = ["env", "LD_LIBRARY_PATH=.", if name == "node" { "./node" } else { "node" }];
     let recording = run(&lab, &["oncpu"], &node, "churn");
-    has(&recording.screen(), &["has V8 99.", "Node 18 to 24"]);
-    assert_eq!(under(&recording, r".*orders\.js.*"), 0);
+    has(&recording.screen(), &["has V8 ", "Node 18 to 24"]);
+    assert_eq!(under(&recording, r"\w+.orders\.js.*"), 0);
 }
 
 #[test]

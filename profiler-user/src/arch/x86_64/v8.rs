@@ -18,6 +18,7 @@ const FRAMELESS: Rule = Rule::offset_from(SP, 8);
 /// Of a frame that runs a JavaScript function.
 #[derive(Clone, Copy)]
 pub struct Slots {
+    pub context: u64,
     pub function: u64,
     /// Only an unoptimised frame has it there.
     pub bytecode: Option<u64>,
@@ -32,8 +33,8 @@ impl Slots {
             frame.get(BP, stack).filter(|pointer| caller.is_none_or(|it| it.sp() == pointer.wrapping_add(16)))?;
         let mut slot =
             |below: u64| pointer.checked_sub(below).filter(|at| *at >= frame.sp()).and_then(|at| stack.read(at));
-        slot(8).filter(|context| context & 1 == 1)?;
-        Some(Self { function: slot(16)?, bytecode: slot(32), vectors: [slot(40), slot(48)] })
+        let context = slot(8).filter(|context| context & 1 == 1)?;
+        Some(Self { context, function: slot(16)?, bytecode: slot(32), vectors: [slot(40), slot(48)] })
     }
 }
 
@@ -93,6 +94,14 @@ pub fn in_epilogue(read: ReadCode, ip: u64) -> Option<Rule> {
         }
     }
     None
+}
+
+/// The same rule, but the frame pointer counts as unchanged where that has lost it.
+pub fn keeping_frame_pointer(mut rule: Rule) -> Rule {
+    if rule.saved[0] == Rule::LOST {
+        rule.saved[0] = Rule::UNCHANGED;
+    }
+    rule
 }
 
 /// Of one of V8's routines that has a frame of its own.

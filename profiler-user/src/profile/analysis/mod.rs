@@ -125,9 +125,12 @@ impl<'p> Analysis<'p> {
 
     pub fn is_set_aside(&self, sample: &Sample) -> bool {
         // A thread without a goroutine says nothing, even where all is idle.
-        let is_schedulers =
-            || !self.keeps_idle && !self.is_filtered() && self.idleness.scheduler.contains(&sample.trace.stack);
-        self.is_idle(sample) && (self.sets_idle_aside() || is_schedulers())
+        let is_left_out = || !self.keeps_idle && !self.is_filtered() && self.is_go_scheduler(sample);
+        self.is_idle(sample) && (self.sets_idle_aside() || is_left_out())
+    }
+
+    pub fn is_go_scheduler(&self, sample: &Sample) -> bool {
+        self.idleness.scheduler.contains(&sample.trace.stack)
     }
 
     fn class(&self, frame: FrameId) -> Class {

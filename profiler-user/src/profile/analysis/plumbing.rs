@@ -4,12 +4,12 @@ use std::sync::OnceLock;
 
 use super::{Author, Frame, FrameId, FrameKind, Frames};
 
-const RUNTIME_MODULES: &str = "libc.so libc- libpthread ld- librt libstdc++ libc++ libgcc_s [vdso] libjvm.so libjli.so \
-    libjava.so libnio.so libnode.so";
+const RUNTIME_MODULES: &str = "libc.so libc- libpthread ld- librt libstdc++ libc++ libgcc_s [vdso]";
+const ENGINE_MODULES: &str = "libjvm.so libjli.so libjava.so libnio.so libnode.so";
 
 const RUNTIME_PREFIXES: &str = "__ _IO_ _start std:: core:: alloc:: <std:: <core:: <alloc:: parking_lot mio:: \
     crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
-    uv_sem PyThread_ Unsafe_Park Parker:: PlatformEvent:: PlatformMonitor:: ObjectMonitor:: java.util.concurrent.";
+    uv_sem PyThread_ Unsafe_Park Parker:: PlatformEvent:: PlatformMonitor:: ObjectMonitor:: Monitor:: os::Platform PosixSemaphore:: java.util.concurrent.";
 
 /// Libraries that run the program's tasks. Where a thread has none, they say more than the C library does.
 const SCHEDULER_PREFIXES: [&str; 4] = ["tokio::", "<tokio::", "rayon", "<rayon"];
@@ -67,13 +67,25 @@ pub fn is_runtime(frame: &Frame) -> bool {
     if frame.author != Author::Unknown {
         return frame.author == Author::Runtime;
     }
-    is_runtime_module(&frame.module)
-        || RUNTIME_PREFIXES.split(' ').any(|prefix| frame.name.starts_with(prefix))
-        || is_scheduler(frame)
+    is_runtime_module(&frame.module) || has_runtime_prefix(&frame.name) || is_scheduler(frame)
 }
 
 pub fn is_runtime_module(file_name: &str) -> bool {
-    file_name == "node" || RUNTIME_MODULES.split(' ').any(|module| file_name.starts_with(module))
+    is_engine_module(file_name) || RUNTIME_MODULES.split(' ').any(|module| file_name.starts_with(module))
+}
+
+/// The JVM's files, and Node's.
+fn is_engine_module(file_name: &str) -> bool {
+    matches!(file_name, "java" | "node") || ENGINE_MODULES.split(' ').any(|module| file_name.starts_with(module))
+}
+
+/// Whether it says what one of the JVM's or Node's own threads is for.
+pub fn is_engines_purpose(frame: &Frame) -> bool {
+    frame.named && is_engine_module(&frame.module) && !is_primitive(&frame.name) && !has_runtime_prefix(&frame.name)
+}
+
+fn has_runtime_prefix(name: &str) -> bool {
+    RUNTIME_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix))
 }
 
 /// Rust's and C++'s libraries start a thread in a function into which the program's own is inlined.

@@ -124,6 +124,7 @@ impl Analysis<'_> {
                     entry.and_then(|entry| path[..entry].iter().rposition(|(id, _)| is_library(&self.frames[*id])))
                 })
                 .or_else(|| first_that(&|frame| frame.kind == FrameKind::Jit))
+                .or_else(|| first_that(&plumbing::is_engines_purpose))
                 .or_else(|| first_that(&is_library))
                 .or_else(|| first(Class::Runtime))
                 .or_else(telling_kernel)

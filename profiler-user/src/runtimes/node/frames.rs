@@ -58,6 +58,32 @@ impl Frames {
         })
     }
 
+    fn compiled(&mut self, frame: &Registers, slots: Option<&Slots>) -> Option<Arc<SourceLocation>> {
+        let (code, site) = (self.code(frame)?, (frame.ip, frame.after_call != 0));
+        match &*code {
+            Code::Optimised(_)
+                if let Some((_, known)) = self.optimised.get(&site).filter(|(it, _)| Rc::ptr_eq(it, &code)) =>
+            {
+                Some(known.clone())
+            }
+            Code::Optimised(optimised) => {
+                let means = &mut Means {
+                    sight: &mut self.sight,
+                    heap: &self.heap,
+                    layout: &self.layout,
+                    functions: &mut self.functions,
+                };
+                let (lines, hides_inlined) = optimised.lines(means, site.0, site.1)?;
+                let location = self.locations.intern(lines, hides_inlined);
+                with_room(&mut self.optimised).insert(site, (code.clone(), location.clone()));
+                Some(location)
+            }
+            Code::Baseline { bytecode, .. } => self.unoptimised(frame, *bytecode, slots),
+            Code::RegularExpression => Some(self.nameless("(regular expression)", CodeKind::Jit)),
+            Code::Other => self.interpreted(frame, slots?),
+        }
+    }
+
     fn unoptimised(
         &mut self,
         frame: &Registers,
@@ -88,12 +114,19 @@ impl Frames {
                     self.unoptimised(frame, bytecode, Some(slots))
                 }
                 // A routine without a frame, that has moved the address at which optimised code called it.
-                Some((shared, true)) => (self.functions.get(&mut self.sight, &self.heap, shared))
-                    .map(|function| self.locations.intern(vec![(function.source.clone(), 0)], true)),
+                Some((_, true)) => self.by_closure(slots),
                 None => None,
             },
         };
         found.or_else(|| Some(self.nameless("", CodeKind::JavaScript)))
+    }
+
+    /// For an optimised frame whose code does not say. A closure that has taken the place of its own has another context.
+    fn by_closure(&mut self, slots: &Slots) -> Option<Arc<SourceLocation>> {
+        let (shared, _) = self.closure(slots)?;
+        self.heap.field(Tagged(slots.function), self.layout.function_context).filter(|it| it.0 == slots.context)?;
+        let function = self.functions.get(&mut self.sight, &self.heap, shared)?;
+        Some(self.locations.intern(vec![(function.source.clone(), 0)], true))
     }
 
     /// Its `SharedFunctionInfo`, and whether that has a script.
@@ -138,28 +171,7 @@ impl Reader for Frames {
         if !is_jit {
             return self.interpreted(frame, &slots?);
         }
-        let (code, site) = (self.code(frame)?, (frame.ip, frame.after_call != 0));
-        match &*code {
-            Code::Optimised(_)
-                if let Some((_, known)) = self.optimised.get(&site).filter(|(it, _)| Rc::ptr_eq(it, &code)) =>
-            {
-                Some(known.clone())
-            }
-            Code::Optimised(optimised) => {
-                let means = &mut Means {
-                    sight: &mut self.sight,
-                    heap: &self.heap,
-                    layout: &self.layout,
-                    functions: &mut self.functions,
-                };
-                let (lines, hides_inlined) = optimised.lines(means, site.0, site.1)?;
-                let location = self.locations.intern(lines, hides_inlined);
-                with_room(&mut self.optimised).insert(site, (code.clone(), location.clone()));
-                Some(location)
-            }
-            Code::Baseline { bytecode, .. } => self.unoptimised(frame, *bytecode, slots.as_ref()),
-            Code::RegularExpression => Some(self.nameless("(regular expression)", CodeKind::Jit)),
-            Code::Other => self.interpreted(frame, &slots?),
-        }
+        // V8 drops what it knows of code that it has thrown away.
+        self.compiled(frame, slots.as_ref()).or_else(|| self.by_closure(&slots?))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::heap::{Heap, Tagged};
 use super::layout::Layout;
-use super::owners::{Owners, SHARED_DATA};
+use super::owners::{Owners, SHARED_DATA, is_owner};
 use crate::arch::v8::Slots;
 use crate::profile::CodeKind;
 use crate::runtimes::cache::{Cache, Cached, Check, Sight, point};
@@ -25,6 +25,7 @@ const WITNESSED_BYTES: usize = 256;
 
 pub struct Function {
     pub source: Arc<SourceFunction>,
+    shared: Tagged,
     script: Rc<Script>,
 }
 
@@ -130,7 +131,7 @@ impl Functions {
                 kind: CodeKind::JavaScript,
                 host: self.host.clone(),
             };
-            Some((point(address), Function { source: Arc::new(source), script }))
+            Some((point(address), Function { source: Arc::new(source), shared, script }))
         })
     }
 
@@ -144,7 +145,13 @@ impl Functions {
         check: Check,
     ) -> Option<Rc<Function>> {
         let (address, mut cache) = (bytecode.address()?, std::mem::take(&mut self.by_bytecode));
-        let found = cache.get(sight, address, check, |sight, witness| {
+        // A dead function stays intact for a while, and the next at its bytecode's address may have the same bytecode.
+        let layout = self.layout;
+        let is_anothers = |known: &Rc<Function>| {
+            let shared = slots.and_then(|slots| heap.field(Tagged(slots.function), layout.function_shared));
+            shared.is_some_and(|shared| shared != known.shared && is_owner(heap, &layout, shared, bytecode))
+        };
+        let found = cache.get_unless(sight, address, check, is_anothers, |sight, witness| {
             let shared = self.owners.find(heap, bytecode, slots)?;
             heap.witnessed(shared, SHARED_DATA, witness)?;
             heap.witnessed(heap.witnessed(shared, self.layout.shared_script, witness)?, SCRIPT_ID, witness)?;

@@ -25,6 +25,7 @@ pub struct Layout {
     pub node: u32,
     pub types: Types,
     pub function_shared: u64,
+    pub function_context: u64,
     pub shared_name: u64,
     pub shared_script: u64,
     /// An index among the words of a `ScopeInfo`, after its map.
@@ -120,6 +121,7 @@ impl Layout {
             node,
             types,
             function_shared: get("class_JSFunction__shared")?,
+            function_context: get("class_JSFunction__context")?,
             shared_name: get("class_SharedFunctionInfo__name_or_scope_info")?,
             shared_script: get("class_SharedFunctionInfo__script class_SharedFunctionInfo__script_or_debug_info")?,
             scope_names: get("scopeinfo_idx_first_vars")?,

@@ -46,7 +46,8 @@ impl Engine for V8 {
         let (file, [major, minor]) = (self.path.rsplit('/').next().unwrap_or_default(), self.version);
         let why = || {
             format!(
-                "{file} has V8 {major}.{minor}, and bprof reads that of {KNOWN_VERSIONS}, so its JavaScript is not named."
+                "{file} has V8 {major}.{minor}, and bprof reads that of {KNOWN_VERSIONS} unless it compresses its pointers, so \
+                 its JavaScript is not named."
             )
         };
         let layout = self.layout.ok_or_else(why)?;

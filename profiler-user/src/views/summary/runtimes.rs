@@ -1,18 +1,20 @@
 //! What a language's runtime adds to a summary: its pauses, its collector, and what it does not say.
 
-use crate::profile::analysis::{Analysis, ranked, total};
+use crate::profile::analysis::{Analysis, Pauses, ranked, total};
 use crate::profile::{CodeKind, Location, Sample, State};
 use crate::views::page::Block;
 use crate::views::units::{percent, share, time};
 
 /// A smaller percentage is not worth a line.
 const LEAST: f64 = 1.0;
+const LEAST_PAUSE_NS: u64 = 10_000_000;
 const LEAST_WITHOUT_INLINED: f64 = 10.0;
 
 pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample]) -> Vec<Block> {
     let profile = analysis.profile;
     let running: Vec<&Sample> = samples.iter().copied().filter(|sample| sample.state == State::Running).collect();
-    let pauses = analysis.pauses().map(|pauses| {
+    let matters = |it: &Pauses| percent(it.total_ns, profile.duration_ns) >= LEAST || it.longest_ns >= LEAST_PAUSE_NS;
+    let pauses = analysis.pauses().filter(matters).map(|pauses| {
         let (all, longest) = (pauses.total_ns, time(pauses.longest_ns));
         format!(
             "Pauses stopped the JVM for {}, {} of the time; the longest took {longest}.",

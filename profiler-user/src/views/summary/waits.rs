@@ -136,7 +136,8 @@ fn extent(analysis: &Analysis, samples: &[&Sample]) -> String {
 
 /// Names the sites that are set aside.
 pub fn set_aside(analysis: &Analysis) -> Option<String> {
-    let idle = analysis.set_aside();
+    let mut idle = analysis.set_aside();
+    idle.retain(|sample| !analysis.is_go_scheduler(sample));
     let sites = analysis.sites(&idle);
     let name = |sample: &Sample| Some((sites.of(sample), analysis.frames.of_state(sample.state)?));
     let places = ranked(
