@@ -152,4 +152,17 @@ asyncio_blocking() {
     watch "$server"
 }
 
+# The first argument is the number of clients, and the others start the server.
+under_load() {
+    "${@:2}" &
+    server=$!
+    await listens 8080
+    ab -c "$1" -t 60 -n 10000000 http://127.0.0.1:8080/ &
+    watch "$server"
+}
+
+java_monitor() { javac -d . "$PROGRAMS/Checkout.java"; under_load 8 java -Xmx300m Checkout; }
+node_blocking() { under_load 2 node "$PROGRAMS/search.js" blocked; }
+go_mutex() { go build -ldflags='-s -w' "$PROGRAMS/stats.go"; under_load 32 ./stats; }
+
 "$1" >&2

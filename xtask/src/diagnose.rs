@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-const PACKAGES: &str = "apache2-utils bindfs g++ iproute2 libc6-dbg libmemcached-tools make mariadb-server memcached nginx \
+const PACKAGES: &str = "apache2-utils bindfs default-jdk-headless g++ golang-go iproute2 libc6-dbg libmemcached-tools make mariadb-server memcached nginx \
                         gunicorn postgresql python3-aiohttp python3-flask python3-psycopg2 redis-server redis-tools";
 pub const RUST_JOBS: &str = "xtask/diagnose/Cargo.toml";
 
 /// A function of `jobs.sh`, what it plants, and the words that the first row has to have.
-const JOBS: [(&str, &str, &[&str]); 14] = [
+const JOBS: [(&str, &str, &[&str]); 17] = [
     ("postgres_table", "PostgreSQL: one session keeps locking a table", &["LockRelationOid", "ended by postgres/"]),
     ("postgres_stuck", "PostgreSQL: it never lets go", &["LockRelationOid", "still waiting"]),
     (
@@ -31,6 +31,9 @@ const JOBS: [(&str, &str, &[&str]); 14] = [
     ("gunicorn_gil", "gunicorn: a thread hogs the GIL", &["refresh_cache store.py"]),
     ("gunicorn_query", "gunicorn: a query is slow", &["fetch_orders store.py", "127.0.0.1:5432"]),
     ("asyncio_blocking", "aiohttp: a handler blocks the loop", &["look_up_rate rates.py", "127.0.0.1:8081"]),
+    ("java_monitor", "Java: requests queue for a `synchronized` method", &["Inventory.reserve [lock]"]),
+    ("node_blocking", "Node: a timer's function blocks the loop", &["rebuildIndex search.js"]),
+    ("go_mutex", "Go, stripped: handlers queue for a mutex", &["main.updateStats [lock]"]),
 ];
 
 #[derive(clap::Args)]
@@ -51,6 +54,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let _variables = [
         sh.push_env("BPROF", bprof),
         sh.push_env("BUILT", built.join("release")),
+        sh.push_env("PROGRAMS", sh.current_dir().join("profiler-user/tests/programs")),
         sh.push_env("APPS", sh.current_dir().join("xtask/python")),
     ];
 

@@ -8,6 +8,7 @@ mod diagnose;
 #[path = "../../profiler-user/bpf/digest.rs"]
 mod digest;
 mod dist;
+mod jvm;
 mod notices;
 mod packages;
 mod python;
@@ -24,15 +25,14 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure what bprof costs, beside perf, libbpf-tools, bpftrace, strace and py-spy
+    /// Measure what bprof costs, beside perf, libbpf-tools, bpftrace, strace, py-spy and async-profiler
     Bench(bench::Options),
     /// Build the BPF object that bprof embeds
     Bpf,
-    /// Print the share of complete stacks on real programs, beside perf's and py-spy's (as root)
+    /// Print the share of complete stacks on real programs, beside those of perf and each language's profiler (as root)
     Completeness {
-        /// Print only the table of Python's frames
-        #[arg(long)]
-        python: bool,
+        /// The tables to measure [default: all]
+        tables: Vec<completeness::Table>,
     },
     /// Build bprof, and draw a flame graph of a shell pipeline
     Demo,
@@ -61,7 +61,7 @@ fn main() -> Result<()> {
     match task {
         Task::Bench(options) => bench::run(&sh, &options),
         Task::Bpf => bpf::build(&sh),
-        Task::Completeness { python } => completeness::run(&sh, python),
+        Task::Completeness { tables } => completeness::run(&sh, &tables),
         Task::Demo => demo::run(&sh),
         Task::Diagnose(options) => diagnose::run(&sh, &options),
         Task::Lint => test::lint(&sh),

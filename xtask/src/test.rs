@@ -1,6 +1,6 @@
 //! Everything that a change has to pass on this machine's own kernel.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{bpf, diagnose, packages};
@@ -8,7 +8,7 @@ use crate::{bpf, diagnose, packages};
 /// They build and run the tests' programs.
 const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go libpython3-dev lld-19 mold musl-tools";
 /// The tests check bprof with them, or against them.
-const TOOLS: &str = "chromium debuginfod dwz elfutils libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
+const TOOLS: &str = "chromium debuginfod dwz elfutils iproute2 libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
                      tmux xz-utils";
 
 pub fn all(sh: &Shell) -> Result<()> {
@@ -29,7 +29,7 @@ pub fn all(sh: &Shell) -> Result<()> {
 pub fn lint(sh: &Shell) -> Result<()> {
     // A Node from elsewhere brings its own npx.
     let has_npx = cmd!(sh, "npx --version").read().is_ok();
-    packages::install(sh, if has_npx { "shellcheck" } else { "shellcheck npm" })?;
+    packages::install(sh, &format!("default-jdk-headless golang-go shellcheck {}", if has_npx { "" } else { "npm" }))?;
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path profiler-ebpf/Cargo.toml").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --test guest -- -D warnings").run()?;
@@ -39,6 +39,10 @@ pub fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --manifest-path {jobs} --target-dir {built} -- -D warnings").run()?;
     cmd!(sh, "npx --yes --package=@biomejs/biome@2.6.12 biome ci --error-on-warnings").run()?;
     cmd!(sh, "npx --yes --package=typescript@7.1.2 tsc").run()?;
+    let (go, java) = (cmd!(sh, "git ls-files *.go").read()?, cmd!(sh, "git ls-files *.java").read()?);
+    ensure!(cmd!(sh, "gofmt -l").args(go.lines()).read()?.is_empty(), "a Go file is not formatted: run gofmt -w on it");
+    go.lines().try_for_each(|program| cmd!(sh, "go vet {program}").quiet().run())?;
+    cmd!(sh, "javac -Xlint:all -Werror -encoding UTF-8 -d {built}/classes").args(java.lines()).run()?;
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
     cmd!(sh, "shellcheck").args(scripts.lines()).run().context("the shell scripts did not pass shellcheck")
 }

@@ -10,7 +10,7 @@ use profiler_common::unwind_table::RANGE_BITS;
 use super::files::Files;
 use super::mapping::{Backing, Mapping, Mappings};
 use super::moved_text::Original;
-use super::readers::{self, Readers};
+use super::readers::Readers;
 use crate::events::{self, Thread};
 use crate::process::{Region, Root, RootId, Roots, proc};
 use crate::runtimes::python::{Interpreter, Lines};
@@ -113,9 +113,11 @@ pub struct Unfinished {
     pub recurs: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Finished {
+    /// Without its registers, of which `pointers` has the low half of each stack pointer.
     pub unwound: Unwound,
+    pub pointers: Vec<u32>,
     /// The frames that no file names, each with its index, ascending.
     pub of_runtime: Vec<(usize, RawFrame)>,
     /// Whether a runtime's code had to be read. That can be done only while the code is there.
@@ -187,10 +189,9 @@ impl JobRunner {
             Job::Credentials(pid) => {
                 Answer::Credentials(self.credentials(pid.leader()).unwrap_or_else(|| Credentials::like_bprofs(pid)))
             }
-            Job::Frames(stack, space) => Answer::Frames(self.finish(&stack, &space)),
+            Job::Frames(stack, space) => Answer::Frames(self.readers.finish(&stack, &space, &mut self.unwinder)),
             Job::ThreadNames(threads, space) => {
-                let mut reader = self.readers.of(&space).ok();
-                let name = |(thread, pointer)| Some((thread, reader.as_mut()?.thread_name(pointer)?.into()));
+                let name = |(thread, pointer)| Some((thread, self.readers.thread_name(&space, pointer)?.into()));
                 Answer::ThreadNames(threads.into_iter().filter_map(name).collect())
             }
             Job::Function(code, interpreter) => {
@@ -225,33 +226,6 @@ impl JobRunner {
                 Answer::Ended(processes.into_iter().map(|(pid, _)| pid).collect())
             }
         }
-    }
-
-    fn finish(&mut self, stack: &Unfinished, space: &Snapshot) -> Finished {
-        let (mut reader, note) = match self.readers.of(space) {
-            Ok(reader) => (Some(reader), None),
-            Err(why) => (None, Some(why.to_owned()).filter(|why| !why.is_empty())),
-        };
-        let rest = stack.rest.as_ref().map(|(registers, copy)| (&**registers, copy));
-        let layout = reader.as_deref_mut().map(|reader| reader as _);
-        let unwound = self.unwinder.complete(stack.found.clone(), stack.method, rest, space, layout);
-
-        let (copy, from_source) = (rest.map(|(_, copy)| copy.clone()).unwrap_or_default(), stack.found.frames.len());
-        let locations =
-            reader.as_deref_mut().map(|reader| readers::locate(reader, &unwound, from_source, &copy, space));
-        let (mut locations, times) =
-            (locations.into_iter().flatten(), [space.time, if stack.recurs { Nanos::MAX } else { space.time }]);
-        let of_runtime = |(index, pc): (usize, &VirtualAddress)| {
-            let listed = || {
-                let process = space.runtime.as_ref().filter(|_| matches!(space.code_at(*pc), Code::Jit))?;
-                Some(RawFrame::Runtime { process: process.clone(), site: process.site(*pc, times) })
-            };
-            Some((index, locations.next().flatten().map(RawFrame::Described).or_else(listed)?))
-        };
-        let of_runtime =
-            unwound.frames.iter().enumerate().filter(|_| space.runtime.is_some()).filter_map(of_runtime).collect();
-        let has_learned = reader.is_some_and(|reader| std::mem::take(&mut reader.sight().has_learned));
-        Finished { unwound, of_runtime, has_learned, note }
     }
 
     fn open(&mut self, region: &Region, mut origin: Origin, original: Option<Original>) -> Answer {

@@ -26,6 +26,7 @@ mod objects;
 mod readers;
 mod reason;
 mod recent;
+mod repeats;
 mod tables;
 mod tally;
 mod totals;

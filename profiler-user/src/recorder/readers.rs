@@ -1,4 +1,4 @@
-//! The readers of the JVMs and V8s that are being profiled, one for each process. They run on a worker.
+//! Finishes stacks, with a reader for each JVM and each V8 that is being profiled. It runs on a worker.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -6,16 +6,18 @@ use std::sync::{Arc, Weak};
 use profiler_common::arch::Registers;
 use rustc_hash::FxHashMap;
 
-use super::jobs::Snapshot;
+use super::jobs::{Finished, Snapshot, Unfinished};
+use super::repeats::Repeats;
 use crate::process;
 use crate::runtimes::{Frame, Memory, Reader};
-use crate::symbols::{RuntimeProcess, SourceLocation};
-use crate::units::Nanos;
-use crate::unwind::{AddressSpace, Code, StackCopy, StackReader, Unwound};
+use crate::symbols::{RawFrame, RuntimeProcess};
+use crate::units::{Nanos, VirtualAddress};
+use crate::unwind::{AddressSpace, Code, StackCopy, StackReader, Unwinder, Unwound};
 
 /// Between two tries to read a runtime that has yet to start.
 const PAUSE: Nanos = Nanos::from_millis(5);
 
+/// By address space.
 #[derive(Default)]
 pub struct Readers(FxHashMap<u64, Entry>);
 
@@ -24,49 +26,88 @@ struct Entry {
     /// As `Engine::reader` gives it.
     reader: Result<Box<dyn Reader>, String>,
     tried: Nanos,
+    repeats: Repeats,
 }
 
 impl Readers {
-    /// The error is a sentence for the profile, or is empty.
-    pub fn of(&mut self, space: &Snapshot) -> Result<&mut (dyn Reader + 'static), &str> {
-        let (Some(process), Some((engine, bias)), Some(pid)) = (&space.runtime, &space.engine, space.live_pid) else {
-            return Err("");
-        };
-        let new = || Entry { process: Arc::downgrade(process), reader: Err(String::new()), tried: Nanos(0) };
-        let entry = self.0.entry(space.id).or_insert_with(new);
-        if entry.reader.as_ref().is_err_and(String::is_empty) && space.time > entry.tried + PAUSE {
-            (entry.reader, entry.tried) = (engine.reader(Memory(pid), *bias), process::now());
+    pub fn finish(&mut self, stack: &Unfinished, space: &Snapshot, unwinder: &mut Unwinder) -> Finished {
+        match self.entry(space) {
+            Some(Entry { reader: Ok(reader), repeats, .. }) => {
+                repeats.recognise(stack, space.time).unwrap_or_else(|| {
+                    reader.sight().time = space.time;
+                    let (mut finished, reads) = walk(stack, space, unwinder, Some(&mut **reader));
+                    finished.has_learned = std::mem::take(&mut reader.sight().has_learned);
+                    repeats.keep(stack, space.time, &reads, &finished);
+                    finished
+                })
+            }
+            entry => {
+                let note = entry.and_then(|it| it.reader.as_ref().err().filter(|why| !why.is_empty()).cloned());
+                Finished { note, ..walk(stack, space, unwinder, None).0 }
+            }
         }
-        let reader = entry.reader.as_mut().map_err(|why| why.as_str())?;
-        process.is_read.store(true, Relaxed);
-        reader.sight().time = space.time;
-        Ok(&mut **reader)
+    }
+
+    pub fn thread_name(&mut self, space: &Snapshot, thread_pointer: u64) -> Option<String> {
+        self.entry(space)?.reader.as_mut().ok()?.thread_name(thread_pointer)
     }
 
     pub fn release_unused(&mut self) {
-        self.0.retain(|_, entry| entry.process.upgrade().is_some_and(|it| !it.has_ended.load(Relaxed)));
+        self.0.retain(|_, entry| entry.process.upgrade().is_some_and(|process| !process.has_ended.load(Relaxed)));
+    }
+
+    fn entry(&mut self, space: &Snapshot) -> Option<&mut Entry> {
+        let (process, (engine, bias), pid) = (space.runtime.as_ref()?, space.engine.as_ref()?, space.live_pid?);
+        let entry = self.0.entry(space.id).or_insert_with(|| Entry {
+            process: Arc::downgrade(process),
+            reader: Err(String::new()),
+            tried: Nanos(0),
+            repeats: Repeats::default(),
+        });
+        if entry.reader.as_ref().is_err_and(String::is_empty) && space.time > entry.tried + PAUSE {
+            (entry.reader, entry.tried) = (engine.reader(Memory(pid), *bias), process::now());
+            process.is_read.store(entry.reader.is_ok(), Relaxed);
+        }
+        Some(entry)
     }
 }
 
-/// For each frame. The first `from_source` are in no copy.
-pub fn locate(
-    reader: &mut dyn Reader,
-    unwound: &Unwound,
-    from_source: usize,
-    copy: &StackCopy,
+/// With a reader, it also gives the words of the copy that it read.
+fn walk(
+    stack: &Unfinished,
     space: &Snapshot,
-) -> Vec<Option<Arc<SourceLocation>>> {
-    let stack = &mut StackReader::new(copy);
-    let location = |(index, pc): (usize, &crate::units::VirtualAddress)| {
-        let in_copy = |index: usize| unwound.registers.get(index.checked_sub(from_source)?);
-        let after_call = u32::from(index > 0);
-        let bare = Registers { ip: pc.0.wrapping_add(after_call.into()), after_call, ..bytemuck::Zeroable::zeroed() };
-        let is_jit = match space.code_at(*pc) {
-            Code::Jit => true,
-            Code::File { info, address } if info.is_v8_routine(address) => false,
-            _ => return None,
-        };
-        reader.locate(&Frame { registers: in_copy(index).unwrap_or(&bare), caller: in_copy(index + 1), is_jit }, stack)
+    unwinder: &mut Unwinder,
+    mut reader: Option<&mut (dyn Reader + 'static)>,
+) -> (Finished, Vec<(u64, u64)>) {
+    let nothing = StackCopy::default();
+    let copy = &mut StackReader::new(stack.rest.as_ref().map_or(&nothing, |(_, copy)| copy));
+    copy.reads = reader.is_some().then(|| Vec::with_capacity(256));
+    let rest = stack.rest.as_ref().map(|(registers, _)| (&**registers, &mut *copy));
+    let mut unwound =
+        unwinder.complete(stack.found.clone(), stack.method, rest, space, reader.as_deref_mut().map(|it| it as _));
+
+    let times = [space.time, if stack.recurs { Nanos::MAX } else { space.time }];
+    let of_runtime = |(index, pc): (usize, &VirtualAddress)| {
+        let (process, code) = (space.runtime.as_ref()?, space.code_at(*pc));
+        let is_jit = matches!(code, Code::Jit);
+        let is_routine = || matches!(code, Code::File { info, address } if info.is_v8_routine(address));
+        let described = reader.as_mut().filter(|_| is_jit || is_routine()).and_then(|reader| {
+            let [registers, caller] = [index, index + 1].map(|index| in_copy(&unwound, stack, index));
+            reader.locate(&Frame { registers: registers.unwrap_or(&bare(*pc, index > 0)), caller, is_jit }, copy)
+        });
+        let listed = || is_jit.then(|| RawFrame::Runtime { process: process.clone(), site: process.site(*pc, times) });
+        Some((index, described.map(RawFrame::Described).or_else(listed)?))
     };
-    unwound.frames.iter().enumerate().map(location).collect()
+    let of_runtime = unwound.frames.iter().enumerate().filter_map(of_runtime).collect();
+    let pointers = std::mem::take(&mut unwound.registers).iter().map(|registers| registers.sp() as u32).collect();
+    (Finished { unwound, pointers, of_runtime, ..Finished::default() }, copy.reads.take().unwrap_or_default())
+}
+
+fn in_copy<'a>(unwound: &'a Unwound, stack: &Unfinished, index: usize) -> Option<&'a Registers> {
+    unwound.registers.get(index.checked_sub(stack.found.frames.len())?)
+}
+
+/// For a frame that a source has found, and of which only the address is known.
+fn bare(pc: VirtualAddress, in_call: bool) -> Registers {
+    Registers { ip: pc.0.wrapping_add(in_call.into()), after_call: in_call.into(), ..bytemuck::Zeroable::zeroed() }
 }

@@ -160,8 +160,7 @@ impl Arriving {
             }
             None => (&[][..], &[][..], (calls > 0).then_some(Truncation::RuntimeUnknown)),
         };
-        let in_copy = self.unwound().registers.iter().map(|registers| registers.sp() as u32);
-        let pointers: Vec<u32> = pointers.iter().copied().chain(in_copy).collect();
+        let pointers = [pointers, self.finished.as_ref().map_or(&[], |finished| &finished.pointers)].concat();
         let native = Native { hosts: &hosts, pointers: &pointers, truncation: self.unwound().truncation };
         interleave(&native, frames, ending, interpreter.file.leaves_markers())
     }

@@ -15,8 +15,10 @@ use crate::units::Nanos;
 
 /// A cache starts afresh at this size.
 const MAX_ENTRIES: usize = 200_000;
-/// For this long, what was found unchanged serves callers. Any change in the process ends that.
-const TRUST: Nanos = Nanos::from_millis(50);
+/// For at least this long, what was found unchanged serves callers. Any change in the process ends that.
+pub const TRUST: Nanos = Nanos::from_millis(50);
+/// It serves for one part in this many of the time for which it has stood.
+const TRUST_PART: u64 = 2;
 /// If an entry was replaced within this time, a stack from in between may mean either.
 const DOUBT: Nanos = Nanos::from_millis(300);
 
@@ -24,6 +26,7 @@ const DOUBT: Nanos = Nanos::from_millis(300);
 pub struct Sight {
     pub memory: Memory,
     pub time: Nanos,
+    longest_trust: Nanos,
     /// When something was last found changed.
     changed: Nanos,
     /// Whether anything new has been read.
@@ -49,6 +52,7 @@ struct Entry<T> {
     end: u64,
     value: Rc<T>,
     witness: Witness,
+    read: Nanos,
     confirmed: Nanos,
     /// When the witness was first found changed.
     gone: Nanos,
@@ -63,8 +67,9 @@ impl Check {
 }
 
 impl Sight {
-    pub fn new(memory: Memory) -> Self {
-        Self { memory, time: Nanos(0), changed: Nanos(0), has_learned: false }
+    /// `longest_trust` can be long where a caller's frame is also held against what was read.
+    pub fn new(memory: Memory, longest_trust: Nanos) -> Self {
+        Self { memory, time: Nanos(0), longest_trust, changed: Nanos(0), has_learned: false }
     }
 }
 
@@ -98,7 +103,10 @@ impl<T: Cached> Cache<T> {
         let mut old = self.0.range_mut(..=address).next_back().map(|(_, entry)| entry).filter(|it| address < it.end);
         if let Some(entry) = &mut old {
             let is_trusted = check == Check::NowAndThen && entry.confirmed >= sight.changed;
-            if entry.confirmed + if is_trusted { TRUST } else { Nanos(0) } >= sight.time {
+            let earned = Nanos((entry.confirmed - entry.read.max(sight.changed)).0 / TRUST_PART);
+            if entry.confirmed + if is_trusted { earned.clamp(TRUST, sight.longest_trust) } else { Nanos(0) }
+                >= sight.time
+            {
                 return entry.at(sight.time);
             }
             let now = process::now();
@@ -122,7 +130,7 @@ impl<T: Cached> Cache<T> {
             self.0.remove(&start);
         }
         let (value, doubtful) = (Rc::new(value), doubtful.unwrap_or_default());
-        let entry = Entry { end: extent.end, value, witness, confirmed: now, gone: Nanos::MAX, doubtful };
+        let entry = Entry { end: extent.end, value, witness, read: now, confirmed: now, gone: Nanos::MAX, doubtful };
         self.0.entry(extent.start).or_insert(entry).at(sight.time)
     }
 }
@@ -149,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_stack_gets_what_was_there_at_its_time_or_nothing() {
-        let (word, mut cache, mut sight) = (AtomicU64::new(1), Cache::default(), Sight::new(Memory(Pid::own())));
+        let (word, mut cache, mut sight) = (AtomicU64::new(1), Cache::default(), Sight::new(Memory(Pid::own()), TRUST));
         let address = word.as_ptr().expose_provenance() as u64;
         let mut at = |time: Nanos| {
             sight.time = time;

@@ -15,6 +15,7 @@ mod reader;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use self::cache::TRUST;
 pub use self::memory::Memory;
 pub use self::reader::{Engine, Frame, Reader};
 use crate::process::Binary;

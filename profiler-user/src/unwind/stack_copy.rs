@@ -19,6 +19,10 @@ pub struct StackReader<'a> {
     copy: &'a StackCopy,
     /// Set by a read of what was not copied.
     pub(super) missed: bool,
+    /// The piece that was last read, with its address.
+    piece: (u64, &'a [u8]),
+    /// If it is set, it gets the address and the value of each word that is read.
+    pub reads: Option<Vec<(u64, u64)>>,
 }
 
 impl StackCopy {
@@ -44,8 +48,13 @@ impl StackCopy {
 
     /// From `address` to the end of its piece.
     fn bytes_at(&self, address: u64) -> Option<&[u8]> {
-        let (start, bytes) = self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].last()?;
+        let (start, bytes) = self.piece_at(address)?;
         bytes.get((address - start) as usize..)
+    }
+
+    fn piece_at(&self, address: u64) -> Option<(u64, &[u8])> {
+        let (start, bytes) = self.pieces[..self.pieces.partition_point(|(start, _)| *start <= address)].last()?;
+        Some((*start, bytes))
     }
 
     fn word_at(&self, address: u64) -> Option<u64> {
@@ -59,14 +68,18 @@ impl StackCopy {
 
 impl<'a> StackReader<'a> {
     pub fn new(copy: &'a StackCopy) -> Self {
-        Self { copy, missed: false }
+        Self { copy, missed: false, piece: (0, &[]), reads: None }
     }
 }
 
 impl Memory for StackReader<'_> {
     fn read(&mut self, address: u64) -> Option<u64> {
-        let word = self.copy.word_at(address);
+        let word = u64_at(self.piece.1, address.wrapping_sub(self.piece.0) as usize).or_else(|| {
+            self.piece = self.copy.piece_at(address)?;
+            self.copy.word_at(address)
+        });
         self.missed |= word.is_none();
+        self.reads.iter_mut().for_each(|reads| reads.extend(word.map(|word| (address, word))));
         word
     }
 }

@@ -12,7 +12,7 @@ use super::code::with_room;
 use super::derived::Derived;
 use super::jit::JitRules;
 use super::stack_copy::StackReader;
-use super::{AddressSpace, Code, JitLayout, Method, StackCopy, UnwindInfo, Unwound};
+use super::{AddressSpace, Code, JitLayout, Method, UnwindInfo, Unwound};
 use crate::arch::idioms::Vicinity;
 use crate::arch::{audit, v8};
 use crate::profile::Truncation;
@@ -20,6 +20,8 @@ use crate::units::{ElfAddress, VirtualAddress};
 
 /// How many wrong tables are found and passed by in one stack. The next stack finds more.
 const MAX_MENDED: usize = 4;
+
+const USUAL_FRAMES: usize = 64;
 
 /// The id of the binary, the frame's `pc`, and its `after_call`.
 type FrameSite = (u64, u64, bool);
@@ -60,15 +62,15 @@ impl Unwinder {
         &mut self,
         found: Unwound,
         method: Method,
-        rest: Option<(&Registers, &StackCopy)>,
+        mut rest: Option<(&Registers, &mut StackReader)>,
         space: &impl AddressSpace,
         mut layout: Option<&mut (dyn JitLayout + 'static)>,
     ) -> Unwound {
         let from_source = found.frames.len();
         let mut stack = found.clone();
         for tries_left in (0..=MAX_MENDED).rev() {
-            if let Some((registers, copy)) = rest {
-                stack.truncation = self.finish(*registers, copy, space, layout.as_deref_mut(), &mut stack);
+            if let Some((registers, copy)) = &mut rest {
+                stack.truncation = self.finish(**registers, copy, space, layout.as_deref_mut(), &mut stack);
             }
             let Some(wrong) = self.checker.check(&mut stack, from_source, method, space) else { break };
             self.stated.clear();
@@ -97,12 +99,14 @@ impl Unwinder {
     fn finish(
         &mut self,
         mut registers: Registers,
-        copy: &StackCopy,
+        stack: &mut StackReader,
         space: &impl AddressSpace,
         mut layout: Option<&mut (dyn JitLayout + 'static)>,
         unwound: &mut Unwound,
     ) -> Option<Truncation> {
-        let (stack, frames) = (&mut StackReader::new(copy), &mut unwound.frames);
+        let frames = &mut unwound.frames;
+        frames.reserve(USUAL_FRAMES);
+        unwound.registers.reserve(USUAL_FRAMES);
         let mut exact_sp = true;
         let mut code = code_of(&registers, space);
         while frames.len() < MAX_FRAMES {

@@ -5,7 +5,7 @@ function leaf() {
   return sum;
 }
 
-function revive(key, value) {
+function revive(_key, value) {
   return leaf() + value;
 }
 

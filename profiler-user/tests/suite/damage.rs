@@ -81,7 +81,7 @@ fn check_damaged(original: &[u8], cases: u32) {
             let Unwound { frames, .. } = Unwinder::default().complete(
                 Unwound::default(),
                 Method::Tables,
-                Some((&registers, &stack)),
+                Some((&registers, &mut bprof::unwind::StackReader::new(&stack))),
                 &space,
                 None,
             );

@@ -65,6 +65,25 @@ fn waits_agree_with_the_block_profile_and_inlined_frames_survive_stripping() {
 }
 
 #[test]
+fn a_handlers_waits_hurt_and_a_connection_between_requests_does_not() {
+    let lab = Lab::new();
+    let server = lab.build_go("stats", &["-ldflags=-s -w"]);
+    let client = r"while printf 'GET / HTTP/1.1\r\nHost: a\r\n\r\n' >&3; do for _ in 1 2 3; do read -r <&3; done; done";
+    let script = format!(
+        "ip link set lo up; {server} & until exec 4<>/dev/tcp/127.0.0.1/8080; do sleep 0.1; done 2>/dev/null; \
+         for _ in $(seq 8); do (exec 3<>/dev/tcp/127.0.0.1/8080; {client}) & done; \
+         sleep 0.3; {BPROF} offcpu -o out.folded -o out.json -d 1 --comm stats"
+    );
+    let recording =
+        lab.recording(lab.command(&[&OWN_PIDS[..], &["--net", "bash", "-c", &script]].concat()).output().unwrap());
+    let hurting =
+        recording.rows("goroutine_waits").filter(|row| row["idle"] == false && number(&row["total_us"]) > 300_000);
+    let hurting: Vec<_> = hurting.map(|row| row["site"].as_str().unwrap()).collect();
+    assert_eq!(hurting, ["main.updateStats", "main.callBackend"], "{}", recording.screen());
+    assert_eq!(wait(&recording, "net/http.(*conn).serve", "network")["idle"], true);
+}
+
+#[test]
 fn a_deadlocked_program_shows_every_goroutine() {
     let lab = Lab::new();
     build(&lab, "go", &[]);

@@ -102,8 +102,13 @@ impl Tracee {
             stack.add(VirtualAddress(page.max(bottom)), &self.read(page.max(bottom)..page + 0x1000));
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
-        let Unwound { frames, truncation, gaps, .. } =
-            unwinder.complete(Unwound::default(), Method::Tables, Some((&registers, &stack)), self, None);
+        let Unwound { frames, truncation, gaps, .. } = unwinder.complete(
+            Unwound::default(),
+            Method::Tables,
+            Some((&registers, &mut bprof::unwind::StackReader::new(&stack))),
+            self,
+            None,
+        );
         self.unwinder = unwinder;
         assert!(gaps.is_empty(), "a gap in {}", self.describe(&Vec::from_iter(frames.iter().map(|frame| frame.0))));
         (frames.iter().map(|frame| frame.0).collect(), truncation)

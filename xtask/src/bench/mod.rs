@@ -2,7 +2,7 @@
 
 mod growth;
 mod overhead;
-mod python;
+mod runtimes;
 mod spread;
 mod tool;
 mod totals;
@@ -32,6 +32,8 @@ enum Table {
     Bystanders,
     Redis,
     Python,
+    Jvm,
+    Go,
     Totals,
     Startup,
     Growth,
@@ -69,7 +71,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Table::Calls => overhead::calls(&bench),
             Table::Bystanders => overhead::bystanders(&bench),
             Table::Redis => overhead::redis(&bench),
-            Table::Python => python::cost(&bench),
+            Table::Python => runtimes::python(&bench),
+            Table::Jvm => runtimes::jvm(&bench),
+            Table::Go => runtimes::go(&bench),
             Table::Totals => totals::whole_jobs(&bench),
             Table::Startup => totals::startup(&bench),
             Table::Growth => growth::sizes(&bench),

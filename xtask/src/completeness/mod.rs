@@ -1,10 +1,12 @@
 //! How many stacks reach their thread's entry, on real programs, beside `perf record --call-graph dwarf`.
 
+mod engines;
 mod python;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 /// Shell commands, run in an empty folder with `$P` at the tests' programs. Those in the third column prepare them.
@@ -20,19 +22,31 @@ const WORKLOADS: [(&str, &str, &str); 8] = [
     ),
     ("CPython", "python3 $P/spin.py", ""),
     ("Node", "node $P/spin.js", ""),
-    ("JVM", "java -XX:+PreserveFramePointer Spin", "javac -d . $P/Spin.java"),
+    ("JVM", "java Spin", "javac -d . $P/Spin.java"),
     ("Go, stripped", "./spin", "go build -ldflags='-s -w' $P/spin.go"),
 ];
 
 /// perf does not say whether a stack is complete, so any stack that gets as far as one of these counts for it.
 const NEAR_ENTRY: [&str; 6] = ["_start", "__libc_start", "_dl_start", "start_thread", "clone", "__clone"];
 
-pub fn run(sh: &Shell, only_python: bool) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Table {
+    Native,
+    Python,
+    /// The JVM and Node
+    Engines,
+}
+
+pub fn run(sh: &Shell, tables: &[Table]) -> Result<()> {
     let bprof = crate::release_binary(sh)?;
-    if !only_python {
-        native(sh, &bprof)?;
+    for table in Table::value_variants().iter().filter(|table| tables.is_empty() || tables.contains(table)) {
+        match table {
+            Table::Native => native(sh, &bprof),
+            Table::Python => python::run(sh, &bprof),
+            Table::Engines => engines::run(sh, &bprof),
+        }?;
     }
-    python::run(sh, &bprof)
+    Ok(())
 }
 
 fn native(sh: &Shell, bprof: &Path) -> Result<()> {

@@ -11,6 +11,9 @@ const RUNTIME_PREFIXES: &str = "__ _IO_ _start std:: core:: alloc:: <std:: <core
     crossbeam absl:: runtime. syscall. internal/ sync. time.Sleep os.( net.( uv_cond uv_mutex \
     uv_sem PyThread_ Unsafe_Park Parker:: PlatformEvent:: PlatformMonitor:: ObjectMonitor:: Monitor:: os::Platform PosixSemaphore:: java.util.concurrent.";
 
+const JAVAS_WAYS: &str =
+    "misc.Unsafe. concurrent.locks. Object.wait Queue ForkJoinPool.managedBlock ForkJoinPool.unmanagedBlock";
+
 /// Libraries that run the program's tasks. Where a thread has none, they say more than the C library does.
 const SCHEDULER_PREFIXES: [&str; 4] = ["tokio::", "<tokio::", "rayon", "<rayon"];
 
@@ -82,6 +85,21 @@ fn is_engine_module(file_name: &str) -> bool {
 /// Whether it says what one of the JVM's or Node's own threads is for.
 pub fn is_engines_purpose(frame: &Frame) -> bool {
     frame.named && is_engine_module(&frame.module) && !is_primitive(&frame.name) && !has_runtime_prefix(&frame.name)
+}
+
+/// Whether it is a function of Go's standard library that a goroutine may have been started for.
+pub fn is_goroutines_purpose(frame: &Frame) -> bool {
+    let is_gos = frame.author == Author::Runtime && frame.kind == FrameKind::User && !frame.name.contains("::");
+    is_gos
+        && frame.name.contains('.')
+        && frame.named
+        && !has_runtime_prefix(&frame.name)
+        && !frame.name.contains(".gowrap")
+}
+
+/// Whether it is one of the JDK's ways to wait.
+pub fn is_javas_way(name: &str) -> bool {
+    JAVAS_WAYS.split(' ').any(|part| name.contains(part))
 }
 
 fn has_runtime_prefix(name: &str) -> bool {

@@ -123,7 +123,8 @@ impl Analysis<'_> {
                     let entry = first_that(&|frame| plumbing::wraps_threads_entry(&frame.name));
                     entry.and_then(|entry| path[..entry].iter().rposition(|(id, _)| is_library(&self.frames[*id])))
                 })
-                .or_else(|| first_that(&|frame| frame.kind == FrameKind::Jit))
+                .or_else(|| path.iter().rposition(|(id, _)| plumbing::is_goroutines_purpose(&self.frames[*id])))
+                .or_else(|| first_that(&|frame| frame.kind == FrameKind::Jit && !plumbing::is_javas_way(&frame.name)))
                 .or_else(|| first_that(&plumbing::is_engines_purpose))
                 .or_else(|| first_that(&is_library))
                 .or_else(|| first(Class::Runtime))

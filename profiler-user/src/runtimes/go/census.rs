@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::stacks::{Stacks, Wait};
 use super::{Layout, Program};
 use crate::process;
+use crate::profile::Truncation;
 use crate::runtimes::memory::{Memory, member};
 use crate::units::{Nanos, Pid};
 
@@ -135,16 +136,14 @@ impl Census {
                     (stack, stacks) = stacks.split_at(parked.stack_bytes.min(stacks.len()));
                     (stack.len() == parked.stack_bytes).then_some(stack)
                 });
-                let wait = match (before, stack) {
-                    (Some(parked), Some(stack)) if before == after => {
-                        self.stacks.walk(parked.ip, stack, parked.is_runnable)
-                    }
-                    (Some(_), _) if tries_left > 0 => {
-                        goroutines.push(goroutine);
-                        continue;
-                    }
-                    _ => None,
-                };
+                let stayed = before.zip(stack).filter(|_| before == after);
+                let wait = stayed.and_then(|(parked, stack)| self.stacks.walk(parked.ip, stack, parked.is_runnable));
+                // It may also have run and come back to the same place.
+                let is_torn = wait.as_ref().is_some_and(|wait| wait.truncation == Some(Truncation::UnknownCode));
+                if tries_left > 0 && (is_torn || before.is_some() && stayed.is_none()) {
+                    goroutines.push(goroutine);
+                    continue;
+                }
                 let is_in_crowd = self.enter(&mut goroutine, wait.map(Rc::new)) >= CROWD;
                 goroutine.charge(now, &mut self.tally);
                 if is_in_crowd { &mut self.crowds } else { &mut self.few }.push_back(goroutine);

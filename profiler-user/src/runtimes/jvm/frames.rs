@@ -19,12 +19,15 @@ use crate::runtimes::cache::{Check, Sight};
 use crate::runtimes::memory::Memory;
 use crate::runtimes::reader::{Frame, Locations, Reader};
 use crate::symbols::{Host, SourceFunction, SourceLocation};
+use crate::units::Nanos;
 use crate::unwind::{JitLayout, Outcome, StackReader};
 
 /// A way out that the JVM does not vouch for has to lead through so many more true frames. A stale return address does not.
 const PROOF: usize = 4;
 /// How far above a virtual thread's frames its carrier's begin.
 const MAX_BYTES_TO_CARRIER: i32 = 1024;
+/// A caller has to be at a call that its code describes, and to lead on to another.
+const LONGEST_TRUST: Nanos = Nanos::from_millis(2000);
 const CARRIER: &str = "jdk.internal.vm.Continuation.run";
 
 pub struct Frames {
@@ -46,7 +49,7 @@ pub struct Frames {
 impl Frames {
     pub fn new(structs: Structs, memory: Memory, host: Host, version: u32) -> Option<Self> {
         Some(Self {
-            sight: Sight::new(memory),
+            sight: Sight::new(memory, LONGEST_TRUST),
             code: CodeCache::new(&structs, memory, version)?,
             methods: Methods::new(&structs, host.clone(), version)?,
             call_stub: structs.value("StubRoutines::_call_stub_return_address")?,

@@ -14,7 +14,7 @@ use super::optimised::Means;
 use super::owners;
 use crate::arch::v8::{self, Slots};
 use crate::profile::CodeKind;
-use crate::runtimes::cache::{Cache, Check, Sight};
+use crate::runtimes::cache::{Cache, Check, Sight, TRUST};
 use crate::runtimes::memory::Memory;
 use crate::runtimes::reader::{Frame, Locations, Reader};
 use crate::symbols::{Host, SourceFunction, SourceLocation};
@@ -38,7 +38,7 @@ pub struct Frames {
 impl Frames {
     pub fn new(memory: Memory, layout: Layout, host: Host) -> Self {
         Self {
-            sight: Sight::new(memory),
+            sight: Sight::new(memory, TRUST + TRUST),
             heap: Heap::new(memory),
             functions: Functions::new(layout, host.clone()),
             code: Cache::default(),

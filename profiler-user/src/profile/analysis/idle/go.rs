@@ -12,7 +12,7 @@ use crate::profile::{CodeKind, Function, Profile, Reason, Sample, StackId, State
 /// Each is a list of the starts of names. The first that has a function of the stack decides.
 const BY_NAME: [(&str, Sign); 5] = [
     ("sync.(*Mutex). sync.(*RWMutex). internal/sync.(*Mutex). internal/poll.(*fdMutex).", Sign::Lock),
-    ("internal/poll.(*FD).Accept net/http.(*connReader).backgroundRead net/http.(*Server).Serve", Sign::Idle),
+    ("internal/poll.(*FD).Accept net/http.(*connReader).backgroundRead", Sign::Idle),
     (
         "runtime.chansend internal/poll.(*FD).Write net.(*Dialer). net.(*Resolver). net/http.serverHandler.ServeHTTP \
          net/http.(*Client). net/http.(*Transport).RoundTrip database/sql.(*DB).conn. database/sql.(*DB).Query \

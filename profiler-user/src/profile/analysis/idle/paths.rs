@@ -18,9 +18,9 @@ pub struct Paths<'a> {
     samples: Vec<u64>,
     /// By stack: whether it has frames of a language.
     has_language: Vec<bool>,
-    /// Of those, the first with each path; and that for each one that has been asked about.
+    /// Of those, the first with each path.
     by_path: RefCell<FxHashMap<Vec<(FrameId, u64)>, StackId>>,
-    equivalents: RefCell<FxHashMap<StackId, StackId>>,
+    own_parts: RefCell<FxHashMap<StackId, StackId>>,
 }
 
 /// One machine frame, or one function of a language.
@@ -57,7 +57,7 @@ impl<'a> Paths<'a> {
             samples,
             has_language: language_stacks(profile),
             by_path: RefCell::default(),
-            equivalents: RefCell::default(),
+            own_parts: RefCell::default(),
         }
     }
 
@@ -78,7 +78,11 @@ impl<'a> Paths<'a> {
 
     /// Without the frames of the kernel and the libraries that it ends in. Empty if it has no others. It is the same
     /// in every tier of a JIT.
-    pub fn own_part(&self, mut stack: StackId) -> StackId {
+    pub fn own_part(&self, stack: StackId) -> StackId {
+        *self.own_parts.borrow_mut().entry(stack).or_insert_with(|| self.find_own_part(stack))
+    }
+
+    fn find_own_part(&self, mut stack: StackId) -> StackId {
         while let Some((caller, location)) = self.profile.stacks.split(stack)
             && self.class(caller, location) <= Class::Runtime
         {
@@ -87,10 +91,8 @@ impl<'a> Paths<'a> {
         if !self.has_language(stack) {
             return stack;
         }
-        *self.equivalents.borrow_mut().entry(stack).or_insert_with(|| {
-            let own = self.of(stack).into_iter().filter(|step| step.class > Class::Runtime);
-            *self.by_path.borrow_mut().entry(own.map(|step| (step.function, step.address)).collect()).or_insert(stack)
-        })
+        let own = self.of(stack).into_iter().filter(|step| step.class > Class::Runtime);
+        *self.by_path.borrow_mut().entry(own.map(|step| (step.function, step.address)).collect()).or_insert(stack)
     }
 
     pub fn of(&self, mut stack: StackId) -> Path {

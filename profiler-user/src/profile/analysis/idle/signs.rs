@@ -79,6 +79,7 @@ pub struct Signs<'p> {
     profile: &'p Profile,
     by_function: Vec<Option<u16>>,
     by_stack: FxHashMap<StackId, u16>,
+    putting: FxHashMap<StackId, bool>,
     /// The PIDs of the profiled processes of each name, and how many threads each has.
     processes: FxHashMap<&'p str, FxHashSet<u32>>,
     threads: FxHashMap<u32, FxHashSet<u32>>,
@@ -97,6 +98,7 @@ impl<'p> Signs<'p> {
             profile,
             by_function: vec![None; profile.functions.len()],
             by_stack: FxHashMap::default(),
+            putting: FxHashMap::default(),
             processes,
             threads,
             says_which_calls_slept: !profile.lengths.is_empty() || samples.iter().any(|sample| sample.waker.is_some()),
@@ -192,7 +194,7 @@ impl<'p> Signs<'p> {
     }
 
     /// A full queue looks just like an empty one, so here the program's own names are all there is.
-    fn is_putting(&self, stack: StackId, object: Option<&Object>) -> bool {
+    fn is_putting(&mut self, stack: StackId, object: Option<&Object>) -> bool {
         const WORDS: [&str; 6] = ["put", "push", "send", "enqueue", "offer", "submit"];
         let functions = self.profile.stacks.innermost_first(stack).map(|location| &self.profile[location].lines[0]);
         let functions = functions.map(|line| &self.profile[line.function]);
@@ -204,7 +206,7 @@ impl<'p> Signs<'p> {
             words(&function.name).last().is_some_and(|last| WORDS.iter().any(|it| it.eq_ignore_ascii_case(last)))
         };
         object.is_some_and(|object| words(&object.name).any(|word| word.eq_ignore_ascii_case("full")))
-            || functions.filter(is_in_program).take(2).any(puts)
+            || *self.putting.entry(stack).or_insert_with(|| functions.filter(is_in_program).take(2).any(puts))
     }
 
     fn marks(&mut self, stack: StackId) -> u16 {

@@ -29,13 +29,17 @@ pub fn mark(paths: &Paths, samples: &[&Sample], signs: &mut [Sign], is_idle: &[b
     let head =
         |sample: &Sample| sample.cause.filter(|it| matches!(it.state, State::Blocked { .. })).map(|it| it.trace.stack);
     let mut homes = FxHashMap::<u32, FxHashMap<StackId, Home>>::default();
-    for (sample, _) in samples.iter().zip(is_idle).filter(|(_, is_idle)| **is_idle) {
+    for (sample, _) in
+        samples.iter().zip(is_idle).filter(|(it, is_idle)| **is_idle && !paths.profile[it.identity].is_goroutines)
+    {
         let home = homes.entry(pid(sample)).or_default().entry(sample.trace.stack).or_default();
         home.parked += u64::from(lasts_to_the_end(sample));
         home.heads.extend(head(sample).into_iter().chain([sample.trace.stack]));
     }
     let (mut neighbours, mut has_any) = (FxHashMap::default(), false);
-    for (sample, sign) in samples.iter().zip(signs).filter(|(_, sign)| **sign == Sign::Lock) {
+    for (sample, sign) in
+        samples.iter().zip(signs).filter(|(it, sign)| **sign == Sign::Lock && !paths.profile[it.identity].is_goroutines)
+    {
         let Some(homes) = homes.get(&pid(sample)).filter(|homes| homes.len() <= MAX_HOMES) else { continue };
         let beside: &Vec<&Home> = neighbours.entry((pid(sample), sample.trace.stack)).or_insert_with(|| {
             let lock = paths.of(sample.trace.stack);

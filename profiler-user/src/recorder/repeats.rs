@@ -1,0 +1,88 @@
+//! Recognises a copied stack by the words that its last walk read. Hundreds of threads wait in the same few places, and
+//! comparing those words takes a tenth of the time of a walk.
+
+use profiler_common::arch::Registers;
+use profiler_common::arch::register::FRAME_POINTER;
+use profiler_common::unwind::Memory;
+
+use super::jobs::{Finished, Unfinished};
+use crate::runtimes::TRUST;
+use crate::units::{Nanos, VirtualAddress};
+use crate::unwind::StackReader;
+
+const MAX_STACKS: usize = 24;
+/// A value up to this far above the stack pointer points into the stack.
+const STACK_BYTES: u64 = 2 << 20;
+
+/// Of one process.
+#[derive(Default)]
+pub struct Repeats(Vec<Known>);
+
+struct Known {
+    time: Nanos,
+    start: Start,
+    sp: u64,
+    /// Each with its offset from the stack pointer.
+    words: Vec<(u64, Word)>,
+    finished: Finished,
+}
+
+/// The frames that the source found, and the `ip` and the frame pointer from which the walk went on.
+type Start = (Vec<VirtualAddress>, u64, Option<Word>);
+
+/// Threads have their stacks at different addresses.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Word {
+    InStack(u64),
+    Other(u64),
+}
+
+impl Word {
+    fn new(value: u64, sp: u64) -> Self {
+        Some(value.wrapping_sub(sp)).filter(|offset| *offset < STACK_BYTES).map_or(Self::Other(value), Self::InStack)
+    }
+}
+
+/// None for a stack that was interrupted, whose walk may depend on any register.
+fn begin(stack: &Unfinished) -> Option<(&Registers, StackReader<'_>, Option<Word>)> {
+    let (registers, copy) = stack.rest.as_ref().filter(|(registers, _)| registers.after_call != 0)?;
+    let mut reader = StackReader::new(copy);
+    let frame_pointer = registers.get(FRAME_POINTER, &mut reader).map(|value| Word::new(value, registers.sp()));
+    Some((registers, reader, frame_pointer))
+}
+
+impl Repeats {
+    pub fn recognise(&mut self, stack: &Unfinished, time: Nanos) -> Option<Finished> {
+        let (registers, mut reader, frame_pointer) = begin(stack)?;
+        let sp = registers.sp();
+        self.0.retain(|known| known.time + TRUST >= time);
+        let known = self.0.iter().find(|Known { start: (frames, ip, pointer), words, .. }| {
+            (*ip, *pointer, frames) == (registers.ip, frame_pointer, &stack.found.frames)
+                && words
+                    .iter()
+                    .all(|(at, word)| reader.read(sp.wrapping_add(*at)).map(|it| Word::new(it, sp)) == Some(*word))
+        })?;
+        let mut finished = known.finished.clone();
+        finished.pointers.iter_mut().for_each(|it| *it = it.wrapping_add(sp.wrapping_sub(known.sp) as u32));
+        Some(finished)
+    }
+
+    /// `reads` are the addresses and the values that it was worked out from.
+    pub fn keep(&mut self, stack: &Unfinished, time: Nanos, reads: &[(u64, u64)], finished: &Finished) {
+        // Some code may have been replaced.
+        if finished.has_learned {
+            return self.0.clear();
+        }
+        let is_whole = finished.unwound.truncation.is_none() && finished.unwound.wrong_tables.is_empty();
+        let Some((registers, _, frame_pointer)) = begin(stack).filter(|_| is_whole && self.0.len() < MAX_STACKS) else {
+            return;
+        };
+        let sp = registers.sp();
+        let mut words: Vec<_> =
+            reads.iter().map(|(address, value)| (address.wrapping_sub(sp), Word::new(*value, sp))).collect();
+        words.sort_unstable();
+        words.dedup();
+        let start = (stack.found.frames.clone(), registers.ip, frame_pointer);
+        self.0.push(Known { time, start, sp, words, finished: finished.clone() });
+    }
+}

@@ -1,0 +1,135 @@
+//! What it costs to profile a runtime: the target's slowdown and the profiler's own CPU time, beside its own profiler's.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use xshell::cmd;
+
+use super::overhead::take_turns;
+use super::spread::Spread;
+use super::tool::Tool;
+use super::workload::Workload;
+use super::{Bench, heading};
+use crate::{jvm, python};
+
+const TURN: Duration = Duration::from_secs(10);
+/// py-spy's default, and bprof's.
+const RATES: [&str; 2] = ["100", "997"];
+const PYTHON_TOOLS: [Tool; 4] = [
+    Tool { name: "bprof oncpu", script: "$B oncpu -F $RATE -o out.svg -p $1" },
+    Tool { name: "py-spy", script: "$PY_SPY record -r $RATE -o out.svg -p $1" },
+    Tool { name: "py-spy --nonblocking", script: "$PY_SPY record --nonblocking -r $RATE -o out.svg -p $1" },
+    Tool { name: "py-spy --native", script: "$PY_SPY record --native -r $RATE -o out.svg -p $1" },
+];
+
+const JVM_TOOLS: [Tool; 2] = [
+    Tool { name: "bprof oncpu", script: "$B oncpu -o out.svg -p $1" },
+    Tool { name: "async-profiler", script: "sh async-profiler $1" },
+];
+const COLUMNS: [&str; 7] = ["job", "Hz", "tool", "slowdown", "its CPU", "together", "bprof's, of that"];
+
+struct Turn {
+    /// The seconds of each slice of work.
+    slices: Vec<f64>,
+    /// The profiler's CPU time, from its start to its graph, over the time of those slices.
+    cpu_share: f64,
+}
+
+/// From some rounds, for one column.
+type Figure<'a> = &'a dyn Fn(&[&Vec<Turn>], usize) -> f64;
+
+pub fn python(bench: &Bench) -> Result<()> {
+    crate::packages::install(bench.sh, python::PACKAGES)?;
+    let py_spy = python::py_spy(bench.sh)?;
+    heading(&COLUMNS);
+    for ((title, job), rate) in python::JOBS.into_iter().flat_map(|job| RATES.map(|rate| (job, rate))) {
+        let rounds = take_turns(bench.rounds, &PYTHON_TOOLS, |tool| {
+            // A process that has been at work for long is slower.
+            let mut driver = bench.start(&python::driver(&bench.checkout, job))?;
+            let script =
+                tool.map(|tool| tool.script.replace("$RATE", rate).replace("$PY_SPY", &py_spy.to_string_lossy()));
+            turn(bench, &mut driver, tool.zip(script).map(|(tool, script)| Tool { script: script.leak(), ..tool }))
+        })?;
+        print_rows(title, rate, &PYTHON_TOOLS, &rounds);
+    }
+    Ok(())
+}
+
+pub fn jvm(bench: &Bench) -> Result<()> {
+    jvm::prepare(bench.sh, &bench.checkout)?;
+    heading(&COLUMNS);
+    for (title, job) in jvm::JOBS {
+        let mut driver = bench.start(&jvm::driver(job))?;
+        let rounds = take_turns(bench.rounds, &JVM_TOOLS, |tool| {
+            let turn = turn(bench, &mut driver, tool)?;
+            // It works on the target's threads. What its script takes is jcmd's start.
+            Ok(Turn {
+                cpu_share: if tool.is_some_and(|it| it.name == JVM_TOOLS[1].name) { 0.0 } else { turn.cpu_share },
+                ..turn
+            })
+        })?;
+        print_rows(title, "997", &JVM_TOOLS, &rounds);
+    }
+    let (title, job) = jvm::CROWD;
+    let crowd = bench.start(&format!("yes | ({}) | {{ head -1; cat >/dev/null; }}", jvm::driver(job)))?;
+    let measured = own_cpu(bench, title, &crowd.first_line, &["oncpu", "wall"]);
+    cmd!(bench.sh, "kill").arg(&crowd.first_line).quiet().run()?;
+    measured
+}
+
+pub fn go(bench: &Bench) -> Result<()> {
+    cmd!(bench.sh, "go build").arg(bench.checkout.join("profiler-user/tests/programs/orders.go")).quiet().run()?;
+    let crowd = bench.start("exec ./orders crowd")?;
+    own_cpu(bench, "100,000 goroutines", &crowd.pid().to_string(), &["offcpu", "wall"])
+}
+
+/// Of a short recording and a long one. The difference leaves out the start and the graph.
+fn own_cpu(bench: &Bench, title: &str, pid: &str, modes: &[&str]) -> Result<()> {
+    const SECONDS: [f64; 2] = [5.0, 25.0];
+    heading(&[title, "CPU seconds for 5 s", "for 25 s", "CPUs while it records", "incomplete"]);
+    for mode in modes {
+        let mut used = Vec::new();
+        for seconds in SECONDS {
+            let script = format!("$B {mode} -d {seconds} -o out.svg -o out.json -p $1");
+            used.push(bench.launch(&script, pid.parse()?)?.finish()?.cpu_seconds);
+        }
+        let json: serde_json::Value = serde_json::from_str(&bench.sh.read_file("out.json")?)?;
+        let incomplete =
+            json["quality"]["incomplete"].as_f64().zip(json["total"].as_f64()).context("it has no total")?;
+        let (steady, incomplete) =
+            ((used[1] - used[0]) / (SECONDS[1] - SECONDS[0]), 100.0 * incomplete.0 / incomplete.1);
+        println!("| {mode} | {:.2} | {:.2} | {steady:.3} | {incomplete:.3}% |", used[0], used[1]);
+    }
+    Ok(())
+}
+
+fn turn(bench: &Bench, driver: &mut Workload, tool: Option<Tool>) -> Result<Turn> {
+    let (slices, usage) = bench.under(tool, driver.first_line.parse()?, || {
+        let end = Instant::now() + TURN;
+        let slices = std::iter::from_fn(|| (Instant::now() < end).then(|| Ok(driver.go_on()?.parse()?)));
+        slices.collect::<Result<Vec<f64>>>()
+    })?;
+    Ok(Turn { cpu_share: usage.cpu_seconds / slices.iter().sum::<f64>(), slices })
+}
+
+fn print_rows(title: &str, rate: &str, tools: &[Tool], rounds: &[Vec<Turn>]) {
+    let slowdown = |rounds: &[&Vec<Turn>], column| undisturbed(rounds, column) / undisturbed(rounds, 0) - 1.0;
+    let cpu =
+        |rounds: &[&Vec<Turn>], column: usize| Spread::of(rounds.iter().map(|it| it[column].cpu_share)).estimate();
+    let together = |rounds: &[&Vec<Turn>], column| slowdown(rounds, column) + cpu(rounds, column);
+    for (column, tool) in (1..).zip(tools) {
+        let figures: [Figure; 3] = [&slowdown, &cpu, &together];
+        let [slowdown, cpu, sum] = figures.map(|figure| Spread::resampled(rounds, |it| 100.0 * figure(it, column)));
+        let ratio = Spread::resampled(rounds, |it| together(it, 1) / together(it, column));
+        let ratio = if column == 1 { String::new() } else { ratio.show(2, "") };
+        let (slowdown, cpu, sum) = (slowdown.show(1, "%"), cpu.estimate(), sum.estimate());
+        println!("| {title} | {rate} | {} | {slowdown} | {cpu:.1}% | {sum:.1}% | {ratio} |", tool.name);
+    }
+}
+
+/// The 10th percentile. Each slice holds many samples, and the host's other guests slow only some of the slices.
+fn undisturbed(rounds: &[&Vec<Turn>], column: usize) -> f64 {
+    let mut times: Vec<f64> = rounds.iter().flat_map(|round| &round[column].slices).copied().collect();
+    let rank = times.len() / 10;
+    *times.select_nth_unstable_by(rank, f64::total_cmp).1
+}
