@@ -1,5 +1,6 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.io.OutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.sql.Connection;
@@ -25,7 +26,7 @@ public class Drive {
         try (Stream<Path> files = Files.list(Path.of("src/org/apache/commons/math3/fraction"))) {
             files.forEach(file -> arguments.add(file.toString()));
         }
-        return () -> ToolProvider.getSystemJavaCompiler().run(null, null, null, arguments.toArray(new String[0]));
+        return () -> ToolProvider.getSystemJavaCompiler().run(null, null, OutputStream.nullOutputStream(), arguments.toArray(new String[0]));
     }
 
     static Connection database() throws Exception {

@@ -17,8 +17,8 @@ const ARTIFACTS: [&str; 3] = [
 
 /// Has async-profiler sample the JVM `$1` at 997 Hz into `peer.folded`, until it is interrupted.
 const PEER: &str = r#"ask() { jcmd "$1" JVMTI.agent_load "$PWD/linux-x64/libasyncProfiler.so" "\"$2\""; }
-trap 'kill $!; ask "$1" "stop,collapsed,dot,ann,file=$PWD/peer.folded"; exit' INT
-ask "$1" start,event=cpu,interval=1003us
+trap 'kill $!; ask "$1" "stop,quiet,collapsed,dot,ann,file=$PWD/peer.folded"; exit' INT
+ask "$1" start,quiet,event=cpu,interval=1003us
 sleep 3600 & wait
 "#;
 
