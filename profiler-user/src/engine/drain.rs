@@ -120,6 +120,7 @@ impl Sink for Outlet {
     fn emit(&mut self, event: Event) {
         if let Event::Thread(_, thread, _) = &event
             && thread.profiled_since.is_some()
+            && !thread.is_goroutines
         {
             self.priority.note_thread(thread.tid);
         }
@@ -171,7 +172,7 @@ impl Drain {
 
     /// False if there is more to drain.
     fn turn(&mut self) -> bool {
-        let now = sources::now();
+        let now = crate::process::now();
         let is_tick_due = now >= self.next_tick;
         if is_tick_due {
             self.outlet.priority.look_at_load();
@@ -188,27 +189,27 @@ impl Drain {
     }
 
     fn sleep(&mut self, epoll: BorrowedFd) {
-        self.paid_until = self.paid_until.max(sources::now()) + WAKE_UP_COST;
-        if self.paid_until > sources::now() + WAKE_UP_CREDIT {
+        self.paid_until = self.paid_until.max(crate::process::now()) + WAKE_UP_COST;
+        if self.paid_until > crate::process::now() + WAKE_UP_CREDIT {
             self.outlet.priority.wait(|| std::thread::sleep(WAKE_UP_COST.into()));
         }
         let alarm = self.source.alarm().filter(|_| self.failed.is_some());
         let due = alarm.map_or(self.next_tick, |alarm| alarm.min(self.next_tick));
         // `epoll_wait` counts in milliseconds.
-        let timeout = Timespec { tv_sec: 0, tv_nsec: (due - sources::now()).0.next_multiple_of(1_000_000) as _ };
+        let timeout = Timespec { tv_sec: 0, tv_nsec: (due - crate::process::now()).0.next_multiple_of(1_000_000) as _ };
         let mut ready = [const { std::mem::MaybeUninit::uninit() }; 64];
         self.outlet.priority.wait(|| drop(epoll::wait(epoll, &mut ready, Some(&timeout))));
     }
 
     fn stop(&mut self) {
-        let now = *self.stop.get_or_insert_with(sources::now);
+        let now = *self.stop.get_or_insert_with(crate::process::now);
         if let Err(error) = self.source.stop(now, &mut self.outlet) {
             let _ = self.failed.take().map(|failed| failed.send(error));
         }
     }
 
     fn end_window(&mut self, mut notes: Vec<String>) {
-        let end = self.stop.unwrap_or_else(sources::now);
+        let end = self.stop.unwrap_or_else(crate::process::now);
         if let Err(error) = self.source.flush(&mut self.outlet) {
             notes.push(format!("The last moments or some totals are missing, as they could not be read: {error:#}."));
         }

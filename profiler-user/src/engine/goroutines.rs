@@ -19,15 +19,20 @@ use crate::workers;
 /// The mean time between two rounds, unless they take over one part in `REST` of that.
 const PERIOD: Nanos = Nanos::from_millis(10);
 const REST: u64 = 60;
-/// A first look at very many goroutines must not keep the others waiting for ever.
 const LONGEST_PAUSE: Nanos = Nanos::from_millis(500);
+/// At the end, for the goroutines that have not had a look yet.
+const CATCHING_UP: Nanos = Nanos::from_millis(1000);
+const UNSEEN: &str = "The recording ended before bprof had seen every goroutine: record for longer.";
 const REPORT_PERIOD: Nanos = Nanos::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 enum Message {
     Watch(GoProcess),
     /// The answer has sentences on what could not be read.
-    Report(mpsc::Sender<Vec<String>>),
+    Report {
+        is_last: bool,
+        answer: mpsc::Sender<Vec<String>>,
+    },
 }
 
 pub struct Goroutines(mpsc::Sender<Message>);
@@ -37,6 +42,7 @@ struct Watched {
     census: Census,
     /// Its PID may become another process's.
     handle: Option<proc::Handle>,
+    is_readable: bool,
 }
 
 impl Goroutines {
@@ -52,10 +58,10 @@ impl Goroutines {
         Box::new(move |process| _ = sender.send(Message::Watch(process)))
     }
 
-    /// Has all the time up to now told to the recorder. Gives sentences on what is missing.
-    pub fn report(&self) -> Vec<String> {
+    /// Has the time so far told to the recorder. Gives sentences on what is missing.
+    pub fn report(&self, is_last: bool) -> Vec<String> {
         let (answer, answered) = mpsc::channel();
-        let _ = self.0.send(Message::Report(answer));
+        let _ = self.0.send(Message::Report { is_last, answer });
         let late = |_| vec!["Reading a Go process has stalled, so some of its goroutines' time is missing.".into()];
         answered.recv_timeout(PATIENCE).unwrap_or_else(late)
     }
@@ -69,14 +75,25 @@ fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
         match messages.recv_timeout(pause) {
             Ok(Message::Watch(process)) => {
                 match Census::new(process.thread.pid, process.program.clone(), process.since) {
-                    Ok(census) => all.push(Watched { handle: proc::Handle::of(process.thread.pid), process, census }),
+                    Ok(census) => all.push(Watched {
+                        handle: proc::Handle::of(process.thread.pid),
+                        process,
+                        census,
+                        is_readable: true,
+                    }),
                     Err(note) => notes.extend([note]),
                 }
             }
-            Ok(Message::Report(answer)) => {
+            Ok(Message::Report { is_last, answer }) => {
                 let now = process::now();
                 all.retain_mut(|it| it.round(drain));
-                drain.order(Order::Emit(all.iter_mut().flat_map(|it| it.events(Some(now))).collect()));
+                while is_last && all.iter().any(Watched::is_behind) && process::now() < now + CATCHING_UP {
+                    all.retain_mut(|it| it.round(drain));
+                }
+                notes.extend((is_last && all.iter().any(Watched::is_behind)).then(|| UNSEEN.into()));
+                drain.order(Order::Emit(
+                    all.iter_mut().flat_map(|it| it.events((is_last && it.is_readable).then_some(now))).collect(),
+                ));
                 let _ = answer.send(notes.iter().cloned().collect());
             }
             Err(RecvTimeoutError::Timeout) => {
@@ -84,7 +101,7 @@ fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
                 all.retain_mut(|it| it.round(drain));
                 let (now, rest) = (process::now(), Nanos((cpu_time() - began).0 * REST).min(LONGEST_PAUSE));
                 // At a fixed period, a wait with the same rhythm would be seen always or never.
-                let mean = PERIOD.max(rest).0;
+                let mean = if all.iter().any(Watched::is_behind) { 1 } else { PERIOD.max(rest).0 };
                 next_round = now + Nanos(mean / 2 + sources::random() % mean);
                 if now >= next_report {
                     next_report = now + REPORT_PERIOD;
@@ -102,19 +119,24 @@ fn cpu_time() -> Nanos {
 }
 
 impl Watched {
-    /// False once the program has ended. Its last time is then told at once, while the recorder still knows its code.
+    /// False once the program has ended.
     fn round(&mut self, drain: &Handle) -> bool {
-        let is_current = self.process.is_current.strong_count() > 0;
         let goes_on =
-            is_current && self.handle.as_ref().is_none_or(proc::Handle::is_alive) && self.census.round().is_some();
-        if is_current && !goes_on {
+            self.process.is_current.strong_count() > 0 && self.handle.as_ref().is_some_and(proc::Handle::is_alive);
+        let was_readable = std::mem::replace(&mut self.is_readable, goes_on && self.census.round().is_some());
+        // Its last time is told at once, while the recorder still knows its code.
+        if was_readable && !self.is_readable {
             drain.order(Order::Emit(self.events(Some(process::now()))));
         }
         goes_on
     }
 
-    fn events(&mut self, until: Option<Nanos>) -> Vec<Event> {
-        let (GoProcess { thread, since, .. }, tally): (_, Tally) = (&self.process, self.census.take_tally(until));
+    fn is_behind(&self) -> bool {
+        self.is_readable && self.census.has_unseen()
+    }
+
+    fn events(&mut self, end: Option<Nanos>) -> Vec<Event> {
+        let (GoProcess { thread, since, .. }, tally): (_, Tally) = (&self.process, self.census.take_tally(end));
         let mut events = vec![Event::Thread(Hash(thread.serial.0), *thread, 0)];
         for (wait, time) in tally {
             let hash = Hash(rustc_hash::FxBuildHasher.hash_one((thread.serial, since, &wait)));

@@ -20,7 +20,7 @@ use crate::profile::{Profile, Unit};
 use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
 use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
 use crate::sources::perf_events::PerfEvents;
-use crate::sources::{self, Filters, Plan, Rate, Source, Target, Unwind, checks};
+use crate::sources::{Filters, Plan, Rate, Source, Target, Unwind, checks};
 use crate::symbols;
 use crate::units::{Nanos, Pid};
 use crate::workers::Worker;
@@ -50,6 +50,7 @@ pub struct Session {
     windows: mpsc::Receiver<Box<Window>>,
     edges: Option<Edges>,
     goroutines: Option<Goroutines>,
+    is_stopped: bool,
     gauges: Arc<Gauges>,
     /// While the first of the named processes lives, `/proc` need not be asked.
     target_handle: Option<proc::Handle>,
@@ -77,7 +78,8 @@ impl Session {
                 (Box::new(source), start, None, Recorder::new(Follow::Everyone, PerfEvents::kernel_names(), None))
             }
         };
-        let (began, outline) = (Instant::now() - Duration::from(sources::now() - start), outline(&plan, title, notes));
+        let (began, outline) =
+            (Instant::now() - Duration::from(crate::process::now() - start), outline(&plan, title, notes));
         let (mut queue, consumer) = Producer::new();
         found.into_iter().for_each(|event| queue.push(event));
         let gauges = queue.gauges.clone();
@@ -88,6 +90,9 @@ impl Session {
             plan.traces_waits() && plan.filters == Filters::default() && !matches!(plan.target, Target::Threads(_));
         let goroutines = has_goroutines.then(|| Goroutines::spawn(drain.clone())).transpose()?;
         goroutines.iter().for_each(|goroutines| recorder.watch_go_with(goroutines.watcher()));
+        if plan.traces_waits() || plan.traces_calls() {
+            recorder.look_at_sleepers();
+        }
         let windows = recording::spawn(recorder, consumer, drain.clone())?;
         let target_handle = if let Target::Processes(pids) = &plan.target {
             pids.first().and_then(|pid| proc::Handle::of(*pid))
@@ -103,6 +108,7 @@ impl Session {
             windows,
             edges,
             goroutines,
+            is_stopped: false,
             gauges,
             target_handle,
         };
@@ -135,6 +141,7 @@ impl Session {
     /// Ends the recording, and gives all of it.
     pub fn finish(mut self) -> Result<Profile> {
         let _ = self.drain.order(Order::Stop).recv();
+        self.is_stopped = true;
         let window = self.take_window()?;
         let (outline, symbols, draining) = (self.outline.clone(), self.symbols.clone(), self.draining.take());
         drop(self);
@@ -148,7 +155,7 @@ impl Session {
     /// All that has been recorded since the last window.
     pub(super) fn take_window(&mut self) -> Result<Window> {
         let (make_room, mut notes) =
-            (self.make_room(), self.goroutines.as_ref().map(Goroutines::report).unwrap_or_default());
+            (self.make_room(), self.goroutines.as_ref().map(|it| it.report(self.is_stopped)).unwrap_or_default());
         if self.edges.is_some() {
             // The iterator needs the whole ring.
             let _ = self.drain.order(Order::CatchUp).recv_timeout(PATIENCE_FOR_BACKLOG);

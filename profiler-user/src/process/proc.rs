@@ -155,6 +155,21 @@ pub fn is_running(tid: Tid) -> bool {
     status(tid).is_some_and(|status| !status.is_zombie)
 }
 
+/// Where in its own code a thread has entered the kernel.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Asleep {
+    pub sp: u64,
+    pub ip: u64,
+}
+
+/// None if it runs.
+pub fn asleep(pid: Pid, tid: Tid) -> Option<Asleep> {
+    approach_memory(pid)?;
+    let line = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok()?;
+    let mut values = line.split_whitespace().rev().map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+    Some(Asleep { ip: values.next()??, sp: values.next()?? })
+}
+
 /// Reads a live process's memory, as far as it can.
 pub fn read_memory(pid: Pid, address: VirtualAddress, into: &mut [u8]) -> usize {
     if approach_memory(pid).is_none() {

@@ -31,8 +31,6 @@ pub struct AddressSpace {
     pub threads: usize,
     /// The time of its exec or its fork, if that was seen.
     pub began: Option<Nanos>,
-    /// Its goroutines are read for as long as this lasts.
-    pub is_watched: Option<Arc<()>>,
 }
 
 impl AddressSpace {

@@ -30,6 +30,8 @@ pub enum Job {
     Frames(Arc<Unfinished>, Snapshot),
     /// What a runtime calls these threads, each of which comes with its thread pointer.
     ThreadNames(Vec<(Thread, u64)>, Snapshot),
+    /// Has a runtime's reader meet the code in which its threads sleep.
+    Sleepers(Snapshot),
     /// What the code is called, and its lines.
     Function(Box<events::Code>, Arc<Interpreter>),
     /// The unwind rules of the 64 KiB of a binary that has this number.
@@ -44,6 +46,7 @@ pub enum Answer {
     Credentials(Credentials),
     Frames(Finished),
     ThreadNames(Vec<(Thread, Arc<str>)>),
+    Sleepers,
     /// None for code that is not shown.
     Function(Option<(SourceFunction, Lines)>),
     Rules(Vec<(u64, Rule)>),
@@ -192,7 +195,13 @@ impl JobRunner {
             Job::Frames(stack, space) => Answer::Frames(self.readers.finish(&stack, &space, &mut self.unwinder)),
             Job::ThreadNames(threads, space) => {
                 let name = |(thread, pointer)| Some((thread, self.readers.thread_name(&space, pointer)?.into()));
-                Answer::ThreadNames(threads.into_iter().filter_map(name).collect())
+                // The next thread takes over the thread pointer of one that has ended.
+                let names = threads.into_iter().filter_map(name);
+                Answer::ThreadNames(names.filter(|(thread, _): &(Thread, _)| proc::exists(thread.tid)).collect())
+            }
+            Job::Sleepers(space) => {
+                self.readers.look_at_sleepers(&space);
+                Answer::Sleepers
             }
             Job::Function(code, interpreter) => {
                 Answer::Function(interpreter.function(&code, &|address, length| {

@@ -27,6 +27,7 @@ mod readers;
 mod reason;
 mod recent;
 mod repeats;
+mod sleepers;
 mod tables;
 mod tally;
 mod totals;
@@ -66,7 +67,7 @@ pub struct Recorder {
     loader: Option<Loader>,
     functions: Functions,
     newcomers: Newcomers,
-    /// Each asks for the names of some threads.
+    /// Each asks a runtime about some threads.
     naming: Vec<Job>,
     books: Bookkeeper,
     asker: Asker,
@@ -117,6 +118,11 @@ impl Recorder {
     /// `watcher` is told of each Go process that is a target.
     pub fn watch_go_with(&mut self, watcher: Box<dyn FnMut(GoProcess) + Send>) {
         self.newcomers.go_watcher = Some(watcher);
+    }
+
+    /// For a recording that has the stacks of waits or of calls.
+    pub fn look_at_sleepers(&mut self) {
+        self.newcomers.looks_at_sleepers = true;
     }
 
     /// Not between a job and its answer. Changes go ahead of all else, so they may be pushed ahead of it too.
@@ -206,7 +212,9 @@ impl Recorder {
     fn take(&mut self, event: Event) -> Option<Next> {
         match event {
             Event::Thread(hash, thread, pointer) => {
-                if let Some((loader, space)) = self.loader.as_mut().zip(self.spaces.latest(thread.pid)) {
+                if let Some((loader, space)) =
+                    self.loader.as_mut().filter(|_| !thread.is_goroutines).zip(self.spaces.latest(thread.pid))
+                {
                     loader.note_thread(space);
                 }
                 self.newcomers.add(thread, pointer);
@@ -259,6 +267,11 @@ impl Recorder {
     fn finish_stack(&mut self) -> Option<Job> {
         let stack = self.arriving.as_mut()?;
         let space = self.spaces.at(stack.pid, stack.time)?;
+        // The goroutines of a program that an exec has replaced would get the new one's names.
+        if stack.generation == 0 && space.began > Some(stack.time) && self.newcomers.go_watcher.is_some() {
+            self.arriving = None;
+            return None;
+        }
         if let Some(job) = stack.next_job(space) {
             return Some(job);
         }
@@ -317,10 +330,7 @@ impl Recorder {
         self.loader.iter_mut().for_each(Loader::tick);
         self.ticks += 1;
         let (leaving, releases) = (self.spaces.tick(now), self.ticks.is_multiple_of(TICKS_PER_RELEASE));
-        for pid in self.newcomers.processes() {
-            self.naming.extend(self.spaces.latest(pid).and_then(|space| self.newcomers.meet(pid, space, now)));
-            self.newcomers.forget(pid);
-        }
+        self.naming.extend(self.newcomers.tick(&mut self.spaces, now));
         (releases || !leaving.is_empty()).then_some(Job::Ended(leaving, releases))
     }
 }

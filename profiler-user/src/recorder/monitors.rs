@@ -11,6 +11,8 @@ use crate::units::Nanos;
 
 /// A wait that has had this many sleeps, and other intervals between them, is told in parts.
 const MAX_HELD: usize = 256;
+/// A thread that runs for longer than this after a sleep has got the monitor.
+const LONGEST_LOOK: Nanos = Nanos::from_millis(5);
 /// A program that sleeps with a time-out of its own does so in a method of the JDK whose name begins with one of these.
 const TIMED: [&str; 3] = ["park", "wait", "sleep"];
 
@@ -39,6 +41,14 @@ impl MonitorWaits {
         };
         let (first, began) = (held[0].0, held[0].1.span.start);
         let is_same = |other: &Activity| (other.state, other.trace) == (first.state, first.trace);
+        let last_wait = held.iter().rfind(|(it, _)| it.state != State::Running).map_or(began, |(_, it)| it.span.end);
+        if interval.span.start > last_wait + LONGEST_LOOK {
+            let mut due = self.0.remove(&thread).unwrap_or_default();
+            if let Release::Itself = self.add(activity, interval, tables) {
+                due.push((activity, interval.clone()));
+            }
+            return Release::Held(due, None);
+        }
         held.push((activity, interval.clone()));
         let is_between = !matches!(activity.state, State::Blocked { .. });
         if held.len() < MAX_HELD && (is_between || is_same(&activity) && is_timed_out) {

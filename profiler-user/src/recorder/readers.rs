@@ -8,25 +8,32 @@ use rustc_hash::FxHashMap;
 
 use super::jobs::{Finished, Snapshot, Unfinished};
 use super::repeats::Repeats;
+use super::sleepers::Sleepers;
 use crate::process;
 use crate::runtimes::{Frame, Memory, Reader};
 use crate::symbols::{RawFrame, RuntimeProcess};
 use crate::units::{Nanos, VirtualAddress};
 use crate::unwind::{AddressSpace, Code, StackCopy, StackReader, Unwinder, Unwound};
 
-/// Between two tries to read a runtime that has yet to start.
-const PAUSE: Nanos = Nanos::from_millis(5);
+/// After the first try to read a runtime that has yet to start. Each further pause is longer by a quarter.
+const FIRST_PAUSE: Nanos = Nanos::from_millis(5);
+const LONGEST_PAUSE: Nanos = Nanos::from_millis(1000);
 
-/// By address space.
 #[derive(Default)]
-pub struct Readers(FxHashMap<u64, Entry>);
+pub struct Readers {
+    by_space: FxHashMap<u64, Entry>,
+    /// A walk from a guessed frame pointer must not teach the usual one anything.
+    for_sleepers: Unwinder,
+}
 
 struct Entry {
     process: Weak<RuntimeProcess>,
     /// As `Engine::reader` gives it.
     reader: Result<Box<dyn Reader>, String>,
     tried: Nanos,
+    pause: Nanos,
     repeats: Repeats,
+    sleepers: Sleepers,
 }
 
 impl Readers {
@@ -52,19 +59,35 @@ impl Readers {
         self.entry(space)?.reader.as_mut().ok()?.thread_name(thread_pointer)
     }
 
+    pub fn look_at_sleepers(&mut self, space: &Snapshot) {
+        self.entry(space);
+        if let (Some(Entry { reader: Ok(reader), sleepers, .. }), Some(pid)) =
+            (self.by_space.get_mut(&space.id), space.live_pid)
+        {
+            sleepers.look(pid, |stack| {
+                reader.sight().time = process::now();
+                walk(stack, space, &mut self.for_sleepers, Some(&mut **reader)).0.unwound.truncation.is_none()
+            });
+        }
+    }
+
     pub fn release_unused(&mut self) {
-        self.0.retain(|_, entry| entry.process.upgrade().is_some_and(|process| !process.has_ended.load(Relaxed)));
+        self.by_space
+            .retain(|_, entry| entry.process.upgrade().is_some_and(|process| !process.has_ended.load(Relaxed)));
     }
 
     fn entry(&mut self, space: &Snapshot) -> Option<&mut Entry> {
         let (process, (engine, bias), pid) = (space.runtime.as_ref()?, space.engine.as_ref()?, space.live_pid?);
-        let entry = self.0.entry(space.id).or_insert_with(|| Entry {
+        let entry = self.by_space.entry(space.id).or_insert_with(|| Entry {
             process: Arc::downgrade(process),
             reader: Err(String::new()),
             tried: Nanos(0),
+            pause: FIRST_PAUSE,
             repeats: Repeats::default(),
+            sleepers: Sleepers::default(),
         });
-        if entry.reader.as_ref().is_err_and(String::is_empty) && space.time > entry.tried + PAUSE {
+        if entry.reader.as_ref().is_err_and(String::is_empty) && space.time > entry.tried + entry.pause {
+            entry.pause = (entry.pause + Nanos(entry.pause.0 / 4)).min(LONGEST_PAUSE);
             (entry.reader, entry.tried) = (engine.reader(Memory(pid), *bias), process::now());
             process.is_read.store(entry.reader.is_ok(), Relaxed);
         }

@@ -13,14 +13,18 @@ use super::memory::{Memory, Witness};
 use crate::process;
 use crate::units::Nanos;
 
-/// A cache starts afresh at this size.
-const MAX_ENTRIES: usize = 200_000;
-/// For at least this long, what was found unchanged serves callers. Any change in the process ends that.
+/// A cache starts afresh when it takes this much memory.
+const MAX_BYTES: usize = 128 << 20;
+const BYTES_OF_AN_ENTRY: usize = 600;
+/// An entry that was found unchanged is not checked again for this long, unless it is for the innermost frame or another entry of
+/// the process is found changed.
 pub const TRUST: Nanos = Nanos::from_millis(50);
-/// It serves for one part in this many of the time for which it has stood.
+/// That time grows with the entry's age, to one part in this many of it.
 const TRUST_PART: u64 = 2;
-/// If an entry was replaced within this time, a stack from in between may mean either.
+/// If an entry was replaced within this time of its last check, a stack from in between may mean either.
 const DOUBT: Nanos = Nanos::from_millis(300);
+/// Later than every check, and earlier than the end of an entry that still stands.
+const PRESENT: Nanos = Nanos(u64::MAX - 1);
 
 /// A process, as of the stack that is being read.
 pub struct Sight {
@@ -40,13 +44,20 @@ pub enum Check {
 }
 
 pub trait Cached {
+    /// About how much memory it holds beyond itself.
+    fn bytes(&self) -> usize;
+
     /// Whether it makes no difference which of the two a stack meant.
     fn is_same(&self, _other: &Self) -> bool {
         false
     }
 }
 
-pub struct Cache<T>(BTreeMap<u64, Entry<T>>);
+pub struct Cache<T> {
+    entries: BTreeMap<u64, Entry<T>>,
+    /// Of all that it has had since it was last empty.
+    bytes: usize,
+}
 
 struct Entry<T> {
     end: u64,
@@ -60,14 +71,14 @@ struct Entry<T> {
 }
 
 impl Check {
-    /// The innermost frame's code has least to vouch for it.
+    /// A caller's frame can be held against its code's list of calls or its own slots. The innermost cannot.
     pub fn of(frame: &Registers) -> Self {
         if frame.after_call == 0 { Self::Now } else { Self::NowAndThen }
     }
 }
 
 impl Sight {
-    /// `longest_trust` can be long where a caller's frame is also held against what was read.
+    /// `longest_trust` is the most that `TRUST` grows to.
     pub fn new(memory: Memory, longest_trust: Nanos) -> Self {
         Self { memory, time: Nanos(0), longest_trust, changed: Nanos(0), has_learned: false }
     }
@@ -75,7 +86,7 @@ impl Sight {
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self { entries: BTreeMap::new(), bytes: 0 }
     }
 }
 
@@ -100,7 +111,8 @@ impl<T: Cached> Cache<T> {
         is_stale: impl FnOnce(&T) -> bool,
         read: impl FnOnce(&mut Sight, &mut Witness) -> Option<(Range<u64>, T)>,
     ) -> Option<Rc<T>> {
-        let mut old = self.0.range_mut(..=address).next_back().map(|(_, entry)| entry).filter(|it| address < it.end);
+        let mut old =
+            self.entries.range_mut(..=address).next_back().map(|(_, entry)| entry).filter(|it| address < it.end);
         if let Some(entry) = &mut old {
             let is_trusted = check == Check::NowAndThen && entry.confirmed >= sight.changed;
             let earned = Nanos((entry.confirmed - entry.read.max(sight.changed)).0 / TRUST_PART);
@@ -117,21 +129,28 @@ impl<T: Cached> Cache<T> {
             entry.gone = entry.gone.min(now);
         }
         let (now, mut witness) = (process::now(), Witness::default());
+        // What lies there now refers to what lies elsewhere now, whatever the stack's time.
+        let time = std::mem::replace(&mut sight.time, PRESENT);
+        let found = read(sight, &mut witness);
+        sight.time = time;
         // With nothing new in its place, it was freed after the stack was taken, or its process has ended.
-        let Some((extent, value)) = read(sight, &mut witness) else { return old?.at(sight.time) };
+        let Some((extent, value)) = found else { return old?.at(sight.time) };
         let old = old.filter(|old| !old.value.is_same(&value));
         let doubtful = old.as_ref().map(|old| old.confirmed..now).filter(|between| now - between.start < DOUBT);
         (sight.changed, sight.has_learned) = (if old.is_some() { now } else { sight.changed }, true);
 
-        if self.0.len() >= MAX_ENTRIES {
-            self.0.clear();
+        if self.bytes >= MAX_BYTES {
+            *self = Self::default();
         }
-        while let Some((&start, _)) = self.0.range(..extent.end).next_back().filter(|(_, it)| it.end > extent.start) {
-            self.0.remove(&start);
+        self.bytes += BYTES_OF_AN_ENTRY + value.bytes();
+        while let Some((&start, _)) =
+            self.entries.range(..extent.end).next_back().filter(|(_, it)| it.end > extent.start)
+        {
+            self.entries.remove(&start);
         }
         let (value, doubtful) = (Rc::new(value), doubtful.unwrap_or_default());
         let entry = Entry { end: extent.end, value, witness, read: now, confirmed: now, gone: Nanos::MAX, doubtful };
-        self.0.entry(extent.start).or_insert(entry).at(sight.time)
+        self.entries.entry(extent.start).or_insert(entry).at(sight.time)
     }
 }
 
@@ -153,7 +172,11 @@ mod tests {
     use super::*;
     use crate::units::Pid;
 
-    impl Cached for u64 {}
+    impl Cached for u64 {
+        fn bytes(&self) -> usize {
+            0
+        }
+    }
 
     #[test]
     fn a_stack_gets_what_was_there_at_its_time_or_nothing() {

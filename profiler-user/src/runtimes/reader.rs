@@ -7,7 +7,8 @@ use rustc_hash::FxHashSet;
 
 use super::cache::Sight;
 use super::memory::Memory;
-use crate::symbols::{SourceFunction, SourceLocation};
+use crate::profile::CodeKind;
+use crate::symbols::{Host, SourceFunction, SourceLocation};
 use crate::unwind::{JitLayout, StackReader};
 
 /// The set of locations starts afresh at this size.
@@ -45,6 +46,13 @@ pub struct Frame<'a> {
 pub struct Locations(FxHashSet<Arc<SourceLocation>>);
 
 impl Locations {
+    /// For a stub, or with an empty name for a function that could not be read.
+    pub fn without_source(&mut self, name: &str, kind: CodeKind, host: &Host) -> Arc<SourceLocation> {
+        let function =
+            SourceFunction { name: name.into(), file: String::new(), first_line: 0, kind, host: host.clone() };
+        self.intern(vec![(Arc::new(function), 0)], false)
+    }
+
     pub fn intern(&mut self, lines: Vec<(Arc<SourceFunction>, u32)>, hides_inlined: bool) -> Arc<SourceLocation> {
         let location = SourceLocation { lines, hides_inlined };
         if let Some(known) = self.0.get(&location) {

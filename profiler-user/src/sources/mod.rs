@@ -18,7 +18,6 @@ pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, most_her
 use rustix::event::epoll;
 
 use crate::events::Event;
-pub use crate::process::now;
 use crate::units::Nanos;
 
 /// A recording under way.

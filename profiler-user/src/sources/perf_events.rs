@@ -108,7 +108,7 @@ impl PerfEvents {
             perf_records::wake_for_records(epoll, ring)?;
         }
 
-        let (mut feed, start) = (Feed::default(), super::now());
+        let (mut feed, start) = (Feed::default(), crate::process::now());
         if plan.target != Target::Command {
             events.iter_mut().try_for_each(Counter::enable)?;
             for (tid, status) in scope.threads()?.into_iter().filter_map(|tid| Some((tid, proc::status(tid)?))) {
@@ -161,7 +161,7 @@ impl PerfEvents {
 
     /// One pass over the rings. What it finds is passed on after the next.
     fn read_round(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let until = super::now();
+        let until = crate::process::now();
         for ring in &mut self.rings {
             while let Some(record) = perf_records::next_record(ring) {
                 let time = self.layout.time(&record);

@@ -3,8 +3,10 @@ import java.io.InputStream;
 import java.lang.management.ManagementFactory;
 import java.net.ServerSocket;
 import java.net.Socket;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.zip.Deflater;
 
@@ -128,6 +130,20 @@ public class Orders {
         for (int i = 0; i < 10_000; i++) full.execute(Orders::retry);
     }
 
+    static void borrow(BlockingQueue<Object> connections) {
+        try { connections.take(); } catch (InterruptedException e) { throw new IllegalStateException(e); }
+    }
+
+    /** The socket's thread is in native code, so the JVM's exit waits for it. */
+    static void stuckUntilExit() throws Exception {
+        ServerSocket bank = new ServerSocket(0, 50, java.net.InetAddress.getLoopbackAddress());
+        ExecutorService pool = Executors.newCachedThreadPool();
+        pool.execute(() -> callBank(bank.getLocalPort()));
+        for (int i = 0; i < 3; i++) pool.execute(() -> borrow(new LinkedBlockingQueue<>()));
+        nap(1000);
+        System.exit(0);
+    }
+
     static void garbage() {
         Object[] sessions = new Object[1_000_000];
         for (int i = 0; i < 15_000_000; i++) sessions[(int) (i * 7919L % sessions.length)] = new long[4];
@@ -146,6 +162,7 @@ public class Orders {
         switch (arguments[0]) {
             case "kinds": kinds(); return;
             case "churn": churn(); return;
+            case "stuck": stuckUntilExit(); return;
             case "generated": generated(); return;
             case "garbage": garbage(); return;
             case "virtual": virtual(); return;

@@ -99,6 +99,33 @@ func transfer(from, to *sync.Mutex) {
 
 func refund() { transfer(&ledger, &stock) }
 
+type connectionPool chan struct{}
+
+func (p connectionPool) Get() { <-p }
+
+// Ten goroutines take turns at one connection.
+func fanOut() {
+	connections, all := make(connectionPool, 1), sync.WaitGroup{}
+	connections <- struct{}{}
+	for i := 0; i < 10; i++ {
+		all.Add(1)
+		go func() {
+			defer all.Done()
+			connections.Get()
+			time.Sleep(100 * time.Millisecond)
+			connections <- struct{}{}
+		}()
+	}
+	all.Add(1)
+	go download(&all)
+	all.Wait()
+}
+
+func download(all *sync.WaitGroup) {
+	time.Sleep(time.Second)
+	all.Done()
+}
+
 func main() {
 	switch os.Args[1] {
 	case "inlined":
@@ -107,6 +134,8 @@ func main() {
 		runtime.SetBlockProfileRate(1)
 		shop(100, 3*time.Second)
 		must(pprof.Lookup("block").WriteTo(os.Stdout, 1))
+	case "fan":
+		fanOut()
 	case "crowd":
 		shop(100_000, time.Hour)
 	case "deadlock":

@@ -84,6 +84,20 @@ fn a_handlers_waits_hurt_and_a_connection_between_requests_does_not() {
 }
 
 #[test]
+fn an_exhausted_pool_hurts_and_so_does_what_a_command_waits_for() {
+    let lab = Lab::new();
+    build(&lab, "go", &[]);
+    let recording = lab.record(&["offcpu", "--", "./orders", "fan"]);
+    for (site, reason, time) in
+        [("main.connectionPool.Get", "channel", 4_500_000), ("main.download", "sleep", 1_000_000)]
+    {
+        let wait = wait(&recording, site, reason);
+        assert_eq!(wait["idle"], false, "{}", recording.screen());
+        near(site, number(&wait["total_us"]), time, 0.2);
+    }
+}
+
+#[test]
 fn a_deadlocked_program_shows_every_goroutine() {
     let lab = Lab::new();
     build(&lab, "go", &[]);

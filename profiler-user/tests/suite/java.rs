@@ -31,12 +31,13 @@ fn check_kinds(lab: &Lab, java: &str) {
     let deepest =
         recording.folded.0.iter().map(|(frames, _)| frames.iter().filter(|it| it.contains("recurse")).count());
     assert_eq!(deepest.max(), Some(901), "{java}");
-    assert_eq!(under(&recording, "call_stub.*|JavaCalls.*"), 0, "{java}");
+    // Such a frame stays only where it is the one that runs.
+    assert!(under(&recording, "call_stub.*|JavaCalls.*") < 20_000, "{java}");
     has(&recording.screen(), &[". Java ", "-XX:+DebugNonSafepoints"]);
 
     let lines = squeezed(&lab.script(&format!("$0 annotate out.pb.gz -S stage --source-dir {PROGRAMS}")));
     assert!(
-        regex::Regex::new(r" [67]\d\.\d% 31 most\(\); [23]\d\.\d% 32 größe").unwrap().is_match(&lines),
+        regex::Regex::new(r" [67]\d\.\d% 33 most\(\); [23]\d\.\d% 34 größe").unwrap().is_match(&lines),
         "{java}: {lines}"
     );
 }
@@ -142,6 +143,21 @@ fn an_idle_pool_is_set_aside_and_a_stuck_or_a_full_one_is_not() {
     check_pools(&lab(), "java");
 }
 
+fn check_exit(lab: &Lab, java: &str) {
+    let recording = lab.record(&["offcpu", "--", java, "Orders", "stuck"]);
+    let hurting = recording.rows("waits").filter(|wait| wait["idle"] == false && number(&wait["total_us"]) > 800_000);
+    let hurting: Vec<_> = hurting.map(|wait| wait["site"].as_str().unwrap()).collect();
+    assert!(hurting.starts_with(&["Orders.borrow", "Orders.callBank"]), "{java}: {}", recording.screen());
+    assert!(hurting.iter().all(|site| site.starts_with("Orders.")), "{java}: {}", recording.screen());
+    assert!(under(&recording, r"\[incomplete\]") < 100_000, "{java}: {}", recording.screen());
+    assert!(recording.json["pauses"]["max_us"].as_u64().unwrap_or(0) < 200_000, "{java}: {}", recording.screen());
+}
+
+#[test]
+fn waits_that_only_the_exit_ends_have_their_methods_and_the_exit_is_no_pause() {
+    check_exit(&lab(), "java");
+}
+
 #[test]
 fn a_jvm_in_a_container_is_read_and_so_is_an_ordinary_users_own() {
     let lab = lab();
@@ -167,6 +183,7 @@ fn every_version() {
         lab.record(&["oncpu", "--", java, "Orders", "generated"]).check_generated(java);
         check_locks(&lab, java);
         check_pools(&lab, java);
+        check_exit(&lab, java);
         check_pauses(&lab, java, "-XX:+UseSerialGC");
     }
 }

@@ -88,7 +88,7 @@ impl Way {
     }
 }
 
-fn returned_to(ip: u64, sp: u64, fp: u64) -> Registers {
+pub fn returned_to(ip: u64, sp: u64, fp: u64) -> Registers {
     let mut registers = Registers { ip, after_call: 1, known: 1 << SP | 1 << BP, ..bytemuck::Zeroable::zeroed() };
     (registers.values[usize::from(SP)], registers.values[usize::from(BP)]) = (sp, fp);
     registers

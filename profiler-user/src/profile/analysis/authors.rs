@@ -34,7 +34,9 @@ impl Author {
             CodeKind::Native if file.ends_with(".go") => {
                 let import_path = name.split(['(', '[']).next().unwrap_or_default();
                 let root = import_path.split_once('/').or_else(|| import_path.split_once('.')).map(|(root, _)| root);
-                (GOS_PACKAGES.split(' ').any(|it| Some(it) == root), file.contains("@v") || file.contains("/vendor/"))
+                let is_standard = GOS_PACKAGES.split(' ').any(|it| Some(it) == root);
+                // The compiler writes a function for each call of C.
+                (is_standard || name.contains("._Cfunc_"), file.contains("@v") || file.contains("/vendor/"))
             }
             _ => return Self::Unknown,
         };

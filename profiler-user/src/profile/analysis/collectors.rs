@@ -3,16 +3,18 @@
 use rustc_hash::FxHashSet;
 
 use super::{Analysis, total};
-use crate::profile::{Function, Profile, Reason, Sample, State, Trace};
+use crate::profile::{Function, Profile, Reason, Sample, State, Trace, WakerKind};
 
 /// A thread that sleeps under one of these waits for a collection or a safepoint: the JVM's, and V8's.
 const PAUSED: &str = "SafepointSynchronize::block VMThread::execute VMThread::wait_until_executed \
     G1CollectedHeap::attempt_allocation_slow G1CollectedHeap::attempt_allocation_humongous GenCollectedHeap::mem_allocate \
     GenCollectorPolicy::mem_allocate_work SerialHeap::mem_allocate ParallelScavengeHeap::mem_allocate GCLocker::stall \
     GC_locker::stall ZPageAllocator::alloc_page_stall ShenandoahControlThread::handle_alloc_failure \
-    v8::internal::Heap::CollectGarbage";
+    ShenandoahPacer::pace_for_alloc v8::internal::Heap::CollectGarbage";
 /// The JVM sleeps on a condition variable.
 const ASLEEP: &str = "JVM_Sleep java.lang.Thread.sleep";
+/// It ends by way of a safepoint, at which it gives the threads in native code 0.3 s.
+const ENDING: &str = "JVM_Halt VM_Exit::";
 const IN_VM_THREAD: &str = "VMThread::run VMThread::loop";
 const IN_OPERATION: &str = "VMThread::inner_execute VMThread::evaluate_operation SafepointSynchronize::";
 const COLLECTING: &str = "GangWorker:: WorkerThread::run GCTaskThread::run ConcurrentGCThread::run ConcurrentMarkThread::run \
@@ -55,8 +57,8 @@ pub fn refine_reasons(profile: &mut Profile) {
     if !profile.has_waits() {
         return;
     }
-    let reasons =
-        [(PAUSED, Reason::Pause), (ASLEEP, Reason::Sleep)].map(|(names, reason)| (Under::new(profile, names), reason));
+    let reasons = [(ENDING, Reason::Other), (PAUSED, Reason::Pause), (ASLEEP, Reason::Sleep)]
+        .map(|(names, reason)| (Under::new(profile, names), reason));
     let refine = |state: &mut State, trace: Trace| {
         if let State::Blocked { reason: reason @ Reason::Lock, uninterruptible: false } = state {
             *reason = reasons.iter().find(|(under, _)| under.has(trace)).map_or(*reason, |(_, refined)| *refined);
@@ -72,10 +74,15 @@ impl Analysis<'_> {
     /// Many threads wait through one pause, so the total is that of the thread that makes the pauses.
     pub fn pauses(&self) -> Option<Pauses> {
         let profile = self.profile;
-        let paused = self.samples(|sample| matches!(sample.state, State::Blocked { reason: Reason::Pause, .. }));
+        let is_paused = |sample: &Sample| {
+            matches!(sample.state, State::Blocked { reason: Reason::Pause, .. })
+                && sample.waker.is_none_or(|waker| waker.kind != WakerKind::Exit)
+        };
+        let paused = self.samples(is_paused);
         (!paused.is_empty() && !self.is_filtered()).then_some(())?;
-        let [in_vm_thread, in_operation] = [IN_VM_THREAD, IN_OPERATION].map(|names| Under::new(profile, names));
-        let of_vm = self.samples(|sample| in_vm_thread.has(sample.trace));
+        let [in_vm_thread, in_operation, ending] =
+            [IN_VM_THREAD, IN_OPERATION, ENDING].map(|it| Under::new(profile, it));
+        let of_vm = self.samples(|sample| in_vm_thread.has(sample.trace) && !ending.has(sample.trace));
         let threads = FxHashSet::from_iter(of_vm.iter().map(|sample| profile[sample.identity].thread));
         let awake = profile.threads.iter().filter(|times| threads.contains(&profile[times.identity].thread));
         let waiting = of_vm.iter().filter(|it| matches!(it.state, State::Blocked { .. }) && in_operation.has(it.trace));

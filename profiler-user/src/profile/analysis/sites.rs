@@ -44,6 +44,11 @@ fn plain(state: State) -> State {
     }
 }
 
+/// Whether it is a function of Python, Java or JavaScript.
+fn is_language(frame: &Frame) -> bool {
+    frame.kind == FrameKind::Jit && frame.author != Author::Unknown && frame.module != "[jit]"
+}
+
 /// The function that would label a stack, and the callers that take its place if it turns out to be a helper.
 struct Candidate {
     site: Site,
@@ -124,7 +129,7 @@ impl Analysis<'_> {
                     entry.and_then(|entry| path[..entry].iter().rposition(|(id, _)| is_library(&self.frames[*id])))
                 })
                 .or_else(|| path.iter().rposition(|(id, _)| plumbing::is_goroutines_purpose(&self.frames[*id])))
-                .or_else(|| first_that(&|frame| frame.kind == FrameKind::Jit && !plumbing::is_javas_way(&frame.name)))
+                .or_else(|| first_that(&|frame| is_language(frame) && !plumbing::is_javas_way(&frame.name)))
                 .or_else(|| first_that(&plumbing::is_engines_purpose))
                 .or_else(|| first_that(&is_library))
                 .or_else(|| first(Class::Runtime))
@@ -144,8 +149,7 @@ impl Analysis<'_> {
     /// To a program in Python, Java or JavaScript, all native code is a way of waiting. So are the packages that it calls.
     fn demote_libraries(&self, path: &mut [(FrameId, Class)]) {
         let author = |(frame, _): &(FrameId, Class)| self.frames[*frame].author;
-        let is_language =
-            |step: &(FrameId, Class)| self.frames[step.0].kind == FrameKind::Jit && author(step) != Author::Unknown;
+        let is_language = |step: &(FrameId, Class)| is_language(&self.frames[step.0]);
         let Some(outermost) = path.iter().rposition(is_language) else { return };
         // A process that `multiprocessing` has forked has its parent's frames too.
         let forked =

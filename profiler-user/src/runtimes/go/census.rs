@@ -16,7 +16,10 @@ use crate::profile::Truncation;
 use crate::runtimes::memory::{Memory, member};
 use crate::units::{Nanos, Pid};
 
-const MAX_GOROUTINES: u64 = 10_000_000;
+const MAX_GOROUTINES: u64 = 4_000_000;
+/// In further places, their stacks are lost.
+const MAX_PLACES: usize = 20_000;
+const NEW_IN_A_ROUND: usize = 8192;
 /// So many are read at once. The longer that takes, the more of them wake meanwhile.
 const BATCH: usize = 64;
 /// So many in one place are a crowd.
@@ -88,7 +91,7 @@ impl Census {
         })
     }
 
-    /// Looks at the new goroutines, and at some of the others. None once the process is gone.
+    /// Looks at some of the new goroutines, and of the others. None if the process cannot be read.
     pub fn round(&mut self) -> Option<()> {
         let ([list, length], known) = (self.memory.get::<[u64; 2]>(self.layout.list, 0)?, self.len() as u64);
         let new = length.min(MAX_GOROUTINES).saturating_sub(known) as usize;
@@ -100,7 +103,7 @@ impl Census {
 
         let take = |queue: &mut VecDeque<Goroutine>, most: usize| queue.drain(..most.min(queue.len())).collect();
         let due: [Vec<_>; 3] =
-            [take(&mut self.few, 2 * BATCH), take(&mut self.crowds, BATCH), take(&mut self.unseen, usize::MAX)];
+            [take(&mut self.few, 2 * BATCH), take(&mut self.crowds, BATCH), take(&mut self.unseen, NEW_IN_A_ROUND)];
         let mut due = due.into_iter().flatten().peekable();
         while due.peek().is_some() {
             self.look_at(due.by_ref().take(BATCH).collect());
@@ -109,14 +112,18 @@ impl Census {
     }
 
     fn len(&self) -> usize {
-        self.few.len() + self.crowds.len()
+        self.unseen.len() + self.few.len() + self.crowds.len()
     }
 
-    /// The time since it was last asked. With `until`, each goroutine counts as staying where it is up to then.
-    pub fn take_tally(&mut self, until: Option<Nanos>) -> Tally {
-        if let Some(until) = until {
+    pub fn has_unseen(&self) -> bool {
+        !self.unseen.is_empty()
+    }
+
+    /// The time since it was last asked. With `end`, each goroutine counts as staying where it is up to then.
+    pub fn take_tally(&mut self, end: Option<Nanos>) -> Tally {
+        if let Some(end) = end {
             for goroutine in self.few.iter_mut().chain(&mut self.crowds) {
-                goroutine.charge(until, &mut self.tally);
+                goroutine.charge(end, &mut self.tally);
             }
         }
         std::mem::take(&mut self.tally)
@@ -159,7 +166,11 @@ impl Census {
                 old.remove();
             }
         }
-        let entry = self.populations.entry(place);
+        let has_room = self.populations.len() < MAX_PLACES || self.populations.contains_key(&place);
+        let lost = |wait: Rc<Wait>| {
+            Rc::new(Wait { frames: Vec::new(), truncation: Some(Truncation::Lost), state: wait.state })
+        };
+        let entry = self.populations.entry(if has_room { place } else { place.map(lost) });
         goroutine.place = Some(entry.key().clone());
         *entry.and_modify(|count| *count += 1).or_insert(1)
     }

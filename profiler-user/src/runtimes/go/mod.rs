@@ -49,7 +49,10 @@ impl Program {
     fn list(&self) -> Option<u64> {
         let mut functions = self.binary.go()?.functions_in(self.binary.bytes(), 0..u64::MAX);
         let addresses = functions.find(|function| function.name() == b"runtime.allgadd")?.addresses;
-        let code = self.binary.bytes_at(addresses.start).get(..(addresses.end - addresses.start) as usize)?;
+        let code = self
+            .binary
+            .bytes_at(addresses.start)
+            .get(..addresses.end.saturating_sub(addresses.start).min(4096) as usize)?;
         let read = arch::go::words_read(code, addresses.start);
         read.iter().copied().find(|slice| [8, 16].iter().all(|offset| read.contains(&slice.wrapping_add(*offset))))
     }

@@ -58,7 +58,11 @@ struct Layout {
     compiled: compiled::Layout,
 }
 
-impl Cached for Blob {}
+impl Cached for Blob {
+    fn bytes(&self) -> usize {
+        if let Kind::Compiled(compiled) = &self.kind { compiled.bytes() } else { 0 }
+    }
+}
 
 impl CodeCache {
     pub fn new(structs: &Structs, memory: Memory, version: u32) -> Option<Self> {

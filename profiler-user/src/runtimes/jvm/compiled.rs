@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::methods::{Method, Methods};
 use super::numbers::Numbers;
 use super::structs::Structs;
-use crate::runtimes::cache::{Check, Sight};
+use crate::runtimes::cache::{Cached, Check, Sight};
 use crate::runtimes::memory::{Witness, member};
 
 const MAX_SITES_BYTES: u64 = 16 << 20;
@@ -140,6 +140,10 @@ impl Layout {
 }
 
 impl Compiled {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.sites[..]) + self.method.bytes()
+    }
+
     /// The scope of the call that returns to `ip`, or of the safepoint there.
     pub fn scope_at(&self, ip: u64) -> Option<u32> {
         let index = self.sites.binary_search_by_key(&ip.wrapping_sub(self.code), |(end, _)| (*end).into()).ok()?;

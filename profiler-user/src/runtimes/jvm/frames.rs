@@ -18,15 +18,15 @@ use crate::profile::{CodeKind, Truncation};
 use crate::runtimes::cache::{Check, Sight};
 use crate::runtimes::memory::Memory;
 use crate::runtimes::reader::{Frame, Locations, Reader};
-use crate::symbols::{Host, SourceFunction, SourceLocation};
+use crate::symbols::{Host, SourceLocation};
 use crate::units::Nanos;
-use crate::unwind::{JitLayout, Outcome, StackReader};
+use crate::unwind::{JitLayout, Outcome, StackReader, with_room};
 
-/// A way out that the JVM does not vouch for has to lead through so many more true frames. A stale return address does not.
+/// A proposed caller has to lead on through so many frames that the JVM describes, which a stale return address will not.
 const PROOF: usize = 4;
 /// How far above a virtual thread's frames its carrier's begin.
 const MAX_BYTES_TO_CARRIER: i32 = 1024;
-/// A caller has to be at a call that its code describes, and to lead on to another.
+/// It can be long, because other code at a caller's address is unlikely to have a call at that very byte.
 const LONGEST_TRUST: Nanos = Nanos::from_millis(2000);
 const CARRIER: &str = "jdk.internal.vm.Continuation.run";
 
@@ -44,6 +44,7 @@ pub struct Frames {
     interpreter: Option<Interpreter>,
     threads: Option<Threads>,
     describes_all_code: Option<bool>,
+    interpreter_reads_left: u8,
 }
 
 impl Frames {
@@ -57,6 +58,7 @@ impl Frames {
             interpreter: None,
             threads: None,
             describes_all_code: None,
+            interpreter_reads_left: 8,
             structs,
             host,
             version,
@@ -72,6 +74,8 @@ impl Frames {
             return Some(Phase::Built);
         }
         self.interpreter.as_mut().and_then(|it| it.phase(frame.ip)).or_else(|| {
+            // The first read may have come while it was being generated.
+            self.interpreter_reads_left = self.interpreter_reads_left.checked_sub(1)?;
             self.interpreter = Interpreter::read(&self.structs, self.sight.memory);
             self.interpreter.as_mut()?.phase(frame.ip)
         })
@@ -170,12 +174,6 @@ impl Frames {
             }
         }
     }
-
-    fn in_stub(&mut self, name: &str) -> Arc<SourceLocation> {
-        let (file, host) = (String::new(), self.host.clone());
-        let function = SourceFunction { name: name.into(), file, first_line: 0, kind: CodeKind::Jit, host };
-        self.locations.intern(vec![(Arc::new(function), 0)], false)
-    }
 }
 
 /// Where a frame was before its code was thrown away.
@@ -229,11 +227,13 @@ impl Reader for Frames {
             _ => frame.ip,
         };
         let mut locations = blob.locations.borrow_mut();
-        let location = locations.entry((ip, in_call)).or_insert_with(|| match &blob.kind {
+        let location = with_room(&mut locations).entry((ip, in_call)).or_insert_with(|| match &blob.kind {
             Kind::Compiled(compiled) => self.in_compiled(compiled, ip, in_call),
-            Kind::Interpreter => self.in_stub("Interpreter"),
-            Kind::Stub(_) if ip == self.call_stub => self.in_stub("call_stub"),
-            Kind::Stub(name) => self.in_stub(name),
+            Kind::Interpreter => self.locations.without_source("Interpreter", CodeKind::Jit, &self.host),
+            Kind::Stub(_) if ip == self.call_stub => {
+                self.locations.without_source("call_stub", CodeKind::Jit, &self.host)
+            }
+            Kind::Stub(name) => self.locations.without_source(name, CodeKind::Jit, &self.host),
         });
         Some(location.clone())
     }

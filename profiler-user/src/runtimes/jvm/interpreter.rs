@@ -33,13 +33,12 @@ impl Interpreter {
         let (mut codelets, mut offset) = (Vec::new(), 0);
         while let Some(codelet) = bytes.get(offset..).filter(|rest| !rest.is_empty()) {
             let is_entry = memory.c_string(member(codelet, description)?)?.starts_with("method entry point");
-            let mut code =
+            let first =
                 start.wrapping_add(offset as u64).wrapping_add(header_bytes).checked_next_multiple_of(ALIGNMENT)?;
             // A wider alignment leaves padding, which is zeros or breakpoints.
-            while member::<[u8; 4]>(&bytes, code.wrapping_sub(start)).is_some_and(|it| it == [0; 4] || it == [0xcc; 4])
-            {
-                code += ALIGNMENT;
-            }
+            let is_padding = |at: &u64| matches!(member(&bytes, at.wrapping_sub(start)), Some(0u32 | 0xcccc_cccc));
+            let code =
+                (0..4).map(|step| first.wrapping_add(step * ALIGNMENT)).find(|at| !is_padding(at)).unwrap_or(first);
             codelets.push((code.wrapping_sub(start) as usize, is_entry));
             offset += member::<u32>(codelet, size).filter(|size| *size > 0)? as usize;
         }

@@ -168,6 +168,10 @@ fn lines(mut table: Numbers) -> Vec<(u32, u32)> {
 }
 
 impl Cached for Method {
+    fn bytes(&self) -> usize {
+        size_of_val(&self.lines[..]) + 2 * self.function.name.len()
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         (&self.function, &self.bytecode) == (&other.function, &other.bytecode)
     }

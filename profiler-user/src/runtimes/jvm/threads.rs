@@ -22,7 +22,7 @@ pub struct Threads {
     os_thread: u64,
     pthread: u64,
     object: u64,
-    /// From 15, the thread has a handle to its object.
+    /// From 16, the thread has a handle to its object.
     has_handle: bool,
     /// The base and the shift of compressed references.
     compression: Option<(u64, u32)>,

@@ -28,14 +28,18 @@ pub enum Code {
     Other,
 }
 
-impl Cached for Code {}
+impl Cached for Code {
+    fn bytes(&self) -> usize {
+        if let Self::Optimised(optimised) = self { optimised.bytes() } else { 0 }
+    }
+}
 
 impl Code {
     pub fn read(means: &mut Means, pc: u64, witness: &mut Witness) -> Option<(Range<u64>, Self)> {
         let (heap, layout) = (means.heap, means.layout);
         let Some(start) = start_before(heap, layout, pc) else {
             witness.get::<[u64; 2]>(heap.memory, pc, 0)?;
-            return Some((pc & !(PAGE_BYTES - 1)..pc | (PAGE_BYTES - 1), Self::Other));
+            return Some((pc & !(PAGE_BYTES - 1)..(pc | (PAGE_BYTES - 1)).checked_add(1)?, Self::Other));
         };
         let holder = Tagged::at(start - layout.code.header_bytes);
         heap.witnessed(holder, 0, witness)?;

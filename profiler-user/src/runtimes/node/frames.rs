@@ -1,6 +1,6 @@
 //! Says which JavaScript each of V8's frames was running. They all keep a frame pointer.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use profiler_common::arch::Registers;
@@ -17,7 +17,7 @@ use crate::profile::CodeKind;
 use crate::runtimes::cache::{Cache, Check, Sight, TRUST};
 use crate::runtimes::memory::Memory;
 use crate::runtimes::reader::{Frame, Locations, Reader};
-use crate::symbols::{Host, SourceFunction, SourceLocation};
+use crate::symbols::{Host, SourceLocation};
 use crate::unwind::{JitLayout, Outcome, StackReader, with_room};
 
 pub struct Frames {
@@ -29,8 +29,8 @@ pub struct Frames {
     code: Cache<Code>,
     locations: Locations,
     /// Each with the code or the function that it was worked out for.
-    optimised: FxHashMap<(u64, bool), (Rc<Code>, Arc<SourceLocation>)>,
-    whole: FxHashMap<*const Function, (Rc<Function>, Arc<SourceLocation>)>,
+    optimised: FxHashMap<(u64, bool), (Weak<Code>, Arc<SourceLocation>)>,
+    whole: FxHashMap<*const Function, (Weak<Function>, Arc<SourceLocation>)>,
     /// For a return address in V8's own routines: whether it is the interpreter's.
     routines: FxHashMap<u64, bool>,
 }
@@ -62,7 +62,8 @@ impl Frames {
         let (code, site) = (self.code(frame)?, (frame.ip, frame.after_call != 0));
         match &*code {
             Code::Optimised(_)
-                if let Some((_, known)) = self.optimised.get(&site).filter(|(it, _)| Rc::ptr_eq(it, &code)) =>
+                if let Some((_, known)) =
+                    self.optimised.get(&site).filter(|(it, _)| it.as_ptr() == Rc::as_ptr(&code)) =>
             {
                 Some(known.clone())
             }
@@ -75,11 +76,13 @@ impl Frames {
                 };
                 let (lines, hides_inlined) = optimised.lines(means, site.0, site.1)?;
                 let location = self.locations.intern(lines, hides_inlined);
-                with_room(&mut self.optimised).insert(site, (code.clone(), location.clone()));
+                with_room(&mut self.optimised).insert(site, (Rc::downgrade(&code), location.clone()));
                 Some(location)
             }
             Code::Baseline { bytecode, .. } => self.unoptimised(frame, *bytecode, slots),
-            Code::RegularExpression => Some(self.nameless("(regular expression)", CodeKind::Jit)),
+            Code::RegularExpression => {
+                Some(self.locations.without_source("(regular expression)", CodeKind::Jit, &self.host))
+            }
             Code::Other => self.interpreted(frame, slots?),
         }
     }
@@ -91,7 +94,7 @@ impl Frames {
         slots: Option<&Slots>,
     ) -> Option<Arc<SourceLocation>> {
         let function = self.functions.of_bytecode(&mut self.sight, &self.heap, bytecode, slots, Check::of(frame))?;
-        let entry = || (function.clone(), self.locations.intern(vec![(function.source.clone(), 0)], false));
+        let entry = || (Rc::downgrade(&function), self.locations.intern(vec![(function.source.clone(), 0)], false));
         Some(with_room(&mut self.whole).entry(Rc::as_ptr(&function)).or_insert_with(entry).1.clone())
     }
 
@@ -113,15 +116,15 @@ impl Frames {
                     with_room(&mut self.routines).extend(in_call.then_some((frame.ip, true)));
                     self.unoptimised(frame, bytecode, Some(slots))
                 }
-                // A routine without a frame, that has moved the address at which optimised code called it.
+                // The routine has no frame, and this is the frame of the optimised code that called it.
                 Some((_, true)) => self.by_closure(slots),
                 None => None,
             },
         };
-        found.or_else(|| Some(self.nameless("", CodeKind::JavaScript)))
+        found.or_else(|| Some(self.locations.without_source("", CodeKind::JavaScript, &self.host)))
     }
 
-    /// For an optimised frame whose code does not say. A closure that has taken the place of its own has another context.
+    /// For a frame whose code cannot be read. If its closure has moved, what lies there now has another context.
     fn by_closure(&mut self, slots: &Slots) -> Option<Arc<SourceLocation>> {
         let (shared, _) = self.closure(slots)?;
         self.heap.field(Tagged(slots.function), self.layout.function_context).filter(|it| it.0 == slots.context)?;
@@ -135,12 +138,6 @@ impl Frames {
         let script =
             self.heap.field(self.heap.of_type(shared, self.layout.types.shared)?, self.layout.shared_script)?;
         Some((shared, self.heap.type_of(script)? == self.layout.types.script))
-    }
-
-    fn nameless(&mut self, stand_in: &str, kind: CodeKind) -> Arc<SourceLocation> {
-        let function =
-            SourceFunction { name: stand_in.into(), file: String::new(), first_line: 0, kind, host: self.host.clone() };
-        self.locations.intern(vec![(Arc::new(function), 0)], false)
     }
 }
 

@@ -20,6 +20,7 @@ const SCRIPT_ID: u64 = 64;
 const MAX_NAMES_IN_SCOPE: u32 = 75;
 const MAX_NAME_UNITS: usize = 1024;
 const MAX_SOURCE_UNITS: usize = 64 << 20;
+const MAX_LINES: usize = 2 << 20;
 /// So much of a bytecode array tells it from the next at its address.
 const WITNESSED_BYTES: usize = 256;
 
@@ -47,18 +48,31 @@ pub struct Functions {
 }
 
 impl Cached for Function {
+    /// A script counts mostly for the first of its functions.
+    fn bytes(&self) -> usize {
+        self.script.bytes() / Rc::strong_count(&self.script).pow(2)
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         self.source == other.source
     }
 }
 
 impl Cached for Rc<Function> {
+    fn bytes(&self) -> usize {
+        Function::bytes(self)
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         self.source == other.source
     }
 }
 
 impl Cached for Script {
+    fn bytes(&self) -> usize {
+        size_of_val(&self.line_ends[..])
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         self.id == other.id
     }
@@ -75,12 +89,13 @@ impl Script {
     fn read(heap: &Heap, script: Tagged, witness: &mut Witness) -> Option<Self> {
         let (mut line_ends, mut position, mut last) = (Vec::new(), 0, 0);
         heap.for_each_unit(heap.field(script, SCRIPT_SOURCE)?, MAX_SOURCE_UNITS, |unit| {
-            if matches!(unit, 0x0d | 0x2028 | 0x2029) || unit == 0x0a && last != 0x0d {
+            let ends_line = matches!(unit, 0x0d | 0x2028 | 0x2029) || unit == 0x0a && last != 0x0d;
+            if ends_line && line_ends.len() < MAX_LINES {
                 line_ends.push(position);
             }
             (position, last) = (position + 1, unit);
         })?;
-        line_ends.extend((position > 0).then_some(position));
+        line_ends.extend((position > 0 && line_ends.len() < MAX_LINES).then_some(position));
         let name = heap.string(heap.field(script, SCRIPT_NAME)?, MAX_NAME_UNITS)?;
         // A module is known by its URL.
         let path = name

@@ -10,7 +10,7 @@ const MAP_TYPE: u64 = 12;
 const FIRST_OTHER_THAN_STRING: u16 = 128;
 /// Of arrays and strings.
 const HEADER_BYTES: u64 = 16;
-const MAX_ARRAY_BYTES: u32 = 16 << 20;
+const MAX_ARRAY_BYTES: u32 = 2 << 20;
 /// Of a string that is made of others.
 const MAX_PARTS: usize = 10_000;
 const MAX_MAPS: usize = 1000;

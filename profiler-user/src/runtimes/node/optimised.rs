@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::maglev::Format;
 use super::owners::{SHARED_DATA, bytecode_in};
 use super::positions::{self, Position};
-use crate::runtimes::cache::Sight;
+use crate::runtimes::cache::{Cached, Sight};
 use crate::runtimes::memory::member;
 use crate::symbols::SourceFunction;
 
@@ -106,6 +106,15 @@ impl Optimised {
         };
         let exits = means.item(data, layout.inlinings + EXITS)?.integer()?.into();
         Some(Self { start: addresses.start, function, inlinings, exits, sites })
+    }
+
+    pub fn bytes(&self) -> usize {
+        let functions = self.inlinings.iter().flat_map(|(function, _)| function).chain([&self.function]);
+        functions.map(|function| function.bytes()).sum::<usize>()
+            + match &self.sites {
+                Sites::Positions(table) => size_of_val(&table[..]),
+                Sites::Calls { calls, .. } => size_of_val(&calls[..]),
+            }
     }
 
     /// With `true` if V8 does not say what is inlined there. None if something could not be read.

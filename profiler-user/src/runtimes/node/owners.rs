@@ -18,6 +18,7 @@ const SCRIPT_FUNCTIONS: u64 = 88;
 const VECTOR_SHARED: [u64; 2] = [24, 16];
 const MAX_FUNCTIONS: u32 = 1 << 20;
 const MAX_SCRIPTS: usize = 10_000;
+const LONGEST_SEARCH: Nanos = Nanos::from_millis(30);
 /// Searching the scripts takes at most one part in this many of the time.
 const REST: u64 = 100;
 
@@ -61,8 +62,11 @@ impl Owners {
             return;
         }
         self.scripts.retain(|script| heap.of_type(Tagged(*script), self.layout.types.script).is_some());
-        for functions in self.scripts.iter().filter_map(|script| functions_of(heap, Tagged(*script))) {
-            for part in functions.chunks(1024) {
+        let is_in_time = || process::now() < began + LONGEST_SEARCH;
+        for functions in
+            self.scripts.iter().take_while(|_| is_in_time()).filter_map(|it| functions_of(heap, Tagged(*it)))
+        {
+            for part in functions.chunks(1024).take_while(|_| is_in_time()) {
                 let spans: Vec<_> = part.iter().map(|function| (function.wrapping_add(SHARED_DATA), 8)).collect();
                 let data = heap.memory.gather(&spans);
                 let owners = data.chunks_exact(8).filter_map(|word| member(word, 0)).zip(part);

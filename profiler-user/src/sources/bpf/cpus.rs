@@ -52,7 +52,7 @@ impl Cpus {
                 cpus.sampling = Some((sampling.clone(), program.try_clone()?));
                 if let (Rate::Period(period), true) = (sampling.rate, sampling.event.is_clock()) {
                     cpus.dither =
-                        Some(Dither::new(period, sampling.shortest_period(), sources::random(), sources::now()));
+                        Some(Dither::new(period, sampling.shortest_period(), sources::random(), crate::process::now()));
                 }
             }
             None => {}
@@ -86,13 +86,13 @@ impl Cpus {
 
     /// Gives the clocks another period, if that is due.
     pub fn dither(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let now = sources::now();
+        let now = crate::process::now();
         let Some(dither) = self.dither.as_mut().filter(|dither| dither.due <= now) else { return Ok(()) };
         let period = dither.next_period(now);
         for (cpu, (sampler, timer)) in self.online.iter_mut().filter_map(|(cpu, it)| Some((cpu, it.as_mut()?))) {
             // It fails for a CPU that has just gone.
             if set_period(sampler, period) {
-                self.clocks.set(*cpu, AsPod(dither.restart(timer, period, sources::now())), 0)?;
+                self.clocks.set(*cpu, AsPod(dither.restart(timer, period, crate::process::now())), 0)?;
             }
             sink.pace();
         }

@@ -117,7 +117,7 @@ impl Bpf {
         super::wake_for(epoll, &source.ring)?;
         source.cpus.refresh(&mut source.sideband, epoll)?;
         source.cpus.dither(&mut Vec::new())?;
-        let start = super::now();
+        let start = crate::process::now();
         source.set_control(Control { stop_ns: u64::MAX, ..Control::default() })?;
         Ok(Started { source, start, edges, names, tables })
     }
@@ -170,7 +170,7 @@ impl Bpf {
         maps::drain(&self.counts[counts_side as usize], |key, count| {
             sink.emit(Event::Count(decode::observation(key), *count));
         })?;
-        (self.swapped, self.unread_before_swap) = (super::now(), self.ring_bytes);
+        (self.swapped, self.unread_before_swap) = (crate::process::now(), self.ring_bytes);
         self.set_control(Control { counts_side, ..self.control })
     }
 
@@ -194,7 +194,7 @@ impl Source for Bpf {
     }
 
     fn tick(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let (now, last_swap) = (super::now(), self.swapped);
+        let (now, last_swap) = (crate::process::now(), self.swapped);
         let is_empty = self.drain(sink)?;
         if self.unread_before_swap == 0 {
             self.swap_counts(sink)?;

@@ -9,8 +9,8 @@ use perf_event::{Builder, Sampler};
 
 use crate::events::Event;
 use crate::process::Change;
+use crate::sources::Sink;
 use crate::sources::perf_records::{self, Layout, Record, decode};
-use crate::sources::{self, Sink};
 use crate::units::Nanos;
 
 /// Room for some 3,000 records. Up to 512 KiB a CPU, the kernel does not count it as locked memory.
@@ -37,7 +37,7 @@ impl Sideband {
 
     pub fn read(&mut self, sink: &mut dyn Sink) {
         // A later record may depend on one that another CPU writes after its buffer has been read.
-        let until = sources::now();
+        let until = crate::process::now();
         for (buffer, layout) in self.buffers.values_mut() {
             while let Some(record) = perf_records::next_record(buffer) {
                 let time = layout.time(&record);

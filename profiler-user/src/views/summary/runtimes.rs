@@ -16,8 +16,10 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample]) -> Vec<Block> {
     let matters = |it: &Pauses| percent(it.total_ns, profile.duration_ns) >= LEAST || it.longest_ns >= LEAST_PAUSE_NS;
     let pauses = analysis.pauses().filter(matters).map(|pauses| {
         let (all, longest) = (pauses.total_ns, time(pauses.longest_ns));
+        // A concurrent collector holds up the threads that allocate, and lets the others run.
+        let which = if pauses.longest_ns > all { "a thread's longest wait for the collector" } else { "the longest" };
         format!(
-            "Pauses stopped the JVM for {}, {} of the time; the longest took {longest}.",
+            "Pauses stopped the JVM for {}, {} of the time; {which} took {longest}.",
             time(all),
             share(all, profile.duration_ns)
         )

@@ -80,7 +80,15 @@ impl Replay {
     fn thread_since(&mut self, name: &str, since: Option<u64>) -> Hash {
         let (hash, name) = (self.next_hash(), Comm::new(name.as_bytes()));
         let (serial, pid, profiled_since) = (ThreadSerial(hash.0), pid_of(hash), since.map(Nanos::from_millis));
-        let thread = Thread { serial, pid, tid: pid.leader(), process_name: name, thread_name: name, profiled_since };
+        let thread = Thread {
+            serial,
+            pid,
+            tid: pid.leader(),
+            process_name: name,
+            thread_name: name,
+            profiled_since,
+            is_goroutines: false,
+        };
         self.threads.push((hash, thread));
         self.push(Event::Thread(hash, thread, 0));
         hash

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::signs::Sign;
+use super::signs::{Sign, borrows};
 use crate::profile::analysis::Author;
 use crate::profile::{CodeKind, Function, Profile, Reason, Sample, StackId, State};
 
@@ -49,6 +49,7 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
     let is_goroutines = |sample: &Sample| profile[sample.identity].is_goroutines;
     let mut wake_ups = FxHashMap::from_iter(samples.iter().filter(|it| is_goroutines(it)).map(|it| (pid(it), 0u64)));
     let (mut scheduler, mut by_entry) = (FxHashSet::default(), FxHashMap::<_, Vec<_>>::default());
+    let mut joining = FxHashSet::default();
     for (index, (sample, sign)) in samples.iter().zip(signs.iter_mut()).enumerate() {
         let (Some(wake_ups), State::Blocked { reason, .. }) = (wake_ups.get_mut(&pid(sample)), sample.state) else {
             continue;
@@ -65,19 +66,31 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
         }
         let has = |starts: &str| functions.iter().any(|it| starts.split(' ').any(|start| it.name.starts_with(start)));
         let named = BY_NAME.iter().find(|(starts, _)| has(starts)).map(|(_, sign)| *sign);
+        let site = functions.iter().rfind(|it| Author::of(it, CodeKind::Native) >= Author::Package);
+        let is_borrowing = site.and_then(|it| it.name.rsplit('/').next()).is_some_and(borrows);
+        let named = named.or(is_borrowing.then_some(Sign::Work));
         *sign = named.unwrap_or(Sign::Work);
+        if has("sync.(*WaitGroup).Wait") && has("runtime.main") && sample.weight > profile.duration_ns / 2 {
+            joining.insert(pid(sample));
+        }
         if named.is_none() && sample.trace.truncation.is_none() && reason != Reason::Pause {
-            let (entry, depth, can_be_home) = place(profile, &functions, reason);
+            let (entry, depth, can_be_home) = place(&functions, reason);
             by_entry.entry((pid(sample), entry)).or_default().push((depth, can_be_home, index));
         }
     }
 
-    for waits in by_entry.values() {
+    for ((pid, entry), waits) in &by_entry {
         let rank = |(depth, _, index): &&(_, bool, usize)| {
             (Reverse(*depth), !is_asleep(samples[*index]), samples[*index].weight)
         };
         let Some(&(_, true, home)) = waits.iter().max_by_key(rank) else { continue };
-        signs[home] = Sign::Idle;
+        // A command is over when its first goroutine is, and that may be waiting for all the others.
+        let keeps_command = profile.is_whole_run && (*entry == Some("main.main") || joining.contains(pid));
+        if !keeps_command
+            || !matches!(samples[home].state, State::Blocked { reason: Reason::Network | Reason::Sleep, .. })
+        {
+            signs[home] = Sign::Idle;
+        }
     }
     // In a deadlock, any wait may be the one that the others are behind.
     let is_stuck = |(sample, sign): (&&Sample, &Sign)| {
@@ -99,18 +112,16 @@ fn is_asleep(sample: &Sample) -> bool {
 
 /// The function that the goroutine began in; under how many of the program's functions it waits, and of all that are not
 /// the standard library's; and whether that is shallow enough for a home.
-fn place<'p>(profile: &Profile, functions: &[&'p Function], reason: Reason) -> (Option<&'p str>, [usize; 2], bool) {
+fn place<'p>(functions: &[&'p Function], reason: Reason) -> (Option<&'p str>, [usize; 2], bool) {
     // The compiler wraps the call of a `go` statement that has arguments.
     let real = functions.iter().enumerate().filter(|(index, it)| !(*index == 1 && is_wrapper(it, functions.get(2))));
     let authors: Vec<_> = real.map(|(_, it)| (&*it.name, Author::of(it, CodeKind::Native))).collect();
     let count = |least: Author| authors.iter().filter(|(_, author)| *author >= least).count();
     let (own, all) = (count(Author::Program), count(Author::Package));
     let entry = authors.iter().find(|(_, author)| *author >= Author::Package).or(authors.get(1)).map(|(name, _)| *name);
-    // A command is over when its first goroutine is.
-    let keeps_command = profile.is_whole_run && entry == Some("main.main");
     let can_be_home = match reason {
-        Reason::Network => all <= DEEPEST_READ && !keeps_command,
-        Reason::Sleep => own <= DEEPEST_SLEEP && !keeps_command,
+        Reason::Network => all <= DEEPEST_READ,
+        Reason::Sleep => own <= DEEPEST_SLEEP,
         _ => own <= DEEPEST,
     };
     (entry, [own, all], can_be_home)

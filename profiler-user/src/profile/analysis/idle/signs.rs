@@ -54,6 +54,8 @@ pub mod mark {
     pub const TASK: u16 = 1024;
     /// Before Python 3.11, `time.sleep` is a `select` of no files.
     pub const SELECT: u16 = 2048;
+    /// A thread of a JVM's collector. If it holds up the program, that shows as the program's pause.
+    pub const COLLECTOR: u16 = 4096;
 
     pub const NAMES: [(u16, &str); 9] = [
         (
@@ -114,6 +116,7 @@ impl<'p> Signs<'p> {
         let has = |mark: u16| marks & mark != 0;
         let is_ended_from_outside = matches!(waker, Some(WakerKind::NotProfiled | WakerKind::Interrupt));
         match (reason, kind) {
+            _ if has(mark::COLLECTOR) => Sign::Idle,
             (Reason::Gil | Reason::Pause, _) => Sign::Work,
             (_, Some(ObjectKind::Mutex)) if object.is_some_and(|object| object.name == Object::GIL) => Sign::Lock,
             (Reason::Lock, _) if has(mark::FUTURE) => Sign::Work,
@@ -237,6 +240,14 @@ fn blocks_event_loop(profile: &Profile, stack: StackId) -> bool {
     locations().any(|location| profile.kind_of(location) == CodeKind::JavaScript)
         && !locations()
             .any(|location| profile[profile[location].lines[0].function].name.contains("FutexEmulation::Wait"))
+}
+
+/// An exhausted pool looks just like an empty queue, but for the name of the function that takes from it.
+pub fn borrows(function: &str) -> bool {
+    let words: Vec<String> = words(function).map(str::to_ascii_lowercase).collect();
+    let has = |any: &[&str]| words.iter().any(|word| any.contains(&&**word));
+    has(&["borrow", "acquire", "lease"])
+        || has(&["get"]) && has(&["pool", "conn", "connection"]) && !has(&["task", "job", "work", "worker"])
 }
 
 fn is_kernels(file: &Object) -> bool {
