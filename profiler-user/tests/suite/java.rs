@@ -67,7 +67,8 @@ fn check_locks(lab: &Lab, java: &str) {
         most(java, number(&wait["total_us"]), 2_000_000, 0.7);
         let caused = under(&recording, &format!(r"{waiter} \[lock\] \[caused.* {cause}"));
         most(&format!("{java}: {}", recording.screen()), caused, number(&wait["total_us"]), 0.75);
-        assert!(number(&wait["waits"]) <= 14 && number(&wait["max_us"]) > 180_000, "{java}: {wait}");
+        // Its ten waits are forty sleeps, none longer than 130 ms. Java 8 adds a few brief ones of its own.
+        assert!(number(&wait["waits"]) <= 25 && number(&wait["max_us"]) > 180_000, "{java}: {wait}");
     }
     for name in ["inventory-recounting-thread", "checkout-réservation-線", "Reference Handler"] {
         recording.row("threads", name);

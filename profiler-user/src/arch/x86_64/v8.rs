@@ -33,8 +33,10 @@ impl Slots {
             frame.get(BP, stack).filter(|pointer| caller.is_none_or(|it| it.sp() == pointer.wrapping_add(16)))?;
         let mut slot =
             |below: u64| pointer.checked_sub(below).filter(|at| *at >= frame.sp()).and_then(|at| stack.read(at));
-        let context = slot(8).filter(|context| context & 1 == 1)?;
-        Some(Self { context, function: slot(16)?, bytecode: slot(32), vectors: [slot(40), slot(48)] })
+        // Other frames have a small integer there, and V8's hand-written assembly has anything.
+        let is_object = |word: &u64| word & 7 == 1;
+        let (context, function) = (slot(8).filter(is_object)?, slot(16).filter(is_object)?);
+        Some(Self { context, function, bytecode: slot(32), vectors: [slot(40), slot(48)] })
     }
 }
 

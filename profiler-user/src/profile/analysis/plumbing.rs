@@ -94,7 +94,8 @@ pub fn is_goroutines_purpose(frame: &Frame) -> bool {
         && frame.name.contains('.')
         && frame.named
         && !has_runtime_prefix(&frame.name)
-        && !frame.name.contains(".gowrap")
+        // Before Go 1.22, the wrapper of a `go` statement is named like a closure.
+        && ![".gowrap", ".func"].iter().any(|part| frame.name.contains(part))
 }
 
 /// Whether it is one of the JDK's ways to wait.

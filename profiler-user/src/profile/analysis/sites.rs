@@ -122,7 +122,10 @@ impl Analysis<'_> {
                     && frame.kind != FrameKind::Kernel
                     && !plumbing::is_runtime_module(&frame.module)
             };
-            let at = (first(Class::Primitive).or_else(|| first_that(&plumbing::is_scheduler)))
+            // The system call that Go's scheduler makes says less than that it is the scheduler.
+            let at = first_that(&|frame| matches!(&*frame.name, "runtime.schedule" | "runtime.sysmon"))
+                .or_else(|| first(Class::Primitive))
+                .or_else(|| first_that(&plumbing::is_scheduler))
                 .or_else(|| {
                     // What the thread's own function called, where that has been inlined and has left no name.
                     let entry = first_that(&|frame| plumbing::wraps_threads_entry(&frame.name));
