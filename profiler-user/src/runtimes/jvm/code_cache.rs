@@ -21,12 +21,14 @@ const FREE_SEGMENT: u8 = u8::MAX;
 const MAX_HOPS: usize = 4096;
 const MAX_HEADER_BYTES: u64 = 1024;
 
+/// By an address, and whether a frame there is in a call.
+type BySite<T> = RefCell<FxHashMap<(u64, bool), T>>;
+
 pub struct Blob {
     pub frame_bytes: i32,
     pub kind: Kind,
-    /// What has been worked out for an `ip`, and whether that follows a call.
-    pub ways: RefCell<FxHashMap<(u64, bool), Rc<[Way]>>>,
-    pub locations: RefCell<FxHashMap<(u64, bool), Arc<SourceLocation>>>,
+    pub ways: BySite<Rc<[Way]>>,
+    pub locations: BySite<Arc<SourceLocation>>,
 }
 
 pub enum Kind {
