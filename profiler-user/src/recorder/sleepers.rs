@@ -13,8 +13,8 @@ use crate::runtimes::Memory;
 use crate::units::{Pid, Tid, VirtualAddress};
 use crate::unwind::{Method, StackCopy, StackReader, Unwound};
 
-/// Of each stack, from its innermost frame.
-const MAX_BYTES: usize = 64 << 10;
+/// Of each stack, from its innermost frame. Java 8 reads a socket into 64 KiB of it.
+const MAX_BYTES: usize = 256 << 10;
 /// `/proc` does not give the frame pointer. So many of the first slots that look like a saved one are tried.
 const MAX_GUESSES: usize = 4;
 const SEARCHED_SLOTS: u64 = 512;

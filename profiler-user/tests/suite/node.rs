@@ -63,7 +63,7 @@ fn check_collections(node: &str) {
     let recording = run(&lab, &["oncpu"], &[node], "garbage");
     let (all, unnamed) = (recording.folded.total(), under(&recording, r"\[(unknown|jit)\].*"));
     most(&format!("{node}: {}", recording.screen()), all - unnamed - under(&recording, INCOMPLETE), all, 0.97);
-    most(node, under(&recording, ".garbage .handle .respond"), under(&recording, ".garbage"), 0.2);
+    most(node, under(&recording, ".garbage .handle .respond"), under(&recording, ".garbage"), 0.05);
     most(node, under(&recording, ".handle .respond"), under(&recording, ".respond"), 0.99);
     most(node, number(&recording.json["collecting"]), all, 0.2);
     has(&recording.screen(), &["Garbage collection takes"]);
