@@ -24,9 +24,10 @@ fn check_kinds(node: &str) {
     for (path, time) in [
         (".stage .most .spin", 750_000),
         (".stage .größe .spin", 250_000),
-        (".total .spin", 200_000),
+        // Maglev inlines `spin` into these closures, and does not say where.
+        (".total .during", 200_000),
         (r".compress \w+.node:zlib.* deflate", 200_000),
-        (".recurse .spin", 200_000),
+        (".recurse .during", 200_000),
     ] {
         near(&format!("{node}: {path}"), under(&recording, &format!("_start .kinds {path}")), time, 0.4);
     }
