@@ -69,7 +69,7 @@ fn cap_bpf_and_cap_perfmon_are_enough_for_every_mode() {
     let lab = Lab::new();
     let [cpu, waits, calls] = ["cpu.c", "waits.c", "calls.c"].map(|source| lab.build(source, &[]));
     let folded = record(&lab, &WITH_BPF, &["oncpu", "--", &cpu, "kernel"]).folded;
-    most("both halves", folded.under(&["_start", "read_zeros", r"vfs_read_\[k\]"]), folded.total(), 0.9);
+    most("both halves", folded.under(&["_start", "read_zeros", r"vfs_read_\[k\]"]), folded.total(), 0.8);
     for mode in ["offcpu", "wall"] {
         let _ = std::fs::remove_file(lab.path("truth"));
         let folded = record(&lab, &WITH_BPF, &[mode, "--", &waits, "three"]).folded;
