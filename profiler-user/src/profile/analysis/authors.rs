@@ -1,5 +1,6 @@
 //! Who wrote a function: the program's authors, a library's, or the runtime's. A wait is laid to the first.
 
+use super::plumbing::starts_as;
 use crate::profile::{CodeKind, Function};
 
 const JVMS_PACKAGES: &str = "java. javax. jdk. sun. com.sun.net. com.sun.jmx. com.sun.crypto. com.sun.org. kotlin. scala. \
@@ -26,10 +27,9 @@ pub enum Author {
 
 impl Author {
     pub fn of(Function { name, file, .. }: &Function, kind: CodeKind) -> Self {
-        let starts_as = |prefixes: &str| prefixes.split(' ').any(|prefix| name.starts_with(prefix));
         let (is_runtimes, is_packages) = match kind {
             CodeKind::Python => return Self::of_python(file),
-            CodeKind::Java => (starts_as(JVMS_PACKAGES), starts_as(JAVA_LIBRARIES)),
+            CodeKind::Java => (starts_as(JVMS_PACKAGES, name), starts_as(JAVA_LIBRARIES, name)),
             CodeKind::JavaScript => (file.starts_with("node:"), file.contains("/node_modules/")),
             CodeKind::Native if file.ends_with(".go") => {
                 let import_path = name.split(['(', '[']).next().unwrap_or_default();

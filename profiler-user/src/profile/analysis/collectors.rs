@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
+use super::plumbing::starts_as;
 use super::{Analysis, total};
-use crate::profile::{Function, Profile, Reason, Sample, State, Trace, WakerKind};
+use crate::profile::{Profile, Reason, Sample, State, Trace, WakerKind};
 
 /// A thread that sleeps under one of these waits for a collection or a safepoint: the JVM's, and V8's.
 const PAUSED: &str = "SafepointSynchronize::block VMThread::execute VMThread::wait_until_executed \
@@ -34,8 +35,8 @@ struct Under(Vec<bool>);
 
 impl Under {
     fn new(profile: &Profile, prefixes: &str) -> Self {
-        let is_one = |function: &Function| prefixes.split(' ').any(|prefix| function.name.starts_with(prefix));
-        let functions: Vec<bool> = profile.functions.iter().map(is_one).collect();
+        let functions: Vec<bool> =
+            profile.functions.iter().map(|function| starts_as(prefixes, &function.name)).collect();
         let mut stacks = vec![false];
         for (caller, location) in
             profile.stacks.nodes().iter().take(if functions.contains(&true) { usize::MAX } else { 0 })

@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::plumbing::starts_as;
 use crate::profile::{CodeKind, Function, Location, LocationId, Profile, StackId, Trace};
 
 /// Only a program that is CPython and nothing else has these.
@@ -48,10 +49,6 @@ pub(super) fn find(profile: &Profile) -> Vec<bool> {
         _ => false,
     };
     profile.functions.iter().map(is_machinery).collect()
-}
-
-fn starts_as(starts: &str, name: &str) -> bool {
-    starts.split(' ').any(|start| name.starts_with(start))
 }
 
 /// Of V8's built-in routines, only those that a program calls by name are not.

@@ -74,12 +74,12 @@ pub fn is_runtime(frame: &Frame) -> bool {
 }
 
 pub fn is_runtime_module(file_name: &str) -> bool {
-    is_engine_module(file_name) || RUNTIME_MODULES.split(' ').any(|module| file_name.starts_with(module))
+    is_engine_module(file_name) || starts_as(RUNTIME_MODULES, file_name)
 }
 
 /// The JVM's files, and Node's.
 fn is_engine_module(file_name: &str) -> bool {
-    matches!(file_name, "java" | "node") || ENGINE_MODULES.split(' ').any(|module| file_name.starts_with(module))
+    matches!(file_name, "java" | "node") || starts_as(ENGINE_MODULES, file_name)
 }
 
 /// Whether it says what one of the JVM's or Node's own threads is for.
@@ -104,7 +104,12 @@ pub fn is_javas_way(name: &str) -> bool {
 }
 
 fn has_runtime_prefix(name: &str) -> bool {
-    RUNTIME_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix))
+    starts_as(RUNTIME_PREFIXES, name)
+}
+
+/// `starts` is a list with single spaces between its items.
+pub fn starts_as(starts: &str, name: &str) -> bool {
+    starts.split(' ').any(|start| name.starts_with(start))
 }
 
 /// Rust's and C++'s libraries start a thread in a function into which the program's own is inlined.

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::signs::{Sign, borrows};
 use crate::profile::analysis::Author;
+use crate::profile::analysis::plumbing::starts_as;
 use crate::profile::{CodeKind, Function, Profile, Reason, Sample, StackId, State};
 
 /// Each is a list of the starts of names. The first that has a function of the stack decides.
@@ -64,7 +65,7 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
             }
             continue;
         }
-        let has = |starts: &str| functions.iter().any(|it| starts.split(' ').any(|start| it.name.starts_with(start)));
+        let has = |starts: &str| functions.iter().any(|it| starts_as(starts, &it.name));
         let named = BY_NAME.iter().find(|(starts, _)| has(starts)).map(|(_, sign)| *sign);
         let site = functions.iter().rfind(|it| Author::of(it, CodeKind::Native) >= Author::Package);
         let is_borrowing = site.and_then(|it| it.name.rsplit('/').next()).is_some_and(borrows);
