@@ -304,7 +304,7 @@ pub struct Interval {
 }
 
 pub mod purpose {
-    /// It is in no map of counts: user space has to add it.
+    /// Its weight counts. With no other purpose, it goes to a map of counts if it can.
     pub const COUNT: u32 = 1;
     /// It tells what the thread did at that time, which may explain another's wait.
     pub const TIMELINE: u32 = 2;
@@ -314,6 +314,8 @@ pub mod purpose {
     pub const UNFINISHED: u32 = 8;
     /// It passed the filters, so its length belongs among those of its kind.
     pub const LENGTH: u32 = 16;
+    /// It is a sample whose own time is wanted.
+    pub const TIME: u32 = 32;
 }
 
 /// All of a thread's time so far. Sent when it exits, and at the end of each window.

@@ -1,4 +1,4 @@
-//! Adds a weight to its key: in a map where that is possible, and through the ring where it is not.
+//! Sends a weight through the ring, with its time. Where that has no room, it is added to its key in a map.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::HashMap;
@@ -44,16 +44,11 @@ fn serve(interval: &mut Interval) -> bool {
     // Only user space can tell which stack a copy is, and join the parts of a wait.
     let is_copy = interval.key.who.user == id::COPIED || interval.key.waker.user == id::COPIED;
     let is_part = interval.began_ns != interval.start_ns || interval.purposes & purpose::UNFINISHED != 0;
-    if interval.purposes & purpose::COUNT != 0 && !is_copy && !is_part && add(interval) {
-        interval.purposes &= !purpose::COUNT;
-    }
-    if interval.purposes & purpose::COUNT == 0 {
-        if interval.purposes != 0 {
-            ring::send(interval, Priority::Low);
-        }
+    let is_sent = interval.purposes & !purpose::COUNT != 0 && ring::send(interval, Priority::Low);
+    if is_sent || interval.purposes & purpose::COUNT == 0 {
         return true;
     }
-    if ring::send(interval, Priority::Normal) {
+    if !is_copy && !is_part && add(interval) || ring::send(interval, Priority::Normal) {
         return true;
     }
     (interval.key.who.user, interval.key.waker.user) = (id::LOST, id::LOST);

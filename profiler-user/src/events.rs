@@ -33,8 +33,8 @@ pub enum Event {
     UserStack(UserStack),
     Code(Hash, Box<Code>),
     Object(Hash, Box<Object>),
-    /// Weight without a time.
-    Count(Observation, Count),
+    /// Weight that fell somewhere within that time.
+    Count(Observation, Count, Range<Nanos>),
     Interval(Interval),
     ThreadTotals(Box<ThreadTotals>),
     /// One call's, since the recording began.
@@ -283,9 +283,9 @@ pub struct Interval {
     pub began: Nanos,
     /// The wait goes on after `span`.
     pub is_unfinished: bool,
-    /// False if its weight comes in an `Event::Count`, or a filter leaves it out.
-    pub is_counted: bool,
     /// False if a filter leaves it out.
+    pub is_counted: bool,
+    /// Whether its length counts too.
     pub is_wanted: bool,
     /// It may explain another thread's wait.
     pub is_on_timeline: bool,

@@ -42,7 +42,7 @@ fn on_sample(context: PerfEventContext) -> u32 {
             Some(unsafe { (*context.ctx).sample_period })
         };
         if let Some(weight) = weight {
-            sample(context.as_ptr(), task, thread, weight);
+            sample(context.as_ptr(), task, thread, weight, clock.is_some());
         }
     }
     0
@@ -57,13 +57,13 @@ pub extern "C" fn on_tracepoint(context: *mut core::ffi::c_void) -> u32 {
         && let Some(thread) = targets::current(task, Hook::Sample)
         && let Some(weight) = cpu.hits.count(helpers::monotonic_ns)
     {
-        sample(context, task, Some(thread), weight);
+        sample(context, task, Some(thread), weight, false);
     }
     1
 }
 
 #[inline(always)]
-fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Thread>, weight: u64) {
+fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Thread>, weight: u64, is_clock: bool) {
     if !settings::is_recording() {
         return;
     }
@@ -79,6 +79,13 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
     interval.key = CountKey { who: StackIds { identity, user, kernel }, call: calls::NONE, ..bytemuck::zeroed() };
     interval.purposes = purpose::COUNT | if setting!(trace_waits) == 0 { 0 } else { purpose::TIMELINE };
     let now = helpers::monotonic_ns();
+    // Other events can come a million times a second, and those beyond the limit are only added up.
+    if is_clock {
+        interval.purposes |= purpose::TIME;
+    } else if let Some(cpu) = cpu::state().filter(|cpu| cpu.limiter.threshold(now) == 0) {
+        cpu.limiter.charge(now);
+        interval.purposes |= purpose::TIME;
+    }
     counts::weigh(interval, Kept { weight, sampled: false }, now, now);
     if !counts::record(scratch)
         && let Some(thread) = thread

@@ -20,7 +20,7 @@ pub fn is_stdout(path: &Path) -> bool {
 }
 
 /// A pipe, a device or an open descriptor: it can only be written to, not replaced.
-fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|prefix| path.starts_with(prefix))
         || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }

@@ -10,6 +10,7 @@ mod ending;
 mod failure;
 mod input;
 mod list;
+mod moment;
 mod output;
 mod plan;
 mod record;

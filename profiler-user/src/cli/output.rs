@@ -1,16 +1,20 @@
 //! The outputs of a command: checked before anything is started, and written so that one failure costs no other.
 
-use std::io::{self, IsTerminal, Write};
+use std::ffi::OsStr;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use regex::Regex;
 
 use super::console::Console;
 use super::destination;
 use super::failure::Failure;
-use crate::formats::{folded, json, pprof};
+use crate::formats::{firefox, folded, json, pprof};
 use crate::process::Invoker;
 use crate::profile::Profile;
 use crate::profile::analysis::{Analysis, Filter, ViewOptions};
@@ -20,8 +24,8 @@ use crate::views::{flame, html, summary};
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Outputs")]
 pub struct OutputArgs {
-    /// Write this file; its ending picks the format: .svg .html .pb.gz .pprof .folded .json .txt. Can be repeated;
-    /// `-` is standard output [a recording's default: bprof-MODE-DATE-TIME.svg and .pb.gz]
+    /// Write this file; its ending picks the format: .svg .html .pb.gz .pprof .folded .json .txt
+    /// .firefox.json[.gz]. Can be repeated; `-` is standard output [a recording's default: bprof-MODE-DATE-TIME.svg and .pb.gz]
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
     /// The format of standard output, and of files whose ending names none
@@ -64,18 +68,25 @@ pub enum Format {
     Pprof,
     Folded,
     Json,
+    Firefox,
+    #[value(name = "firefox.gz")]
+    PackedFirefox,
     #[value(alias = "text")]
     Txt,
 }
+
+const LONG_ENDINGS: [(&str, &str); 3] =
+    [(".pb.gz", "pprof"), (".firefox.json", "firefox"), (".firefox.json.gz", "firefox.gz")];
 
 impl Format {
     /// By the path's ending, else `fallback`.
     pub fn of(path: &Path, fallback: Option<Self>) -> Result<Self, Failure> {
         let name = path.to_string_lossy().to_lowercase();
-        let ending = if name.ends_with(".pb.gz") { Some("pprof") } else { name.rsplit_once('.').map(|(_, end)| end) };
+        let long = LONG_ENDINGS.iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, format)| *format);
+        let ending = long.or_else(|| name.rsplit_once('.').map(|(_, end)| end));
         ending.and_then(|ending| Self::from_str(ending, true).ok()).or(fallback).ok_or_else(|| {
             Failure::Usage(format!(
-                "-o {}: no format is known for it. End it in .svg, .html, .pb.gz, .folded, .json or .txt, or add --format",
+                "-o {}: no format is known for it. End it in .svg, .html, .pb.gz, .folded, .json, .txt or .firefox.json.gz, or add --format",
                 path.display()
             ))
         })
@@ -114,10 +125,13 @@ impl OutputArgs {
         }
         let files = self.output.iter().map(|path| Ok((path.clone(), Format::of(path, self.format)?)));
         let files: Vec<_> = files.collect::<Result<_, Failure>>()?;
-        let is_binary_on_stdout =
-            |(path, format): &(PathBuf, _)| *format == Format::Pprof && destination::is_stdout(path);
+        let is_binary_on_stdout = |(path, format): &(PathBuf, _)| {
+            matches!(format, Format::Pprof | Format::PackedFirefox) && destination::is_stdout(path)
+        };
         if files.iter().any(is_binary_on_stdout) && io::stdout().is_terminal() {
-            bail!(Failure::Usage("pprof is binary, and standard output is a terminal: name a file with -o".into()));
+            bail!(Failure::Usage(
+                "that format is binary, and standard output is a terminal: name a file with -o".into()
+            ));
         }
         invoker.act(|| self.output.iter().try_for_each(|path| destination::check(path)))?;
         Ok(Outputs {
@@ -161,6 +175,15 @@ impl Outputs {
         let narrowed = self.filter.apply(profile, self.view);
         let analysis = narrowed.analyse(self.keep_idle);
         self.tell(&analysis, &self.write(&analysis, self.files.is_empty(), Some(profile))?, command_was_started)
+    }
+
+    /// The same while the recording goes on. Each file gets the time into its name, so that nothing later replaces it.
+    pub fn deliver_meanwhile(&self, profile: &Profile, command_was_started: bool) -> anyhow::Result<()> {
+        let files =
+            self.files.iter().filter(|(path, _)| !destination::is_stdout(path) && !destination::is_stream(path));
+        let files = self.invoker.act(|| Ok(files.map(|(path, format)| (dated(path), *format)).collect()))?;
+        let stdout_is_taken = command_was_started || self.files.iter().any(|(path, _)| destination::is_stdout(path));
+        Self { files, ..self.clone() }.deliver(profile, stdout_is_taken)
     }
 
     /// The same for a profile that is saved already: only the outputs that were named are written.
@@ -230,6 +253,12 @@ impl Outputs {
             Format::Pprof => pprof::write(analysis.unabridged, out),
             Format::Folded => folded::write(analysis, self.view, out),
             Format::Json => json::write(analysis, out),
+            Format::Firefox => firefox::write(analysis, out),
+            Format::PackedFirefox => {
+                let mut packed = BufWriter::new(GzEncoder::new(out, Compression::fast()));
+                firefox::write(analysis, &mut packed)?;
+                packed.into_inner()?.finish().map(drop)
+            }
             Format::Txt => {
                 out.write_all(page::render(&summary::summary(analysis, &self.summary), page::WIDTH, false).as_bytes())
             }
@@ -238,7 +267,23 @@ impl Outputs {
 }
 
 fn default_stem(profile: &Profile) -> PathBuf {
-    format!("bprof-{}-{}", profile.mode.name(), jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S")).into()
+    format!("bprof-{}-{}", profile.mode.name(), now()).into()
+}
+
+fn now() -> String {
+    jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S").to_string()
+}
+
+/// `out.pb.gz` becomes `out-DATE-TIME.pb.gz`, with a further number if that exists.
+fn dated(path: &Path) -> PathBuf {
+    let (name, stem, now) = (path.file_name().unwrap_or_default(), path.file_prefix().unwrap_or_default(), now());
+    let named = |attempt: u32| {
+        let mut dated = stem.to_owned();
+        dated.push(if attempt == 1 { format!("-{now}") } else { format!("-{now}-{attempt}") });
+        dated.push(OsStr::from_bytes(&name.as_bytes()[stem.len()..]));
+        path.with_file_name(dated)
+    };
+    (1..).map(named).find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
 }
 
 /// Saves the profile wherever there is room, and says how that went.

@@ -9,9 +9,9 @@ use super::failure::Failure;
 use super::target::{self, TargetArgs};
 use crate::engine::Request;
 use crate::events::Call;
-use crate::profile::Mode;
+use crate::profile::{Mode, WaitKind};
 use crate::sources::event::Event;
-use crate::sources::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, most_hertz};
+use crate::sources::{Filters, Plan, Rate, Sampling, Target, Unwind, most_hertz};
 use crate::symbols;
 
 #[derive(clap::Args, Default)]
@@ -69,9 +69,18 @@ pub struct LengthArgs {
 pub struct WaitArgs {
     /// Only waits of these kinds
     #[arg(long, value_delimiter = ',')]
-    state: Vec<WaitKind>,
+    pub state: Vec<WaitKind>,
     #[command(flatten)]
-    length: LengthArgs,
+    pub length: LengthArgs,
+}
+
+impl LengthArgs {
+    pub fn check(&self) -> Result<(Option<Duration>, Option<Duration>)> {
+        if self.min.zip(self.max).is_some_and(|(min, max)| min > max) {
+            bail!(Failure::Usage("--min is more than --max, so nothing would be left".to_owned()));
+        }
+        Ok((self.min, self.max))
+    }
 }
 
 #[derive(clap::Args)]
@@ -181,10 +190,8 @@ impl Draft {
         self.filter_lengths(&args.length, "calls")
     }
 
-    fn filter_lengths(mut self, &LengthArgs { min, max }: &LengthArgs, what: &str) -> Result<Self> {
-        if min.zip(max).is_some_and(|(min, max)| min > max) {
-            bail!(Failure::Usage("--min is more than --max, so nothing would be left".to_owned()));
-        }
+    fn filter_lengths(mut self, args: &LengthArgs, what: &str) -> Result<Self> {
+        let (min, max) = args.check()?;
         self.0.notes.extend(min.map(|min| format!("Only {what} of at least {min:?} are shown.")));
         self.0.notes.extend(max.map(|max| format!("Only {what} of at most {max:?} are shown.")));
         (self.0.plan.filters.min, self.0.plan.filters.max) = (min, max);

@@ -2,18 +2,20 @@
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::process::Child;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::command::{self, Inheritance};
 use super::ending::{End, Signals, end_command, or_never};
+use super::failure::{self, Failure};
 use super::output::OutputArgs;
 use super::plan::{self, CallArgs, Draft, EventArgs, RateArgs, StackArgs, WaitArgs};
 use super::target::TargetArgs;
-use crate::engine::{POLL, Request, Session};
+use crate::engine::{Keep, POLL, Request, Session};
 use crate::process::Invoker;
 use crate::profile::Mode;
 use crate::sources::{Filters, Plan, Target};
@@ -25,10 +27,21 @@ pub struct RecordArgs {
     /// Stop after this long, as in 30, 1.5, 500ms or 2m [default: when the target ends, or at Ctrl-C]
     #[arg(short, long, value_parser = plan::parse_duration, help_heading = "What to profile")]
     duration: Option<Duration>,
+    /// Keep only the last part, in flat memory. The signal USR1 writes that out, and the recording goes on
+    #[arg(long, value_name = "DURATION", value_parser = parse_length, help_heading = "What to profile")]
+    last: Option<Duration>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
     stacks: StackArgs,
+}
+
+#[derive(clap::Args)]
+pub struct StallArgs {
+    /// Stop just after the first stall of this length, as in 200ms. Without --last, the last minute is kept
+    #[arg(long, value_name = "DURATION", value_parser = parse_length, help_heading = "What to profile")]
+    #[arg(conflicts_with_all = ["state", "min", "max"])]
+    until_stall: Option<Duration>,
 }
 
 #[derive(clap::Subcommand)]
@@ -48,12 +61,16 @@ pub enum Recording {
         #[command(flatten)]
         common: RecordArgs,
         #[command(flatten)]
+        stall: StallArgs,
+        #[command(flatten)]
         waits: WaitArgs,
     },
     /// Both in one picture: running + runnable + blocked = elapsed, for each thread
     Wall {
         #[command(flatten)]
         common: RecordArgs,
+        #[command(flatten)]
+        stall: StallArgs,
         #[command(flatten)]
         rate: RateArgs,
         #[command(flatten)]
@@ -70,58 +87,93 @@ pub enum Recording {
 
 pub fn run(recording: Recording) -> Result<ExitCode> {
     let draft = |mode, common: &RecordArgs| Draft::new(mode, &common.target, &common.stacks);
+    let until_stall = match &recording {
+        Recording::Offcpu { stall, .. } | Recording::Wall { stall, .. } => stall.until_stall,
+        _ => None,
+    };
     let (draft, common) = match recording {
         Recording::Oncpu { common, rate, event } => (draft(Mode::OnCpu, &common)?.sample(&rate, &event)?, common),
-        Recording::Offcpu { common, waits } => (draft(Mode::OffCpu, &common)?.filter_waits(&waits)?, common),
-        Recording::Wall { common, rate, waits } => {
+        Recording::Offcpu { common, waits, .. } => (draft(Mode::OffCpu, &common)?.filter_waits(&waits)?, common),
+        Recording::Wall { common, rate, waits, .. } => {
             (draft(Mode::Wall, &common)?.sample(&rate, &EventArgs::default())?.filter_waits(&waits)?, common)
         }
         Recording::Syscalls { common, calls } => (draft(Mode::Syscalls, &common)?.filter_calls(&calls)?, common),
     };
-    let inheritance = Inheritance::keep();
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(record(
-        draft.finish(),
-        common,
-        inheritance,
-    ))
+    let (keep, inheritance) = (keep(common.last, until_stall)?, Inheritance::keep());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(record(draft.finish(), common, keep, inheritance))
 }
 
-async fn record(request: Request, args: RecordArgs, inheritance: Inheritance) -> Result<ExitCode> {
+fn parse_length(text: &str) -> Result<Duration, String> {
+    let length = plan::parse_duration(text)?;
+    (length >= Duration::from_millis(1)).then_some(length).ok_or("it has to be at least 1ms".into())
+}
+
+fn keep(last: Option<Duration>, until_stall: Option<Duration>) -> Result<Keep, Failure> {
+    let Some(stall) = until_stall else { return Ok(Keep { last, until_stall }) };
+    // A stall is noticed up to a window after its end.
+    let least = 2 * stall + Duration::from_millis(800);
+    if last.is_some_and(|last| last < least) {
+        return Err(Failure::Usage(format!("--last is too short to hold such a stall: give it at least {least:?}")));
+    }
+    Ok(Keep { last: last.or(Some(Duration::from_secs(60).max(4 * stall))), until_stall })
+}
+
+async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inheritance) -> Result<ExitCode> {
     let invoker = Invoker::detect();
     let outputs = args.output.check(&invoker)?;
     let mut signals = Signals::handle()?;
+    let mut save_signal = signal(SignalKind::user_defined1())?;
     let words = &args.target.command;
     let (title, why_empty) = (request.title.clone(), why_empty(&request.plan));
     let shares_terminal = request.plan.target == Target::Command;
-    let session = Session::start(request)?;
+    let mut session = Session::start(request)?;
+    let mut keeper = session.keeper(keep);
 
     let deadline = args.duration.map(|duration| (session.began() + duration).into());
-    let progress = progress(&title, args.duration, shares_terminal);
+    let progress = progress(&title, args.duration, keep, shares_terminal);
     let user = args.target.user(&invoker);
     let start = || tokio::process::Command::from(command::prepare(words, user, inheritance)).spawn();
     let mut child = (!words.is_empty()).then(|| command::started(start(), words)).transpose()?;
 
-    let mut failure = None;
+    let (mut failure, mut has_failed, mut window_began) = (None, false, session.began());
     let end = loop {
-        tokio::select! {
+        let must_save = tokio::select! {
             biased;
             status = or_never(child.as_mut().map(Child::wait)) => break End::Command(status?),
             signal = signals.next() => break End::Signal(signal),
             () = or_never(deadline.map(tokio::time::sleep_until)) => break End::Planned,
-            () = tokio::time::sleep(POLL) => match session.check() {
-                Ok(()) if session.has_target_ended() => break End::Planned,
-                Ok(()) => progress.set_position(session.stacks_taken()),
-                Err(error) => {
-                    failure = Some(format!("The recording ended early: {error:#}."));
-                    break End::Planned;
-                }
-            },
+            _ = save_signal.recv() => true,
+            () = tokio::time::sleep(POLL) => false,
+        };
+        let ends_window = must_save || keeper.window_length().is_some_and(|length| window_began.elapsed() >= length);
+        match session.check().and_then(|()| ends_window.then(|| session.take_window()).transpose()) {
+            Ok(window) => window.into_iter().for_each(|window| keeper.add(window)),
+            Err(error) => {
+                failure = Some(format!("The recording ended early: {error:#}."));
+                break End::Planned;
+            }
         }
+        window_began = if ends_window { Instant::now() } else { window_began };
+        if must_save
+            && let Err(error) = progress.suspend(|| outputs.deliver_meanwhile(&keeper.profile(), shares_terminal))
+        {
+            has_failed = true;
+            failure::report(error);
+        }
+        if session.has_target_ended() || ends_window && keeper.has_stalled() {
+            break End::Planned;
+        }
+        progress.set_position(session.stacks_taken());
     };
     progress.finish_and_clear();
-    let mut profile = session.finish()?;
-    let has_failed = failure.is_some();
-    profile.is_whole_run = shares_terminal && matches!(end, End::Command(_));
+    match session.finish() {
+        Ok(window) => keeper.add(window),
+        Err(error) if keeper.is_empty() => return Err(error),
+        Err(error) => failure = Some(format!("The end of the recording is missing: {error:#}.")),
+    }
+    let mut profile = keeper.into_profile(shares_terminal && matches!(end, End::Command(_)));
+    has_failed |= failure.is_some();
     profile.notes.extend(failure);
     if profile.samples.is_empty() && profile.syscalls.is_empty() {
         profile.notes.push(why_empty);
@@ -138,9 +190,11 @@ async fn record(request: Request, args: RecordArgs, inheritance: Inheritance) ->
 }
 
 /// A line that is redrawn would garble the output of a command, so that gets one that stands still.
-fn progress(title: &str, duration: Option<Duration>, shares_terminal: bool) -> ProgressBar {
+fn progress(title: &str, duration: Option<Duration>, keep: Keep, shares_terminal: bool) -> ProgressBar {
     let until = duration.map_or("Ctrl-C ends it".to_owned(), |duration| format!("for {duration:?}"));
-    let message = format!("recording {} ({until})", title.escape_debug());
+    let stall = keep.until_stall.map(|stall| format!(", or a stall of {stall:?}")).unwrap_or_default();
+    let last = keep.last.map(|last| format!("; `kill -USR1 {}` saves the last {last:?}", std::process::id()));
+    let message = format!("recording {} ({until}{stall}{})", title.escape_debug(), last.unwrap_or_default());
     if shares_terminal && io::stderr().is_terminal() {
         eprintln!("bprof: {message}");
     }

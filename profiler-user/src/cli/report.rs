@@ -7,9 +7,13 @@ use std::process::ExitCode;
 
 use super::failure::Failure;
 use super::input::{self, InputArgs};
+use super::moment::RangeArgs;
 use super::output::OutputArgs;
+use super::plan::WaitArgs;
 use super::terminal::Terminal;
 use crate::process::Invoker;
+use crate::profile::analysis::Filter;
+use crate::profile::{Profile, State};
 use crate::views::summary::functions::Order;
 use crate::views::summary::groups::GroupBy;
 
@@ -41,6 +45,10 @@ pub struct ReportArgs {
     /// Keep only samples whose innermost frame is one of these functions
     #[arg(short = 'S', long, value_name = "NAMES", value_delimiter = ',')]
     symbols: Vec<String>,
+    #[command(flatten)]
+    range: RangeArgs,
+    #[command(flatten)]
+    waits: WaitArgs,
     #[command(flatten)]
     source: InputArgs,
     #[command(flatten)]
@@ -79,6 +87,7 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     let invoker = Invoker::detect();
     let mut outputs = args.outputs.check_named(&invoker)?;
     (outputs.filter.comms, outputs.filter.dsos, outputs.filter.symbols) = (args.comms, args.dsos, args.symbols);
+    ((outputs.filter.min, outputs.filter.max), outputs.filter.states) = (args.waits.length.check()?, args.waits.state);
     if args.children || args.sort.contains(&SortKey::Children) {
         outputs.summary.order = Order::Total;
     }
@@ -92,7 +101,12 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
             path.display()
         )));
     }
-    let profile = args.source.load(&path, &invoker)?;
+    let mut profile = args.source.load(&path, &invoker)?;
+    check_waits(&outputs.filter, &profile)?;
+    if let Some((time, note)) = args.range.of(&profile)? {
+        outputs.filter.time = Some(time);
+        profile.notes.push(note);
+    }
 
     if outputs.files.is_empty() && !args.stdio && io::stdout().is_terminal() {
         Terminal::open(&outputs, args.source.symbols(false)?)?.browse(&profile, None)?;
@@ -101,4 +115,20 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         outputs.convert(&profile)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether the profile holds what `--state`, `--min` and `--max` ask about.
+fn check_waits(filter: &Filter, profile: &Profile) -> Result<(), Failure> {
+    let has_limits = filter.min.or(filter.max).is_some();
+    let mut waits = profile.samples.iter().filter(|sample| sample.state != State::Running);
+    let lacks_lengths = waits.any(|it| it.lengths.is_none() && (it.count > 1 || it.cause.is_some()));
+    Err(Failure::Usage(if !filter.states.is_empty() && !profile.has_waits() {
+        "--state picks waits, and this profile has none: record with `bprof wall`".into()
+    } else if has_limits && profile.has_only_stacks() {
+        "--min and --max pick waits or calls, and this profile has none: record with `bprof wall`".into()
+    } else if has_limits && lacks_lengths && !profile.has_time_axis() {
+        "this profile does not hold the lengths of its waits or calls: record it anew".into()
+    } else {
+        return Ok(());
+    }))
 }

@@ -43,6 +43,8 @@ struct Watched {
     /// Its PID may become another process's.
     handle: Option<proc::Handle>,
     is_readable: bool,
+    /// Up to when its time has been told.
+    told: Nanos,
 }
 
 impl Goroutines {
@@ -77,6 +79,7 @@ fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
                 match Census::new(process.thread.pid, process.program.clone(), process.since) {
                     Ok(census) => all.push(Watched {
                         handle: proc::Handle::of(process.thread.pid),
+                        told: process.since,
                         process,
                         census,
                         is_readable: true,
@@ -137,6 +140,8 @@ impl Watched {
 
     fn events(&mut self, end: Option<Nanos>) -> Vec<Event> {
         let (GoProcess { thread, since, .. }, tally): (_, Tally) = (&self.process, self.census.take_tally(end));
+        let now = end.unwrap_or_else(process::now);
+        let within = std::mem::replace(&mut self.told, now)..now;
         let mut events = vec![Event::Thread(Hash(thread.serial.0), *thread, 0)];
         for (wait, time) in tally {
             let hash = Hash(rustc_hash::FxBuildHasher.hash_one((thread.serial, since, &wait)));
@@ -154,7 +159,7 @@ impl Watched {
             let position =
                 Position { thread: Hash(thread.serial.0), user: StackRef::Hashed(hash), kernel: StackRef::None };
             let count = Count { weight: time.0, ..Count::default() };
-            events.push(Event::Count(Observation::new(position, Doing::Parked(wait.state)), count));
+            events.push(Event::Count(Observation::new(position, Doing::Parked(wait.state)), count, within.clone()));
         }
         events
     }

@@ -2,17 +2,15 @@
 //! nothing up.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 
+use super::keeper::LONGEST_WINDOW;
 use super::report::RunningReport;
 use super::session::{Request, Session};
 use crate::profile::Profile;
 use crate::workers::{self, POLL};
-
-/// Only the end of a window lets the recorder forget anything, so one ends this often also if nobody asks.
-const LONGEST_WINDOW: Duration = Duration::from_secs(10);
 
 pub struct Snapshot {
     /// Everything since the start.

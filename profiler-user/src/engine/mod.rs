@@ -7,6 +7,7 @@
 mod drain;
 mod goroutines;
 mod import;
+mod keeper;
 mod live;
 mod priority;
 mod queue;
@@ -15,6 +16,7 @@ mod report;
 mod session;
 
 pub use import::read_perf_data;
+pub use keeper::{Keep, Keeper};
 pub use live::{Live, Snapshot};
 pub use report::{Outline, RunningReport};
 pub use session::{Request, Session};

@@ -1,8 +1,9 @@
 //! Names a window's frames, and makes a `Profile` of it: of one window, or of all so far.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::process::proc;
+use crate::process::{self, proc};
 use crate::profile::analysis::refine_reasons;
 use crate::profile::{Mode, Profile};
 use crate::recorder::{History, Window};
@@ -23,10 +24,16 @@ impl Outline {
     }
 
     /// `merged_processes` are those that the window no longer has a PID of.
-    fn fill(self, window: Window, symbolizer: &mut Symbolizer, merged_processes: usize) -> Profile {
+    pub(super) fn fill(self, window: Window, symbolizer: &mut Symbolizer, merged_processes: usize) -> Profile {
         let mut outline = self.profile;
         outline.locations = symbolizer.name(window.frames()).into_iter().map(|naming| naming.location).collect();
         symbolizer.describe(&mut outline);
+        if self.target.is_some() {
+            // Both clocks are read now, as the one on the wall may have been set during a long recording.
+            let start = jiff::Timestamp::now() - Duration::from(process::now() - window.span.start);
+            outline.start_ns = start.as_nanosecond() as i64;
+            outline.timeline.utc_offset_s = jiff::tz::TimeZone::system().to_offset(start).seconds();
+        }
         let has_samples = outline.mode == Mode::Wall;
         let mut profile = window.into_profile(outline, has_samples);
         refine_reasons(&mut profile);

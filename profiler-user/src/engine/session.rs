@@ -11,6 +11,7 @@ use rustix::event::epoll;
 
 use super::drain::{self, Draining, Order};
 use super::goroutines::Goroutines;
+use super::keeper::{Keep, Keeper};
 use super::queue::{Gauges, Producer};
 use super::recording;
 use super::report::Outline;
@@ -138,22 +139,26 @@ impl Session {
         self.draining.as_ref().and_then(|draining| draining.failures.try_recv().ok()).map_or(Ok(()), Err)
     }
 
-    /// Ends the recording, and gives all of it.
-    pub fn finish(mut self) -> Result<Profile> {
+    pub fn keeper(&self, keep: Keep) -> Keeper {
+        Keeper::new(keep, self.outline.clone(), self.symbols.clone())
+    }
+
+    /// Ends the recording, and gives its last window.
+    pub fn finish(mut self) -> Result<Window> {
         let _ = self.drain.order(Order::Stop).recv();
         self.is_stopped = true;
         let window = self.take_window()?;
-        let (outline, symbols, draining) = (self.outline.clone(), self.symbols.clone(), self.draining.take());
+        let draining = self.draining.take();
         drop(self);
         // Something may have failed for lack of descriptors or memory, which the outputs need too.
         if let Some(draining) = draining.filter(|_| !window.notes.is_empty()) {
             let _ = draining.thread.join();
         }
-        Ok(outline.of_one_window(window, symbols))
+        Ok(window)
     }
 
     /// All that has been recorded since the last window.
-    pub(super) fn take_window(&mut self) -> Result<Window> {
+    pub fn take_window(&mut self) -> Result<Window> {
         let (make_room, mut notes) =
             (self.make_room(), self.goroutines.as_ref().map(|it| it.report(self.is_stopped)).unwrap_or_default());
         if self.edges.is_some() {
@@ -193,8 +198,7 @@ fn follow(target: &Target) -> Follow {
 }
 
 fn outline(plan: &Plan, title: String, notes: Vec<String>) -> Outline {
-    let start_ns = jiff::Timestamp::now().as_nanosecond() as i64;
-    let mut profile = Profile { mode: plan.mode, target: title, start_ns, notes, ..Profile::default() };
+    let mut profile = Profile { mode: plan.mode, target: title, notes, ..Profile::default() };
     profile.is_partial = plan.filters.leave_out_sleeps();
     if let Some(sampling) = &plan.sampling {
         profile.period = if let Rate::Period(period) = sampling.rate { period } else { 0 };

@@ -1,6 +1,7 @@
-//! Profiles as files: pprof, folded stacks, JSON and the text of `perf script`.
+//! Profiles as files: pprof, folded stacks, JSON, the Firefox Profiler's format and the text of `perf script`.
 
 pub mod counts;
+pub mod firefox;
 pub mod folded;
 mod import;
 pub mod json;

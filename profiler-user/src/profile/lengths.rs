@@ -1,6 +1,8 @@
 //! How long each of a set of waits or calls took.
 
-use super::table_id;
+use std::ops::RangeInclusive;
+
+use super::{apportion, table_id};
 
 table_id!(LengthsId, Lengths, lengths);
 
@@ -21,8 +23,7 @@ impl Lengths {
     }
 
     pub fn add(&mut self, length: u64, count: u64) {
-        let doublings = (length | 8).ilog2() - 3;
-        self.add_to_bucket(8 * doublings + (length >> doublings) as u32, count);
+        self.add_to_bucket(bucket_of(length), count);
         self.max_ns = self.max_ns.max(length);
     }
 
@@ -41,16 +42,50 @@ impl Lengths {
 
     /// Each bucket's middle in nanoseconds, and its count.
     pub fn histogram(&self) -> Vec<(u64, u64)> {
-        let middle = |bucket: u32| {
-            let doublings = (bucket / 8).saturating_sub(1);
-            (u64::from(bucket - 8 * doublings) << doublings) + (1 << doublings) / 2
-        };
-        self.buckets.iter().map(|(bucket, count)| (middle((*bucket).min(Self::BUCKETS - 1)), *count)).collect()
+        self.buckets.iter().map(|(bucket, count)| (middle_of(*bucket), *count)).collect()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().fold(0, |sum, (_, count)| sum.saturating_add(*count))
+    }
+
+    /// The buckets that reach into the range.
+    pub fn within(&self, range: &RangeInclusive<u64>) -> Self {
+        let wanted = bucket_of(*range.start())..=bucket_of(*range.end());
+        let buckets = self.buckets.iter().copied().filter(|(bucket, _)| wanted.contains(bucket)).collect();
+        Self { max_ns: self.max_ns.min(*range.end()), buckets }
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        let taken = |bucket: u32| other.buckets.iter().find(|it| it.0 == bucket).map_or(0, |it| it.1);
+        self.with_counts(self.buckets.iter().map(|(bucket, count)| count.saturating_sub(taken(*bucket))))
+    }
+
+    /// As many as `count`, in the same proportions.
+    pub fn scaled_to(&self, count: u64) -> Self {
+        self.with_counts(apportion(count, &Vec::from_iter(self.buckets.iter().map(|(_, count)| *count))))
+    }
+
+    fn with_counts(&self, counts: impl Iterator<Item = u64>) -> Self {
+        let buckets = self.buckets.iter().map(|(bucket, _)| *bucket).zip(counts).filter(|(_, count)| *count > 0);
+        let buckets: Vec<_> = buckets.collect();
+        Self { max_ns: if buckets.is_empty() { 0 } else { self.max_ns }, buckets }
     }
 
     pub fn percentile_ns(&self, percent: u8) -> u64 {
         percentile(&self.histogram(), percent, self.max_ns)
     }
+}
+
+fn bucket_of(length: u64) -> u32 {
+    let doublings = (length | 8).ilog2() - 3;
+    8 * doublings + (length >> doublings) as u32
+}
+
+fn middle_of(bucket: u32) -> u64 {
+    let bucket = bucket.min(Lengths::BUCKETS - 1);
+    let doublings = (bucket / 8).saturating_sub(1);
+    (u64::from(bucket - 8 * doublings) << doublings) + (1 << doublings) / 2
 }
 
 /// The length that this percentage did not exceed; 0 if there are none. The longest is known exactly.

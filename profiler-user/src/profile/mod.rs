@@ -9,16 +9,21 @@ mod object;
 mod sample;
 mod stacks;
 mod syscall;
+mod timeline;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 pub use call_kind::{Awaited, CallKind, Subject};
 pub use code::{CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId};
 pub use lengths::{Lengths, LengthsId};
 pub use object::{Object, ObjectId, ObjectKind};
-pub use sample::{Cause, IdentityId, Reason, Sample, State, ThreadIdentity, Trace, Truncation, Waker, WakerKind};
+pub use sample::{
+    Cause, IdentityId, Reason, Sample, State, ThreadIdentity, Trace, Truncation, WaitKind, Waker, WakerKind,
+};
 pub use stacks::{StackId, Stacks};
 pub use syscall::{Slowest, Syscall, SyscallId};
+pub use timeline::{Span, SpanRange, Stall, Timeline, apportion};
 
 /// Names in a profile are as the target chose them, control characters included: every output escapes them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +53,7 @@ pub struct Profile {
     pub lengths: Vec<Lengths>,
     /// Their weights add up to all that was measured: what was lost is here too, as `Truncation::Lost`.
     pub samples: Vec<Sample>,
+    pub timeline: Timeline,
 
     /// Exact totals, in `offcpu` and `wall`.
     pub threads: Vec<ThreadTimes>,
@@ -123,6 +129,8 @@ pub enum Unit {
 pub struct ThreadTimes {
     /// The thread under its last name.
     pub identity: IdentityId,
+    /// When it came into the recording.
+    pub start_ns: u64,
     pub running_ns: u64,
     pub runnable_ns: u64,
     pub blocked_ns: u64,
@@ -131,6 +139,11 @@ pub struct ThreadTimes {
 impl ThreadTimes {
     pub fn elapsed_ns(&self) -> u64 {
         self.running_ns.saturating_add(self.runnable_ns).saturating_add(self.blocked_ns)
+    }
+
+    /// When it was there, in a recording of this duration.
+    pub fn life(&self, duration_ns: u64) -> Range<u64> {
+        self.start_ns.min(duration_ns)..self.start_ns.saturating_add(self.elapsed_ns()).min(duration_ns)
     }
 }
 

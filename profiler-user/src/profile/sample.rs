@@ -1,6 +1,6 @@
 //! A weight, and all that is known about where it went.
 
-use super::{LengthsId, ObjectId, StackId, SyscallId, table_id};
+use super::{LengthsId, ObjectId, SpanRange, StackId, SyscallId, table_id};
 
 table_id!(IdentityId, ThreadIdentity, identities);
 
@@ -31,6 +31,8 @@ pub struct Sample {
     pub object: Option<ObjectId>,
     /// Shared by the samples that are one wait, split by its causes. None for a lone wait, whose length is its weight.
     pub lengths: Option<LengthsId>,
+    /// When it fell. They are shared in the same way, and add up to the wait's weight and count.
+    pub spans: SpanRange,
     /// A wait with several causes is split into several samples, whose weights and counts add up to the wait's.
     pub cause: Option<Cause>,
     /// Whether it waits for work, where that was judged before a filter took the evidence away.
@@ -50,6 +52,7 @@ impl Sample {
             waker: None,
             object: None,
             lengths: None,
+            spans: SpanRange::default(),
             cause: None,
             is_idle: None,
             weight,
@@ -156,6 +159,26 @@ pub struct Cause {
     pub identity: IdentityId,
     pub trace: Trace,
     pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum WaitKind {
+    /// Asleep, for any reason
+    Blocked,
+    /// Waiting for a CPU
+    Runnable,
+    /// Asleep in state D: mostly disks and kernel locks
+    Uninterruptible,
+}
+
+impl WaitKind {
+    pub fn has(self, state: State) -> bool {
+        match (self, state) {
+            (Self::Uninterruptible, State::Blocked { uninterruptible, .. }) => uninterruptible,
+            (Self::Blocked, State::Blocked { .. }) | (Self::Runnable, State::Runnable) => true,
+            _ => false,
+        }
+    }
 }
 
 impl Reason {

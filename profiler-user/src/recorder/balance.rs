@@ -1,12 +1,16 @@
 //! Makes weights meet their exact total: samples are scaled, and what is missing becomes `[lost]`.
 
+use std::ops::Range;
+
 use profiler_common::sampling::Ledger;
 
 use super::explained::Explanations;
 use super::tables::Activity;
 use super::tally::{Row, Weight};
 use crate::events::Count;
-use crate::profile::{IdentityId, Lengths, LengthsId, Profile, Sample, StackId, State, Trace, Truncation};
+use crate::profile::{
+    IdentityId, Lengths, LengthsId, Profile, Sample, Span, StackId, State, Trace, Truncation, apportion,
+};
 
 /// `rows` are all that `ledger` accounts for. What they lack gets a row of this state, and of the thread `owner`.
 pub fn balance(rows: &mut Vec<Row>, ledger: &Ledger, state: State, owner: impl FnOnce() -> IdentityId) {
@@ -31,11 +35,33 @@ pub fn balance(rows: &mut Vec<Row>, ledger: &Ledger, state: State, owner: impl F
     }
 }
 
+/// Makes a balanced row's spans add up to it. Weight of which no time is known is spread over `life`.
+pub fn fit_spans(row: &Row, mut spans: Vec<Span>, life: Range<u64>) -> Vec<Span> {
+    let (weight, count) = row.totals();
+    let is_exact = |span: &Span| !span.is_sampled && row.activity.state != State::Running;
+    let exact = spans.iter().filter(|span| is_exact(span)).fold(0, |sum: u64, span| sum.saturating_add(span.weight));
+    if exact < weight && spans.iter().all(|span| is_exact(span) || span.weight == 0) {
+        spans.insert(0, Span { is_sampled: true, ..Span::spread(life, 1) });
+    }
+    let is_scaled = |span: &Span| !is_exact(span) || exact > weight;
+    let shares: Vec<u64> = spans.iter().map(|span| if is_scaled(span) { span.weight } else { 0 }).collect();
+    let counts: Vec<u64> = spans.iter().map(|span| span.count).collect();
+    let scaled = apportion(weight.checked_sub(exact).unwrap_or(weight), &shares).zip(apportion(count, &counts));
+    for (span, (weight, count)) in spans.iter_mut().zip(scaled) {
+        (span.weight, span.count) = (if is_scaled(span) { weight } else { span.weight }, count);
+    }
+    spans.sort_by_key(|span| span.start_ns);
+    spans
+}
+
 /// A sample for each of the row's causes.
-pub fn split_by_cause(row: &Row, explanations: &Explanations, profile: &mut Profile) {
+pub fn split_by_cause(row: &Row, spans: Vec<Span>, explanations: &Explanations, profile: &mut Profile) {
     let Activity { identity, trace, state, waker, object } = row.activity;
-    let weight = row.exact.weight + row.sampled.weight;
-    let count = (row.exact.intervals + row.sampled.intervals) / Count::ONE;
+    let (weight, count) = row.totals();
+    if weight == 0 && count == 0 {
+        return;
+    }
+    let spans = profile.timeline.add(spans);
     let (causes, shares): (Vec<_>, Vec<_>) = explanations.shares(&row.activity, row.exact.weight).into_iter().unzip();
     let is_lone = count == 1 && causes == [None] && row.lengths.max_ns == weight;
     let lengths = (row.lengths.max_ns > 0 && !is_lone).then(|| {
@@ -52,44 +78,12 @@ pub fn split_by_cause(row: &Row, explanations: &Explanations, profile: &mut Prof
                 waker,
                 object,
                 lengths,
+                spans,
                 cause,
                 is_idle: None,
                 weight,
                 count,
             });
-        }
-    }
-}
-
-/// Splits `total` in proportion to `shares`. The parts add up to it exactly, unless all shares are 0.
-fn apportion(total: u64, shares: &[u64]) -> impl Iterator<Item = u64> {
-    let whole = shares.iter().map(|share| u128::from(*share)).sum::<u128>().max(1);
-    shares.iter().scan((0, 0), move |(so_far, given), share| {
-        *so_far += u128::from(*share);
-        let due = ((u128::from(total) * *so_far + whole / 2) / whole) as u64;
-        Some(due - std::mem::replace(given, due))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn parts_add_up_and_keep_their_proportions(total in 0..1u64 << 50, shares in prop::collection::vec(1..1u64 << 40, 1..50)) {
-            let parts: Vec<u64> = apportion(total, &shares).collect();
-            prop_assert_eq!(parts.iter().sum::<u64>(), total);
-            let whole: u64 = shares.iter().sum();
-            for (part, share) in parts.iter().zip(&shares) {
-                let exact = u128::from(total) * u128::from(*share) / u128::from(whole);
-                prop_assert!(u128::from(*part).abs_diff(exact) <= 1);
-            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Enters weights into the present window, and keeps the threads and stacks that they refer to from one to the next.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use profiler_common::records::MAX_SENT;
@@ -96,9 +97,9 @@ impl Bookkeeper {
         }
     }
 
-    pub fn count(&mut self, observation: &Observation, count: &Count) {
+    pub fn count(&mut self, observation: &Observation, count: &Count, time: Range<Nanos>) {
         if let Some(activity) = self.activity(observation) {
-            self.window.tally.add(activity, observation.is_sampled, count);
+            self.window.tally.add_within(activity, observation.is_sampled, count, time);
             self.note_stacks(observation, count);
         }
     }
@@ -128,7 +129,7 @@ impl Bookkeeper {
                 tally.add_length(activity, interval.span.end - interval.span.start, interval.count.intervals);
             }
             if interval.is_counted {
-                tally.add(activity, interval.observation.is_sampled, &interval.count);
+                tally.add(activity, interval, &interval.count);
             }
         }
         if interval.is_counted {
@@ -162,7 +163,7 @@ impl Bookkeeper {
     pub fn lost(&mut self, weight: u64) {
         let identity = self.window.tables.identity(window::unknown_thread());
         let activity = Activity { identity, trace: LOST, state: State::Running, waker: None, object: None };
-        self.window.tally.add(activity, false, &Count { weight, ..Count::default() });
+        self.window.tally.add_weight(activity, false, &Count { weight, ..Count::default() });
     }
 
     pub fn tick(&mut self, now: Nanos) {

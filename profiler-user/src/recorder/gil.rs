@@ -33,7 +33,7 @@ impl GilWaits {
         let length = sleep.span.end - sleep.began;
         if sleep.is_counted {
             let intervals = if sleep.span.start == sleep.began { sleep.count.intervals } else { 0 };
-            tally.add(activity, sleep.observation.is_sampled, &Count { intervals, max_ns: length.0, ..sleep.count });
+            tally.add(activity, sleep, &Count { intervals, max_ns: length.0, ..sleep.count });
         }
         // The GIL can come free just after the thread has found it taken.
         if let Some((activity, _, length)) = self.open.remove(&thread).filter(|(_, began, _)| *began != sleep.began) {

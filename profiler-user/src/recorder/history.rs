@@ -26,7 +26,7 @@ impl History {
         self.windows += 1;
         self.last_seen.extend(window.tables.threads().iter().map(|thread| (thread.serial, (self.windows, *thread))));
         let empty = || Window { span: window.span.clone(), ..Window::default() };
-        self.sum.get_or_insert_with(empty).merge(window, &|thread| thread);
+        self.sum.get_or_insert_with(empty).append(window);
 
         // Merging copies the sum, so it waits until there is as much again to merge.
         let unseen = self.last_seen.values().filter(|(window, _)| *window < self.windows);

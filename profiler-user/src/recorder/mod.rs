@@ -30,6 +30,7 @@ mod repeats;
 mod sleepers;
 mod tables;
 mod tally;
+mod thinning;
 mod totals;
 mod user_stacks;
 mod window;
@@ -224,7 +225,7 @@ impl Recorder {
             Event::UserStack(stack) => self.arriving = Some(Arriving::new(stack)),
             Event::Code(hash, code) => return self.code(hash, code),
             Event::Object(hash, object) => self.object(hash, object),
-            Event::Count(observation, count) => self.books.count(&observation, &count),
+            Event::Count(observation, count, time) => self.books.count(&observation, &count, time),
             Event::Interval(interval) => self.books.interval(&interval),
             Event::ThreadTotals(totals) => self.books.thread_totals(&totals),
             Event::CallTotals(summary) => self.books.call_totals(summary),

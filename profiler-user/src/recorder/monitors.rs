@@ -62,6 +62,7 @@ impl MonitorWaits {
             held.iter_mut().enumerate().filter(|(_, (it, _))| is_same(it) && is_same(&activity))
         {
             sleep.waker = activity.waker;
+            part.count.max_ns = (interval.span.end - began).0;
             part.count.intervals = if index == last { part.count.intervals } else { 0 };
             part.is_wanted &= index == last && !is_one_wait;
         }

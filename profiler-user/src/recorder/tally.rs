@@ -1,12 +1,14 @@
 //! Adds up a window's weights by activity, and joins the parts of waits that the edges of windows have cut.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::tables::{Activity, Transfer};
+use super::thinning::Spans;
 use crate::events::{Count, Interval, ThreadSerial};
-use crate::profile::{Lengths, State};
+use crate::profile::{Lengths, Span, State};
 use crate::units::Nanos;
 
 #[derive(Clone, Default)]
@@ -14,6 +16,7 @@ pub struct Tally {
     /// In the order of their first weight, so that equal input gives an equal profile.
     rows: Vec<Row>,
     row_of: FxHashMap<Activity, usize>,
+    spans: Spans,
     /// By thread, and by when the whole wait began. Its waker is known only from its last part.
     cut_waits: BTreeMap<(ThreadSerial, Nanos), CutWait>,
 }
@@ -26,11 +29,18 @@ pub struct Row {
     pub sampled: Weight,
     /// Its counts are in units of `Count::ONE`.
     pub lengths: Lengths,
+    /// Its part of the spans that `Tally::into_rows` gives.
+    pub spans: Range<usize>,
 }
 
 impl Row {
     pub fn new(activity: Activity, exact: Weight) -> Self {
-        Self { activity, exact, sampled: Weight::default(), lengths: Lengths::default() }
+        Self { activity, exact, sampled: Weight::default(), lengths: Lengths::default(), spans: 0..0 }
+    }
+
+    /// Its weight, and how many samples, waits or calls that is.
+    pub fn totals(&self) -> (u64, u64) {
+        (self.exact.weight + self.sampled.weight, (self.exact.intervals + self.sampled.intervals) / Count::ONE)
     }
 }
 
@@ -44,8 +54,9 @@ pub struct Weight {
 #[derive(Clone, Copy)]
 struct CutWait {
     activity: Activity,
-    /// It counts as one wait in the window in which it began, and as none in the later ones.
-    so_far: Weight,
+    /// Of its first part that is here.
+    start: Nanos,
+    so_far: u64,
     has_ended: bool,
 }
 
@@ -57,73 +68,108 @@ impl Weight {
 }
 
 impl Tally {
-    pub fn add(&mut self, activity: Activity, is_sampled: bool, count: &Count) {
-        let row = self.row(activity);
+    /// One sample, wait or call.
+    pub fn add(&mut self, activity: Activity, interval: &Interval, count: &Count) {
+        let span = span_of(count, interval.observation.is_sampled, &interval.span);
+        let row = self.add_weight(activity, span.is_sampled, count);
+        self.spans.add(row, span, &self.rows);
+    }
+
+    /// Any number of them, which fell within that time.
+    pub fn add_within(&mut self, activity: Activity, is_sampled: bool, count: &Count, time: Range<Nanos>) {
+        let span = Span { is_merged: !time.is_empty(), ..span_of(count, is_sampled, &time) };
+        let row = self.add_weight(activity, is_sampled, count);
+        self.spans.add(row, span, &self.rows);
+    }
+
+    /// Without a time. Gives the index of its row.
+    pub fn add_weight(&mut self, activity: Activity, is_sampled: bool, count: &Count) -> usize {
+        let index = self.index_of(activity);
+        let row = &mut self.rows[index];
         let sum = if is_sampled { &mut row.sampled } else { &mut row.exact };
         sum.add(Weight { weight: count.weight, intervals: count.intervals });
         if activity.state != State::Running {
             row.lengths.max_ns = row.lengths.max_ns.max(count.max_ns);
         }
+        index
     }
 
     /// Of a whole wait or call.
     pub fn add_length(&mut self, activity: Activity, length: Nanos, intervals: u64) {
-        self.row(activity).lengths.add(length.0, intervals);
+        let index = self.index_of(activity);
+        self.rows[index].lengths.add(length.0, intervals);
     }
 
     pub fn add_part(&mut self, thread: ThreadSerial, activity: Activity, part: &Interval) {
-        let intervals = if part.span.start == part.began { Count::ONE } else { 0 };
-        let so_far = Weight { weight: part.count.weight, intervals };
-        self.join((thread, part.began), CutWait { activity, so_far, has_ended: !part.is_unfinished });
+        let (start, so_far) = (part.span.start, part.count.weight);
+        self.join((thread, part.began), CutWait { activity, start, so_far, has_ended: !part.is_unfinished });
     }
 
     fn join(&mut self, key: (ThreadSerial, Nanos), part: CutWait) {
-        let wait = self.cut_waits.entry(key).or_insert(CutWait { so_far: Weight::default(), ..part });
-        wait.so_far.add(part.so_far);
+        let wait = self.cut_waits.entry(key).or_insert(CutWait { so_far: 0, ..part });
+        wait.so_far = wait.so_far.saturating_add(part.so_far);
+        wait.start = wait.start.min(part.start);
         // The last part can overtake the one before it, from another CPU.
         if !wait.has_ended {
             (wait.activity, wait.has_ended) = (part.activity, part.has_ended);
         }
     }
 
-    fn row(&mut self, activity: Activity) -> &mut Row {
-        let index = *self.row_of.entry(activity).or_insert_with(|| {
+    fn index_of(&mut self, activity: Activity) -> usize {
+        *self.row_of.entry(activity).or_insert_with(|| {
             self.rows.push(Row::new(activity, Weight::default()));
             self.rows.len() - 1
-        });
-        &mut self.rows[index]
+        })
     }
 
     /// Adds the next window's. A wait that has ended in it is from then on a wait like any other.
     pub fn merge(&mut self, later: &Self, transfer: &mut Transfer) {
-        for Row { activity, exact, sampled, lengths } in &later.rows {
-            let row = self.row(transfer.activity(*activity));
+        let indexes: Vec<usize> = later.rows.iter().map(|row| self.index_of(transfer.activity(row.activity))).collect();
+        for (index, Row { exact, sampled, lengths, .. }) in indexes.iter().zip(&later.rows) {
+            let row = &mut self.rows[*index];
             row.exact.add(*exact);
             row.sampled.add(*sampled);
             row.lengths.merge(lengths);
         }
+        self.spans.grain_ns = self.spans.grain_ns.max(later.spans.grain_ns);
+        later.spans.iter().for_each(|(row, span)| self.spans.add(indexes[row], span, &self.rows));
         for (key, part) in &later.cut_waits {
             self.join(*key, CutWait { activity: transfer.activity(part.activity), ..*part });
         }
-        self.settle(|key, wait| wait.has_ended || !later.cut_waits.contains_key(key));
+        // One that began before these windows may yet be joined to its first parts.
+        self.settle(|key, wait| wait.start <= key.1 && (wait.has_ended || !later.cut_waits.contains_key(key)));
     }
 
     fn settle(&mut self, is_due: impl Fn(&(ThreadSerial, Nanos), &CutWait) -> bool) {
         for (_, wait) in self.cut_waits.extract_if(.., |key, wait| is_due(key, wait)).collect::<Vec<_>>() {
-            let row = self.row(wait.activity);
-            row.exact.add(wait.so_far);
-            row.lengths.add(wait.so_far.weight, Count::ONE);
+            // One that began before the first of these windows is a wait of theirs all the same.
+            let count = Count { weight: wait.so_far, intervals: Count::ONE, stacks: 0, max_ns: wait.so_far };
+            let row = self.add_weight(wait.activity, false, &count);
+            self.rows[row].lengths.add(count.weight, Count::ONE);
+            self.spans.add(row, span_of(&count, false, &(wait.start..wait.start + Nanos(count.weight))), &self.rows);
         }
     }
 
     /// Each activity with weight that no sampling touched. One may come several times.
     pub fn exact_weights(&self) -> impl Iterator<Item = (&Activity, u64)> {
-        let cut = self.cut_waits.values().map(|wait| (&wait.activity, wait.so_far.weight));
+        let cut = self.cut_waits.values().map(|wait| (&wait.activity, wait.so_far));
         self.rows.iter().map(|row| (&row.activity, row.exact.weight)).chain(cut)
     }
 
-    pub fn into_rows(mut self) -> Vec<Row> {
+    /// With their spans, and the grain to which those have been thinned.
+    pub fn into_rows(mut self) -> (Vec<Row>, Vec<Span>, u64) {
         self.settle(|_, _| true);
-        self.rows
+        self.spans.thin(&self.rows);
+        for (index, (row, _)) in self.spans.iter().enumerate() {
+            let spans = &mut self.rows[row].spans;
+            *spans = if Range::is_empty(spans) { index } else { spans.start }..index + 1;
+        }
+        (self.rows, self.spans.iter().map(|(_, span)| span).collect(), self.spans.grain_ns)
     }
+}
+
+fn span_of(count: &Count, is_sampled: bool, time: &Range<Nanos>) -> Span {
+    let (start_ns, end_ns) = (time.start.0, time.end.0.max(time.start.0));
+    let (weight, longest_ns) = (count.weight, count.max_ns);
+    Span { start_ns, end_ns, weight, count: count.intervals, longest_ns, is_merged: false, is_sampled }
 }

@@ -13,7 +13,7 @@ use super::tally::{Row, Tally};
 use super::{balance, calls};
 use crate::events::{Call, CallSummary, Comm, Thread, ThreadSerial};
 use crate::profile::{
-    IdentityId, Location, Profile, Reason, Slowest, State, Syscall, ThreadIdentity, ThreadTimes, Unwinding,
+    IdentityId, Location, Profile, Reason, Slowest, Span, State, Syscall, ThreadIdentity, ThreadTimes, Unwinding,
 };
 use crate::symbols::RawFrame;
 use crate::units::Nanos;
@@ -100,7 +100,12 @@ impl Window {
         with_weights.chain(self.threads.keys().copied()).collect()
     }
 
-    /// Adds the window that follows this one. `rename` says what each of its threads becomes.
+    /// Adds the window that follows this one.
+    pub fn append(&mut self, later: &Self) {
+        self.merge(later, &|thread| thread);
+    }
+
+    /// The same. `rename` says what each of its threads becomes.
     pub(super) fn merge(&mut self, later: &Self, rename: &dyn Fn(Thread) -> Thread) {
         let transfer = &mut Transfer::new(&later.tables, &mut self.tables, rename);
         self.tally.merge(&later.tally, transfer);
@@ -140,14 +145,21 @@ impl Window {
         let mut profile =
             Profile { duration_ns: (self.span.end - self.span.start).0, unwinding: self.unwinding, ..outline };
         let mut accounts: BTreeMap<Account, Vec<Row>> = BTreeMap::new();
-        let rows = std::mem::take(&mut self.tally).into_rows();
+        let (rows, spans, grain_ns) = std::mem::take(&mut self.tally).into_rows();
+        profile.timeline.grain_ns = grain_ns;
+        let (start, duration_ns) = (self.span.start, profile.duration_ns);
+        let since_start = |time: u64| (Nanos(time) - start).0.min(duration_ns);
+        let mut lives = FxHashMap::default();
         self.notes.extend(note_on_sampling(&rows));
         for row in rows {
             accounts.entry(Account::of(&row.activity, &self.tables)).or_default().push(row);
         }
         for (serial, ThreadAccount { identity, elapsed, mut ledgers }) in self.threads.drain() {
             let [running_ns, runnable_ns, blocked_ns] = elapsed.map(|time| time.0);
-            profile.threads.push(ThreadTimes { identity, running_ns, runnable_ns, blocked_ns });
+            let start_ns = since_start(self.tables.thread(identity).profiled_since.unwrap_or_default().0);
+            let times = ThreadTimes { identity, start_ns, running_ns, runnable_ns, blocked_ns };
+            lives.insert(serial, times.life(duration_ns));
+            profile.threads.push(times);
             // All running time is represented by samples.
             ledgers[0] = Ledger { total_ns: running_ns, short_ns: running_ns, ..ledgers[0] };
             for state in usize::from(!has_samples)..3 {
@@ -166,7 +178,12 @@ impl Window {
         let mut accounts: Vec<Vec<Row>> = accounts.into_values().collect();
         accounts.iter_mut().for_each(|rows| rows.sort_by_key(|row| (row.activity.identity, row.activity.trace.stack)));
         accounts.sort_by_key(|rows| rows.first().map(|row| row.activity.identity));
-        accounts.into_iter().flatten().for_each(|row| balance::split_by_cause(&row, &self.explanations, &mut profile));
+        for row in accounts.into_iter().flatten() {
+            let shift = |it: &Span| Span { start_ns: since_start(it.start_ns), end_ns: since_start(it.end_ns), ..*it };
+            let life = lives.get(&self.tables.thread(row.activity.identity).serial).cloned().unwrap_or(0..duration_ns);
+            let spans = balance::fit_spans(&row, spans[row.spans.clone()].iter().map(shift).collect(), life);
+            balance::split_by_cause(&row, spans, &self.explanations, &mut profile);
+        }
         profile.objects = self.tables.objects.named(&profile);
         profile.syscalls = self.tables.calls().iter().map(|call| self.syscall(call)).collect();
         profile.identities = identities(self.tables.threads(), &self.thread_counts, &self.thread_names);

@@ -14,7 +14,7 @@ pub mod tasks;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
-pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, WaitKind, most_hertz};
+pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, most_hertz};
 use rustix::event::epoll;
 
 use crate::events::Event;

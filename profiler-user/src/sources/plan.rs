@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::event::Event;
 use crate::events::Call;
 use crate::process::proc;
-use crate::profile::Mode;
+use crate::profile::{Mode, WaitKind};
 use crate::units::{Pid, Tid};
 
 #[derive(Clone, Debug)]
@@ -75,16 +75,6 @@ impl Filters {
         let has_all_kinds = self.waits.is_empty() || self.waits.contains(&WaitKind::Blocked);
         !has_all_kinds || self.min.or(self.max).is_some() || !self.calls.is_empty() || self.only_errors
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum WaitKind {
-    /// Asleep, for any reason
-    Blocked,
-    /// Waiting for a CPU
-    Runnable,
-    /// Asleep in state D: mostly disks and kernel locks
-    Uninterruptible,
 }
 
 impl Target {

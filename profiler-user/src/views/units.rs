@@ -1,6 +1,6 @@
 //! Numbers as people read them: two or three digits and a unit.
 
-use crate::profile::Unit;
+use crate::profile::{Profile, Unit};
 
 pub fn time(nanoseconds: u64) -> String {
     match nanoseconds {
@@ -9,6 +9,33 @@ pub fn time(nanoseconds: u64) -> String {
         999_500..999_500_000 => scaled(nanoseconds, 1e6, " ms"),
         _ => scaled(nanoseconds, 1e9, " s"),
     }
+}
+
+/// A time from the start of the recording.
+pub fn offset(nanoseconds: u64) -> String {
+    format!("+{:.2} s", nanoseconds as f64 / 1e9)
+}
+
+/// The same as the recorded machine's clock had it. None if the profile does not say when it began.
+pub fn date(profile: &Profile, offset_ns: u64) -> Option<jiff::ZonedDateTime> {
+    let zone = jiff::tz::Offset::from_seconds(profile.timeline.utc_offset_s).ok()?.to_time_zone();
+    let time = jiff::Timestamp::from_nanosecond(i128::from(profile.start_ns) + i128::from(offset_ns)).ok()?;
+    (profile.start_ns != 0).then(|| jiff::ZonedDateTime::new(time, zone))
+}
+
+/// As in "+2.41 s (14:03:07.112)".
+pub fn moment(profile: &Profile, offset_ns: u64) -> String {
+    let of_day = date(profile, offset_ns).map(|date| format!(" ({})", date.strftime("%H:%M:%S%.3f")));
+    offset(offset_ns) + &of_day.unwrap_or_default()
+}
+
+/// A character for each value, as high as its part of `full`. Only nothing is blank.
+pub fn strip(values: impl Iterator<Item = f64>, full: f64) -> String {
+    let bar = |value: f64| match (8.0 * value / full).round().min(8.0) as usize {
+        0 if value > 0.0 => '▁',
+        eighths => [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths],
+    };
+    values.map(bar).collect()
 }
 
 pub fn count(count: u64) -> String {

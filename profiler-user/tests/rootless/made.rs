@@ -35,6 +35,7 @@ impl Made {
         });
         self.0.threads.push(ThreadTimes {
             identity: IdentityId(id),
+            start_ns: 0,
             running_ns: 0,
             runnable_ns: 0,
             blocked_ns: 1000 * MS,

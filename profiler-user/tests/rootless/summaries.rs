@@ -78,7 +78,7 @@ fn parked_workers_hide_neither_the_busy_thread_nor_a_deadlock() {
             waker(WakerKind::Timer, None);
         // The machine is loaded.
         made.0.threads[worker] =
-            ThreadTimes { identity: thread, running_ns: 0, runnable_ns: 30 * MS, blocked_ns: 970 * MS };
+            ThreadTimes { identity: thread, start_ns: 0, running_ns: 0, runnable_ns: 30 * MS, blocked_ns: 970 * MS };
     }
     has(&screen(&made, false), &["200 threads", "All is waiting for work", "pool0 [poll] (idle)"]);
     let stuck = made.thread("stuck");

@@ -2,15 +2,15 @@
 //! each version to say.
 
 use crate::profile::{
-    Cause, CodeKind, IdentityId, Lengths, Location, LocationId, Mode, ModuleId, Object, StackId, State, Syscall,
-    ThreadIdentity, ThreadTimes, Truncation, Unit, Unwinding, Waker,
+    Cause, CodeKind, IdentityId, Lengths, Location, LocationId, Mode, ModuleId, Object, SpanRange, StackId, State,
+    Syscall, ThreadIdentity, ThreadTimes, Timeline, Truncation, Unit, Unwinding, Waker,
 };
 
 /// The comment is this, the version, a space, and the JSON.
 pub const PREFIX: &str = "#bprof ";
 
-/// What is written. It is version 3 with two more keys and some more words, which older releases would call damage.
-pub const VERSION: u32 = 5;
+/// What is written. It is version 3 with more keys and words, which older releases would drop or call damage.
+pub const VERSION: u32 = 6;
 
 /// The numeric labels by which a sample refers to the tables below, counting from 1.
 pub const CONTEXT_LABEL: &str = "bprof_context";
@@ -51,6 +51,8 @@ pub struct Extension {
     pub is_whole_run: bool,
     pub is_partial: bool,
     pub unanswered: Vec<(u32, u64)>,
+    /// With the spans of each sample.
+    pub timeline: Option<(Timeline, Vec<SpanRange>)>,
 }
 
 /// Another tool may renumber the tables and keep the comment, which would then name the wrong frames.

@@ -9,6 +9,7 @@ mod schema;
 mod v1;
 mod v2;
 mod v3;
+mod v6;
 mod write;
 
 pub use read::read;

@@ -9,7 +9,8 @@ use super::{v1, v2, v3};
 use crate::formats::import::Importer;
 use crate::formats::limits;
 use crate::profile::{
-    FunctionId, IdentityId, Lengths, LengthsId, Line, LocationId, ObjectId, Profile, Sample, StackId, State, Trace,
+    FunctionId, IdentityId, Lengths, LengthsId, Line, LocationId, ObjectId, Profile, Sample, Span, SpanRange, StackId,
+    State, Timeline, Trace,
 };
 
 pub fn extension(file: &File) -> Result<Option<Extension>> {
@@ -71,13 +72,17 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         let trace = Trace { stack: importer.stack(&locations)?, truncation };
         let is_idle = label(extension::IDLE_LABEL).map(|label| label.number == 2);
         let (weight, count) = (weight as u64, count as u64);
-        importer.sample(Sample { identity, trace, state, waker, object, lengths, cause, is_idle, weight, count })?;
+        let sample = Sample::new(identity, trace, state, weight, count);
+        importer.sample(Sample { waker, object, lengths, cause, is_idle, ..sample })?;
     }
     // Another tool has dropped samples, and the lengths would be the wrong ones'.
     if lengths_taken != extension.lengths.len() {
         importer.profile.samples.iter_mut().for_each(|sample| sample.lengths = None);
     }
     restore_single_lengths(&mut extension.lengths, &importer.profile.samples);
+    if let Some((timeline, ranges)) = extension.timeline.take() {
+        restore_timeline(timeline, &ranges, file.number(field::DURATION_NANOS), &mut importer.profile)?;
+    }
     importer.profile.unanswered = std::mem::take(&mut extension.unanswered).into_iter().collect();
     let Extension {
         mode,
@@ -108,6 +113,23 @@ fn restore_single_lengths(lengths: &mut [Lengths], samples: &[Sample]) {
     for (lengths, weight) in lengths.iter_mut().zip(weights).filter(|(lengths, _)| lengths.max_ns == 0) {
         *lengths = Lengths::of_one(weight);
     }
+}
+
+/// It is left out if another tool has dropped samples, as the spans would be the wrong ones'.
+fn restore_timeline(timeline: Timeline, ranges: &[SpanRange], duration_ns: u64, profile: &mut Profile) -> Result<()> {
+    if ranges.len() != profile.samples.len() {
+        return Ok(());
+    }
+    let sum = |part: fn(&Span) -> u64| timeline.spans.iter().map(|span| u128::from(part(span))).sum::<u128>();
+    let mut stalls = timeline.stalls.iter().flatten();
+    let holds = ranges.iter().all(|range| range.first as usize + range.len as usize <= timeline.spans.len())
+        && sum(|span| span.weight).max(sum(|span| span.count)).max(duration_ns.into()) <= limits::WEIGHT.into()
+        && timeline.spans.iter().all(|span| span.end_ns <= duration_ns)
+        && stalls.all(|it| (it.identity.0 as usize) < profile.identities.len() && it.start_ns <= it.end_ns);
+    ensure!(holds, "it is damaged: its time axis does not fit its samples");
+    profile.samples.iter_mut().zip(ranges).for_each(|(sample, range)| sample.spans = *range);
+    profile.timeline = timeline;
+    Ok(())
 }
 
 fn entry<'t, T>(table: &'t [T], label: Option<&proto::Label>) -> Result<Option<&'t T>> {

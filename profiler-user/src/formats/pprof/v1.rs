@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{Saves, saved_ids, saved_object, saved_word};
-use super::{extension, v3};
+use super::{extension, v3, v6};
 use crate::profile as model;
 
 pub const VERSION: u32 = 1;
@@ -51,6 +51,9 @@ saved_object!(Extension for extension::Extension {
     // Since version 4.
     #[serde(default)]
     runtimes: Vec<String> = runtimes,
+    // Since version 6.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    timeline: Option<v6::Timeline> = timeline,
 });
 
 saved_object!(Unwinding for model::Unwinding {
@@ -81,6 +84,9 @@ fn is_one(count: &u64) -> bool {
 
 saved_object!(ThreadTimes for model::ThreadTimes {
     actor: u32 = identity,
+    // Since version 6.
+    #[serde(default)]
+    start_ns: u64 = start_ns,
     running_ns: u64 = running_ns,
     runnable_ns: u64 = runnable_ns,
     blocked_ns: u64 = blocked_ns,

@@ -254,6 +254,8 @@ impl<'p, W: Write> Writer<'p, W> {
             checksum: extension::checksum(&profile.locations),
             identities: profile.identities.clone(),
             threads: profile.threads.clone(),
+            timeline: (profile.has_time_axis())
+                .then(|| (profile.timeline.clone(), profile.samples.iter().map(|sample| sample.spans).collect())),
         }
     }
 

@@ -31,10 +31,10 @@ pub struct Pauses {
 }
 
 /// Which stacks have a function whose name begins with one of some prefixes.
-struct Under(Vec<bool>);
+pub(super) struct Under(Vec<bool>);
 
 impl Under {
-    fn new(profile: &Profile, prefixes: &str) -> Self {
+    pub fn new(profile: &Profile, prefixes: &str) -> Self {
         let functions: Vec<bool> =
             profile.functions.iter().map(|function| starts_as(prefixes, &function.name)).collect();
         let mut stacks = vec![false];
@@ -48,7 +48,7 @@ impl Under {
         Self(stacks)
     }
 
-    fn has(&self, trace: Trace) -> bool {
+    pub fn has(&self, trace: Trace) -> bool {
         self.0.get(trace.stack.number()) == Some(&true)
     }
 }

@@ -1,12 +1,14 @@
 //! Narrows a profile to some of its samples, and says in the profile what was left out.
 
 use std::borrow::Cow;
+use std::ops::Range;
+use std::time::Duration;
 
 use regex::Regex;
 
 use super::machinery::without_machinery;
-use super::{Analysis, ViewOptions};
-use crate::profile::{CodeKind, LocationId, Profile, Sample, State};
+use super::{Analysis, ViewOptions, parts, stalls};
+use crate::profile::{CodeKind, LocationId, Profile, Sample, Span, State, WaitKind};
 
 /// A sample has to pass every test that is set.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,13 @@ pub struct Filter {
     pub symbols: Vec<String>,
     /// It was not running on this side.
     pub hidden: Option<Side>,
+    /// If it waits, it is in one of these ways.
+    pub states: Vec<WaitKind>,
+    /// Of its waits or calls, only those of these lengths are kept.
+    pub min: Option<Duration>,
+    pub max: Option<Duration>,
+    /// Only what fell in that time is kept. No note says so.
+    pub time: Option<Range<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,11 +73,51 @@ impl Filter {
     /// `focus` and `exclude` see the frames of `view`.
     pub fn apply<'p>(&self, profile: &'p Profile, view: ViewOptions) -> Narrowed<'p> {
         let (options, all) = (self.options(), Narrowed::new(Cow::Borrowed(profile), view));
-        if options.is_empty() {
+        if options.is_empty() && self.time.is_none() {
             return all;
         }
-        let whole = all.analyse(false);
-        let (frames, mut narrowed, profile) = (&whole.frames, profile.clone(), whole.profile);
+        let (whole, mut narrowed) = (all.analyse(false), profile.clone());
+        // What is left may no longer show these.
+        if !profile.has_only_stacks() {
+            let samples = narrowed.samples.iter_mut().zip(&whole.profile.samples);
+            samples.for_each(|(copy, sample)| copy.is_idle = Some(whole.is_idle(sample)));
+        }
+        narrowed.timeline.stalls = whole.can_have_stalls().then(|| whole.stalls().to_vec());
+        narrowed.timeline.is_only_cut = options.is_empty() && !whole.is_filtered();
+
+        let mut passes = self.passes(&whole, view);
+        if self.min.or(self.max).is_some() {
+            let [min, max] = [self.min, self.max].map(|limit| limit.map(|it| it.as_nanos() as u64));
+            parts::keep_lengths(&mut narrowed, &(min.unwrap_or(0)..=max.unwrap_or(u64::MAX)));
+        }
+        narrowed.is_partial |= self.min.or(self.max).is_some() || !self.states.is_empty();
+        narrowed
+            .samples
+            .iter_mut()
+            .zip(&passes)
+            .filter(|(_, passes)| !**passes)
+            .for_each(|(it, _)| (it.weight, it.count) = (0, 0));
+        drop_emptied_stalls(profile, &mut narrowed);
+        if !options.is_empty() {
+            narrowed.notes.push(note(&options, profile, &narrowed));
+        }
+        if let Some(time) = &self.time {
+            parts::cut(&mut narrowed, time);
+            // The totals of threads need the samples that the other filters take away.
+            if !options.is_empty() {
+                let mut part = profile.clone();
+                parts::cut(&mut part, time);
+                narrowed.threads = part.threads;
+            }
+        }
+        passes.reverse();
+        narrowed.samples.retain(|sample| passes.pop() == Some(true) && (sample.weight > 0 || sample.count > 0));
+        Narrowed::new(Cow::Owned(narrowed), view)
+    }
+
+    /// By sample: whether it passes the tests that take all of a sample or nothing.
+    fn passes(&self, whole: &Analysis, view: ViewOptions) -> Vec<bool> {
+        let (frames, profile) = (&whole.frames, whole.profile);
         let matches = |regex: &Regex| -> [Vec<bool>; 3] {
             let whole = |name: &str| !name.is_empty() && regex.is_match(name);
             [
@@ -79,16 +128,7 @@ impl Filter {
         };
         let (focus, exclude) = (self.focus.as_ref().map(matches), self.exclude.as_ref().map(matches));
         let mut path = Vec::new();
-        if !profile.has_only_stacks() {
-            narrowed
-                .samples
-                .iter_mut()
-                .zip(&profile.samples)
-                .for_each(|(copy, it)| copy.is_idle = Some(whole.is_idle(it)));
-        }
-        let mut shown = profile.samples.iter();
-        narrowed.samples.retain(|_| {
-            let Some(sample) = shown.next() else { return false };
+        let passes = |sample: &Sample| {
             path.clear();
             frames.path(profile, sample, view, &mut path);
             let rival = sample.waker.and_then(|waker| waker.identity).filter(|_| sample.state == State::Runnable);
@@ -97,17 +137,15 @@ impl Filter {
                     || sample.object.is_some_and(|object| objects[object.0 as usize])
                     || rival.is_some_and(|rival| processes[rival.0 as usize])
             };
-            focus.as_ref().is_none_or(any) && !exclude.as_ref().is_some_and(any) && self.lists_allow(profile, sample)
-        });
-
-        let weight = |profile: &Profile| profile.samples.iter().map(|sample| sample.weight).sum::<u64>();
-        let kept = 100.0 * weight(&narrowed) as f64 / weight(profile).max(1) as f64;
-        let mut note = format!("{} kept {kept:.1}% of the profile; shares are of that part.", options.join(" "));
-        if !profile.threads.is_empty() || !profile.syscalls.is_empty() {
-            note += " The totals of threads, and the errors of system calls, are those of the whole.";
-        }
-        narrowed.notes.push(note);
-        Narrowed::new(Cow::Owned(narrowed), view)
+            let is_of_kind = !sample.state.is_waiting()
+                || self.states.is_empty()
+                || self.states.iter().any(|kind| kind.has(sample.state));
+            is_of_kind
+                && focus.as_ref().is_none_or(any)
+                && !exclude.as_ref().is_some_and(any)
+                && self.lists_allow(profile, sample)
+        };
+        profile.samples.iter().map(passes).collect()
     }
 
     fn lists_allow(&self, profile: &Profile, sample: &Sample) -> bool {
@@ -138,6 +176,36 @@ impl Filter {
         let patterns = patterns.into_iter().filter_map(|(name, regex)| Some(format!("--{name} {}", regex.as_ref()?)));
         let hidden = self.hidden.map(|side| if side == Side::Kernel { "-K" } else { "-U" }.to_owned());
         let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-        patterns.chain(lists.map(|(name, list)| format!("--{name} {}", list.join(",")))).chain(hidden).collect()
+        let lists = lists.map(|(name, list)| format!("--{name} {}", list.join(",")));
+        let states = self.states.iter().map(|kind| format!("--state {kind:?}").to_lowercase());
+        let limits = [("min", self.min), ("max", self.max)];
+        let limits = limits.into_iter().filter_map(|(name, limit)| Some(format!("--{name} {:?}", limit?)));
+        patterns.chain(lists).chain(hidden).chain(states).chain(limits).collect()
     }
+}
+
+fn note(options: &[String], whole: &Profile, narrowed: &Profile) -> String {
+    let weight = |profile: &Profile| profile.samples.iter().map(|sample| sample.weight).sum::<u64>();
+    let kept = 100.0 * weight(narrowed) as f64 / weight(whole).max(1) as f64;
+    let totals = match (&whole.threads[..], whole.syscalls == narrowed.syscalls) {
+        ([], _) if whole.syscalls.is_empty() => "",
+        (_, true) => " The totals of threads, and the errors of system calls, are those of the whole.",
+        (_, false) => " Errors are left out, as their lengths are not known.",
+    };
+    format!("{} kept {kept:.1}% of the profile; shares are of that part.{totals}", options.join(" "))
+}
+
+/// A stall stays if most of what its thread did in it does.
+fn drop_emptied_stalls(whole: &Profile, narrowed: &mut Profile) {
+    let Some(mut stalls) = narrowed.timeline.stalls.take() else { return };
+    let weights = |profile: &Profile| -> Vec<u64> {
+        let weight = |(wait, spans): &(&[Sample], Vec<Span>)| match wait.iter().any(|sample| sample.weight > 0) {
+            true => spans.iter().map(|span| span.weight).sum(),
+            false => 0,
+        };
+        stalls::samples_in(profile, &stalls).iter().map(|waits| waits.iter().map(weight).sum()).collect()
+    };
+    let mut weights = weights(whole).into_iter().zip(weights(narrowed));
+    stalls.retain(|_| weights.next().is_some_and(|(before, after)| after >= before / 2));
+    narrowed.timeline.stalls = Some(stalls);
 }

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use rustc_hash::FxHashMap;
+
 use super::plumbing::Class;
 use super::{Analysis, CallTree, FrameId, Site, ranked, total};
 use crate::profile::Sample;
@@ -32,12 +34,21 @@ impl Analysis<'_> {
 
     /// The innermost function that has most of the weight below it; or else the heaviest site. With that weight.
     pub fn main_function(&self, samples: &[&Sample]) -> Option<(FrameId, u64)> {
-        let half = total(samples) / 2;
+        self.innermost_with(samples, total(samples) / 2).or_else(|| {
+            let sites = self.label(samples.iter().map(|sample| ((), sample.trace, 0)));
+            ranked(samples.iter().filter_map(|sample| Some((sites[&((), sample.trace)]?, sample.weight))))
+                .first()
+                .copied()
+        })
+    }
+
+    /// The innermost of the program's functions that has more than `least` below it, with that weight.
+    pub(super) fn innermost_with(&self, samples: &[&Sample], least: u64) -> Option<(FrameId, u64)> {
         let is_telling = |frame| self.class(frame) == Class::Telling && self.frames[frame].name != "main";
         let mut wide: Vec<_> = self
             .functions(samples)
             .into_iter()
-            .filter(|it| it.total > half && is_telling(it.frame))
+            .filter(|it| it.total > least && is_telling(it.frame))
             .map(|it| (it, 0.0))
             .collect();
         let mut path = Vec::new();
@@ -50,12 +61,7 @@ impl Analysis<'_> {
             }
         }
         let innermost = wide.into_iter().max_by(|one, other| one.1.total_cmp(&other.1));
-        innermost.map(|(function, _)| (function.frame, function.total)).or_else(|| {
-            let sites = self.label(samples.iter().map(|sample| ((), sample.trace, 0)));
-            ranked(samples.iter().filter_map(|sample| Some((sites[&((), sample.trace)]?, sample.weight))))
-                .first()
-                .copied()
-        })
+        innermost.map(|(function, _)| (function.frame, function.total))
     }
 
     /// By own weight, then by total. A sample is its innermost function's own.
@@ -70,25 +76,25 @@ impl Analysis<'_> {
     }
 
     fn functions_with(&self, samples: &[&Sample], site: impl Fn(&Sample) -> Site) -> Vec<FunctionTotal> {
-        let frames = self.frames.all().len();
-        let mut totals: Vec<_> =
-            (0..frames as u32).map(|id| FunctionTotal { frame: FrameId(id), own: 0, total: 0 }).collect();
-        let mut last_counted = vec![usize::MAX; frames];
+        // Each with the last sample that counted for it.
+        let mut totals = FxHashMap::<FrameId, (FunctionTotal, usize)>::default();
+        let blank = |frame: &FrameId| (FunctionTotal { frame: *frame, own: 0, total: 0 }, usize::MAX);
         let mut path = Vec::new();
         for (index, sample) in samples.iter().enumerate() {
             path.clear();
             self.frames.code(self.profile, sample, &mut path);
-            let functions = path.iter().map(|frame| self.frames.function(*frame).0 as usize);
-            if let Some(owner) = site(sample).map(|site| site.0 as usize).or_else(|| functions.clone().next_back()) {
-                totals[owner].own += sample.weight;
+            let functions = path.iter().map(|frame| self.frames.function(*frame));
+            if let Some(owner) = site(sample).or_else(|| functions.clone().next_back()) {
+                totals.entry(owner).or_insert_with_key(blank).0.own += sample.weight;
             }
             for function in functions {
-                if std::mem::replace(&mut last_counted[function], index) != index {
-                    totals[function].total += sample.weight;
+                let (function, last_counted) = totals.entry(function).or_insert_with_key(blank);
+                if std::mem::replace(last_counted, index) != index {
+                    function.total += sample.weight;
                 }
             }
         }
-        totals.retain(|function| function.total > 0);
+        let mut totals: Vec<_> = totals.into_values().map(|(it, _)| it).filter(|it| it.total > 0).collect();
         totals.sort_unstable_by_key(|function| (Reverse((function.own, function.total)), function.frame));
         totals
     }

@@ -12,9 +12,13 @@ mod idle;
 mod interpreters;
 mod machinery;
 mod namesakes;
+mod parallelism;
+mod parts;
 mod plumbing;
+mod presence;
 mod quality;
 mod sites;
+mod stalls;
 mod tree;
 mod waits;
 
@@ -29,16 +33,18 @@ pub use collectors::{Pauses, refine_reasons};
 pub use filter::{Filter, Narrowed, Side};
 pub use frames::{Frame, FrameId, FrameKind, Frames, ViewOptions, printable};
 pub use functions::FunctionTotal;
+pub use parallelism::{Parallelism, Solo};
 pub use plumbing::is_runtime;
 pub use quality::{Quality, Shortfall};
 use rustc_hash::FxHashMap;
 pub use sites::{Site, Sites};
+pub use stalls::{StallAccount, StallRule};
 pub use tree::{CallTree, Node, NodeId, TreeBuilder};
 pub use waits::{Activity, Causes, WaitTotal};
 
 use self::idle::Idleness;
 use self::plumbing::{Class, Classes};
-use super::{IdentityId, Profile, Sample, ThreadTimes};
+use super::{IdentityId, Profile, Sample, Stall, ThreadTimes};
 
 /// All is idle if work takes less than one part in this many of the recording's time, and of the time waited for work.
 const IDLE_PART: u64 = 200;
@@ -53,6 +59,7 @@ pub struct Analysis<'p> {
     idleness: Idleness,
     /// By PID and TID.
     identities: OnceLock<FxHashMap<(u32, u32), IdentityId>>,
+    stalls: OnceLock<Vec<Stall>>,
     keeps_idle: bool,
     is_all_idle: bool,
 }
@@ -70,6 +77,7 @@ impl<'p> Analysis<'p> {
             classes,
             idleness,
             identities: OnceLock::new(),
+            stalls: OnceLock::new(),
             keeps_idle,
             is_all_idle: false,
         };
@@ -80,8 +88,10 @@ impl<'p> Analysis<'p> {
         analysis
     }
 
+    /// Whether it lacks some of what happened in its time.
     pub fn is_filtered(&self) -> bool {
-        self.profile.samples.first().is_some_and(|sample| sample.is_idle.is_some())
+        !self.profile.timeline.is_only_cut
+            && self.profile.samples.first().is_some_and(|sample| sample.is_idle.is_some())
     }
 
     fn samples(&self, is_wanted: impl Fn(&Sample) -> bool) -> Vec<&'p Sample> {

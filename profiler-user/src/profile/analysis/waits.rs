@@ -34,7 +34,7 @@ pub struct Causes {
 }
 
 impl Activity {
-    fn new(state: State, site: Site) -> Self {
+    pub(super) fn new(state: State, site: Site) -> Self {
         match state {
             State::Running | State::InCall(_) => Self::Running,
             State::Runnable => Self::Runnable,

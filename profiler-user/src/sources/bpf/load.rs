@@ -17,9 +17,10 @@ use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Setting
 use super::btf::{self, Btf, KERNEL_BTF};
 use super::maps::{self, AsPod};
 use crate::events::Call;
+use crate::profile::WaitKind;
 use crate::profile::{CallKind, Subject};
 use crate::sources::kernel_version::KernelVersion;
-use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind, WaitKind};
+use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/profiler.o");
 /// How many processes that have the wanted name at the start get their running descendants included.

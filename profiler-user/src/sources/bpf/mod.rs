@@ -14,6 +14,7 @@ mod objects;
 mod sideband;
 mod tables;
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
@@ -62,7 +63,8 @@ pub struct Bpf {
     /// How many ids have come since `sent` was emptied.
     ids_received: usize,
     /// The last time that the counts changed sides, and how much of the ring may still be from before it.
-    swapped: Nanos,
+    /// When the programs wrote to the map of counts that is drained next.
+    counted: Range<Nanos>,
     unread_before_swap: usize,
     dropped_weight: u64,
     _programs: Programs,
@@ -105,7 +107,7 @@ impl Bpf {
             counts: [maps::take(object, "COUNTS_0")?, maps::take(object, "COUNTS_1")?],
             sent: maps::take(object, "SENT")?,
             ids_received: 0,
-            swapped: Nanos(0),
+            counted: crate::process::now()..crate::process::now(),
             unread_before_swap: 0,
             dropped_weight: 0,
             _programs: programs.clone(),
@@ -168,9 +170,9 @@ impl Bpf {
     fn swap_counts(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let counts_side = 1 - self.control.counts_side;
         maps::drain(&self.counts[counts_side as usize], |key, count| {
-            sink.emit(Event::Count(decode::observation(key), *count));
+            sink.emit(Event::Count(decode::observation(key), *count, self.counted.clone()));
         })?;
-        (self.swapped, self.unread_before_swap) = (crate::process::now(), self.ring_bytes);
+        (self.counted, self.unread_before_swap) = (self.counted.end..crate::process::now(), self.ring_bytes);
         self.set_control(Control { counts_side, ..self.control })
     }
 
@@ -194,7 +196,7 @@ impl Source for Bpf {
     }
 
     fn tick(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        let (now, last_swap) = (crate::process::now(), self.swapped);
+        let (now, last_swap) = (crate::process::now(), self.counted.end);
         let is_empty = self.drain(sink)?;
         if self.unread_before_swap == 0 {
             self.swap_counts(sink)?;

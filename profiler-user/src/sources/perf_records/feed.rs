@@ -168,7 +168,7 @@ impl Feed {
     fn send(&mut self, event: Event, sink: &mut dyn Sink) {
         let needs_symbols = match &event {
             Event::KernelStack(..) => true,
-            Event::Count(observation, _) => observation.position.kernel != StackRef::None,
+            Event::Count(observation, ..) => observation.position.kernel != StackRef::None,
             _ => false,
         };
         match self.postponed.as_mut().filter(|_| needs_symbols) {
@@ -201,7 +201,8 @@ impl Feed {
             user
         });
         let observation = Observation::new(Position { thread, user, kernel }, doing);
-        self.send(Event::Count(observation, Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 }), sink);
+        let count = Count { weight, intervals: Count::ONE, stacks: 1, max_ns: 0 };
+        self.send(Event::Count(observation, count, time..time), sink);
     }
 }
 

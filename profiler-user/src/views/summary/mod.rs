@@ -4,15 +4,20 @@ mod awaited;
 pub mod calls;
 pub mod functions;
 pub mod groups;
+mod parallelism;
 mod runtimes;
+pub mod stalls;
 mod stuck;
 pub mod threads;
 pub mod waits;
 
-use super::page::{Block, shorten};
+use super::page::{self, Block, shorten};
 use super::units;
 use crate::profile::analysis::{Analysis, Frame, FunctionTotal, Quality, Shortfall, is_runtime, total};
 use crate::profile::{Mode, Profile, Sample, Unit};
+
+/// With the line that names the files, a summary fits 36.
+const SCREEN_LINES: usize = 35;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -34,6 +39,8 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
     let profile = analysis.profile;
     let samples = analysis.shown();
     let mut blocks = vec![Block::Title(title(profile))];
+    // Each with the place where it goes. The first have the first claim to the screen.
+    let mut extras = Vec::new();
     let empty = total(&samples) == 0 && profile.syscalls.is_empty();
     if empty {
         blocks.push(Block::Warning(why_empty(profile).into()));
@@ -47,6 +54,10 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
             _ => functions::blocks,
         };
         blocks.extend(own_blocks(analysis, &samples, options));
+        blocks.extend(stalls::blocks(analysis, options));
+        extras.push((blocks.len(), parallelism::blocks(analysis, options)));
+        let threads = threads::summary(analysis, options).filter(|_| profile.has_waits());
+        extras.push((blocks.len(), threads.into_iter().flat_map(|it| [Block::Space, Block::Table(it)]).collect()));
         if options.whole && !profile.has_only_stacks() {
             let mut functions = analysis.functions_by_site(&samples);
             let ranked_by = |it: &FunctionTotal| if options.order == functions::Order::Own { it.own } else { it.total };
@@ -59,6 +70,14 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
     blocks.extend(runtimes::blocks(analysis, &samples));
     blocks.extend(profile.notes.iter().cloned().map(Block::Text));
     blocks.extend((!empty).then(|| quality(profile, &samples)));
+    let lines = |blocks: &[Block]| page::render(blocks, page::WIDTH, false).lines().count();
+    let mut added = 0;
+    for (place, extra) in extras {
+        if options.whole || lines(&blocks) + lines(&extra) <= SCREEN_LINES {
+            blocks.splice(place + added..place + added, extra.iter().cloned());
+            added += extra.len();
+        }
+    }
     blocks
 }
 

@@ -46,8 +46,6 @@ pub(super) fn blocks(analysis: &Analysis, samples: &[&Sample], options: &Options
         ]);
     }
     blocks
-        .extend(threads::summary(analysis, options).into_iter().flat_map(|table| [Block::Space, Block::Table(table)]));
-    blocks
 }
 
 /// The heaviest first, idle or not.
@@ -86,7 +84,7 @@ fn row(analysis: &Analysis, wait: &WaitTotal, whole: u64) -> Vec<String> {
     [share(wait.weight, whole)].into_iter().chain(numbers).chain(texts).collect()
 }
 
-fn name(analysis: &Analysis, wait: &WaitTotal) -> String {
+pub fn name(analysis: &Analysis, wait: &WaitTotal) -> String {
     let name = analysis.activity_name(wait.activity);
     match (wait.activity == Activity::Running).then(|| analysis.main_function(&wait.samples)).flatten() {
         Some((function, part)) => {

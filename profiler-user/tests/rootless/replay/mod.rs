@@ -168,7 +168,7 @@ impl Replay {
             runtime: None,
         }));
         let position = Position { thread: process, user: StackRef::Hashed(hash), kernel: StackRef::None };
-        self.push(Event::Count(Observation::new(position, Doing::Running), count(1)));
+        self.push(Event::Count(Observation::new(position, Doing::Running), count(1), time..time));
     }
 
     fn end_window(&mut self, time: u64) -> Window {

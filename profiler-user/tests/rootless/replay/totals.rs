@@ -13,7 +13,7 @@ fn storm(dropped: u64) -> Vec<String> {
     replay.wait(thread, "long", 0..100, None);
     for (site, weight) in [("rare", 10), ("often", 30)] {
         let observation = replay.blocked(thread, site, 0..0, None).observation;
-        replay.push(Event::Count(Observation { is_sampled: true, ..observation }, count(weight)));
+        replay.push(Event::Count(Observation { is_sampled: true, ..observation }, count(weight), Nanos(0)..Nanos(0)));
     }
     let ledger = Ledger { total_ns: 300 * MS, short_ns: 200 * MS, short_count: 9000, dropped_short: dropped * MS };
     replay.ledgers(thread, blocked_for(ledger), false);
@@ -68,7 +68,7 @@ fn half_a_stack_is_no_stack() {
     let mut replay = Replay::new();
     let thread = replay.thread("app");
     let position = Position { user: StackRef::Hashed(Hash(999)), ..replay.at(thread, "vfs_read") };
-    replay.push(Event::Count(Observation::new(position, Doing::Running), count(4)));
+    replay.push(Event::Count(Observation::new(position, Doing::Running), count(4), Nanos(0)..Nanos(0)));
     replay.push(Event::Lost(3 * MS));
     assert_eq!(replay.finish(Mode::OnCpu, 10), ["[unknown] Lost: 3 ms", "app Lost: 4 ms"]);
 }

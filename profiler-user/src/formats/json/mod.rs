@@ -1,5 +1,7 @@
 //! The summary for scripts. It holds every wait, idle or not. Keys may be added, but never change.
 
+mod time;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -15,6 +17,8 @@ struct Summary<'a> {
     mode: &'a str,
     unit: &'a str,
     target: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start_unix_us: Option<i64>,
     duration_us: u64,
     total: u64,
     collecting: u64,
@@ -28,6 +32,8 @@ struct Summary<'a> {
     waiting: Option<Waiting<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     syscalls: Option<Vec<CallRow<'a>>>,
+    #[serde(flatten)]
+    time: time::Time<'a>,
 }
 
 #[derive(Serialize)]
@@ -138,6 +144,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
             Unit::Count(name) => name,
         },
         target: &profile.target,
+        start_unix_us: (profile.start_ns != 0).then_some(profile.start_ns / 1000),
         duration_us: microseconds(profile.duration_ns),
         total: value(total(&samples)),
         collecting: value(analysis.collecting(&samples)),
@@ -156,6 +163,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
         threads: profile.has_waits().then(|| threads(analysis)),
         waiting: profile.has_waits().then(|| waiting(analysis, &samples)),
         syscalls: profile.has_calls().then(|| calls(analysis)),
+        time: time::Time::of(analysis),
     };
     serde_json::to_writer_pretty(&mut *out, &summary)?;
     writeln!(out)
@@ -178,14 +186,7 @@ fn threads<'a>(analysis: &'a Analysis) -> Vec<ThreadRow<'a>> {
 }
 
 fn waiting<'a>(analysis: &'a Analysis, samples: &[&Sample]) -> Waiting<'a> {
-    let place = |activity, weight| {
-        let (site, reason) = match activity {
-            Activity::Running => ("", "running"),
-            Activity::Runnable => ("", "runnable"),
-            Activity::Blocked(site, reason) => (analysis.site_name(site), reason.name()),
-        };
-        CauseRow { site, reason, total_us: microseconds(weight) }
-    };
+    let place = |activity, weight| place(analysis, activity, weight);
     let sites = analysis.sites(samples);
     let all = analysis.waits(samples, &sites);
     let rows = |of_goroutines: bool| {
@@ -222,6 +223,15 @@ fn waiting<'a>(analysis: &'a Analysis, samples: &[&Sample]) -> Waiting<'a> {
             .map(|it| PausesRow { total_us: microseconds(it.total_ns), max_us: microseconds(it.longest_ns) }),
         causes: causes.into_iter().map(|(activity, weight)| place(activity, weight)).collect(),
     }
+}
+
+fn place<'a>(analysis: &'a Analysis, activity: Activity, weight: u64) -> CauseRow<'a> {
+    let (site, reason) = match activity {
+        Activity::Running => ("", "running"),
+        Activity::Runnable => ("", "runnable"),
+        Activity::Blocked(site, reason) => (analysis.site_name(site), reason.name()),
+    };
+    CauseRow { site, reason, total_us: microseconds(weight) }
 }
 
 fn awaited(analysis: &Analysis, samples: &[&Sample]) -> Vec<AwaitedRow> {

@@ -1,0 +1,132 @@
+//! The worst moments. `turns` finds the turns that took far longer than their thread's usual, this adds the single
+//! waits that did, and `account` says where the time of each went.
+
+mod account;
+mod branches;
+mod turns;
+
+use std::cmp::Reverse;
+
+pub use account::StallAccount;
+pub(super) use account::samples_in;
+use rustc_hash::FxHashMap;
+
+use super::Analysis;
+use crate::profile::{Reason, Sample, Span, Stall, State, Trace};
+
+/// How many are kept, the longest first.
+const MOST: usize = 1000;
+/// No noise looks like a runtime's pause, so shorter ones count.
+const SHORTEST_PAUSE_NS: u64 = 10_000_000;
+/// A wait is held against at least so many at its stack, and against this percentile of them.
+const FEWEST_WAITS: u64 = 10;
+const USUAL_WAIT: u8 = 90;
+
+/// What counts as a stall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StallRule {
+    shortest_ns: u64,
+    /// It takes this many times the usual, which is known from at least so many turns.
+    factor: u64,
+    fewest_turns: u64,
+    /// Whether long turns count even if they are most of what a thread does.
+    is_eager: bool,
+}
+
+impl StallRule {
+    /// On a busy machine, any thread loses some tens of milliseconds now and then.
+    pub const DEFAULT: Self = Self { shortest_ns: 50_000_000, factor: 10, fewest_turns: 5, is_eager: false };
+
+    /// For a user who has said what is too long.
+    pub fn at_least(shortest_ns: u64) -> Self {
+        Self { shortest_ns, factor: 2, fewest_turns: 2, is_eager: true }
+    }
+
+    fn bar(self, usual_ns: u64) -> u64 {
+        self.shortest_ns.max(usual_ns.saturating_mul(self.factor))
+    }
+}
+
+/// One span of a thread, with the first of its samples.
+#[derive(Clone, Copy)]
+struct Seen<'p> {
+    span: &'p Span,
+    sample: &'p Sample,
+}
+
+impl<'p> Analysis<'p> {
+    /// Each thread's own, the longest first.
+    pub fn stalls(&self) -> &[Stall] {
+        let found = || &**self.stalls.get_or_init(|| self.find_stalls(StallRule::DEFAULT));
+        self.profile.timeline.stalls.as_deref().unwrap_or_else(found)
+    }
+
+    /// Without all of a thread's waits, nothing is known of its turns.
+    pub fn can_have_stalls(&self) -> bool {
+        let profile = self.profile;
+        profile.has_waits() && profile.has_time_axis() && (!profile.is_partial || profile.timeline.stalls.is_some())
+    }
+
+    pub fn find_stalls(&self, rule: StallRule) -> Vec<Stall> {
+        if !self.can_have_stalls() {
+            return Vec::new();
+        }
+        let threads = self.programs_threads();
+        let mut stalls = turns::long_turns(self, &threads, rule);
+        stalls.extend(self.long_waits(&threads, rule));
+        // A long wait is mostly a part of a long turn.
+        stalls.sort_by_key(|stall| (self.profile[stall.identity].thread, stall.start_ns, Reverse(stall.end_ns)));
+        stalls.dedup_by(|next, kept| {
+            let overlaps =
+                self.profile[next.identity].thread == self.profile[kept.identity].thread && next.start_ns < kept.end_ns;
+            kept.end_ns = if overlaps { kept.end_ns.max(next.end_ns) } else { kept.end_ns };
+            overlaps
+        });
+        stalls.sort_by_key(|stall| (Reverse(stall.length_ns()), stall.start_ns, self.profile[stall.identity].tid));
+        stalls.truncate(MOST);
+        stalls
+    }
+
+    /// What each thread did, in the order of time. A runtime's own threads hold up nothing by being slow.
+    fn programs_threads(&self) -> Vec<Vec<Seen<'p>>> {
+        let profile = self.profile;
+        let mut has_own = vec![false];
+        for (caller, location) in profile.stacks.nodes() {
+            let mut frames = profile[*location].lines.iter().map(|line| self.frames.of_function(line.function, false));
+            has_own.push(has_own[caller.number()] || frames.any(|frame| self.class(frame).is_own()));
+        }
+        let mut threads = FxHashMap::<u32, (bool, Vec<Seen>)>::default();
+        for sample in profile.unsplit().map(|wait| &wait[0]) {
+            let identity = &profile[sample.identity];
+            if !identity.is_goroutines && identity.count == 1 {
+                let (is_programs, seen) = threads.entry(identity.thread).or_default();
+                *is_programs |= has_own[sample.trace.stack.number()];
+                seen.extend(profile.spans(sample).iter().map(|span| Seen { span, sample }));
+            }
+        }
+        let mut threads: Vec<_> = threads.into_values().filter(|(is, _)| *is).map(|(_, seen)| seen).collect();
+        threads.retain(|seen| !seen.is_empty());
+        threads.iter_mut().for_each(|seen| seen.sort_by_key(|it| (it.span.start_ns, it.span.end_ns)));
+        threads
+    }
+
+    fn long_waits(&self, threads: &[Vec<Seen>], rule: StallRule) -> Vec<Stall> {
+        let hurts = |sample: &Sample| matches!(sample.state, State::Blocked { .. }) && !self.is_idle(sample);
+        let mut by_trace = FxHashMap::<Trace, Vec<&Sample>>::default();
+        self.samples(hurts).into_iter().for_each(|sample| by_trace.entry(sample.trace).or_default().push(sample));
+        let bar = |(trace, samples): (Trace, Vec<&Sample>)| {
+            let lengths = self.lengths(&samples).filter(|lengths| lengths.count() >= FEWEST_WAITS)?;
+            Some((trace, rule.bar(lengths.percentile_ns(USUAL_WAIT))))
+        };
+        let bars: FxHashMap<Trace, u64> = by_trace.into_iter().filter_map(bar).collect();
+        let shortest_pause = if rule.is_eager { rule.shortest_ns } else { SHORTEST_PAUSE_NS };
+        let is_long = |Seen { span, sample }: &&Seen| match sample.state {
+            _ if span.is_merged || !hurts(sample) => false,
+            State::Blocked { reason: Reason::Pause, .. } => span.length_ns() >= shortest_pause,
+            _ => bars.get(&sample.trace).is_some_and(|bar| span.length_ns() >= *bar),
+        };
+        let stall =
+            |it: &Seen| Stall { identity: it.sample.identity, start_ns: it.span.start_ns, end_ns: it.span.end_ns };
+        threads.iter().flatten().filter(is_long).map(stall).collect()
+    }
+}

@@ -1,0 +1,172 @@
+//! A turn runs from leaving a thread's home to coming back. This finds those that took far longer than usual.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::branches::{self, Branch, Branches, Run};
+use super::{Seen, StallRule};
+use crate::profile::analysis::{Analysis, FrameId};
+use crate::profile::{Lengths, Reason, Stall, State, Trace, Truncation};
+
+/// A stretch in which one branch comes up this often is several turns.
+const RECURS: usize = 4;
+/// Runs vary by chance, so a stall among them has to stand out further, and against more of them.
+const RUN_FACTOR: u64 = 20;
+const FEWEST_RUNS: u64 = 8;
+/// The same for a thread without a home, which may be no loop at all.
+const FEWEST_RUNS_WITHOUT_HOME: u64 = 20;
+/// Where only some of a thread's returns are seen, the stretches between them vary by chance too.
+const USUAL_OF_SAMPLED: u8 = 90;
+/// A thread that came into the recording by this time was there before it.
+const AT_THE_START_NS: u64 = 1_000_000;
+
+/// One thread's time, taken apart.
+struct Turns<'a> {
+    seen: &'a [Seen<'a>],
+    life: Range<u64>,
+    /// Threads with the same one are a pool, and have the same usual turn.
+    pool: (&'a str, Vec<FrameId>),
+    has_home: bool,
+    lengths: Lengths,
+    is_sampled: bool,
+    /// The long stretches away from home that seem to be one turn each; and the parts of those that are several.
+    long: Vec<Range<u64>>,
+    runs: Vec<Run>,
+}
+
+pub fn long_turns(analysis: &Analysis, threads: &[Vec<Seen>], rule: StallRule) -> Vec<Stall> {
+    let profile = analysis.profile;
+    let lives: FxHashMap<u32, _> =
+        profile.threads.iter().map(|times| (profile[times.identity].thread, times.life(profile.duration_ns))).collect();
+    // A thread of Go runs one goroutine after another, and is at home only when there is none.
+    let go = FxHashSet::from_iter(profile.identities.iter().filter(|it| it.is_goroutines).map(|it| it.pid));
+    let is_polling = branches::polling(analysis);
+    let threads = threads.iter().filter_map(|seen| {
+        let identity = &profile[seen[0].sample.identity];
+        let life = lives.get(&identity.thread).filter(|life| life.end - life.start >= rule.shortest_ns)?;
+        (!go.contains(&identity.pid)).then(|| Turns::new(analysis, seen, life.clone(), &is_polling, rule))
+    });
+    let threads: Vec<Turns> = threads.collect();
+    let mut pools = FxHashMap::<_, Lengths>::default();
+    threads.iter().for_each(|turns| pools.entry(&turns.pool).or_default().merge(&turns.lengths));
+    threads.iter().flat_map(|turns| turns.stalls(analysis, &pools[&turns.pool], rule)).collect()
+}
+
+impl<'a> Turns<'a> {
+    fn new(
+        analysis: &'a Analysis<'a>,
+        seen: &'a [Seen<'a>],
+        life: Range<u64>,
+        is_polling: &dyn Fn(Trace) -> bool,
+        rule: StallRule,
+    ) -> Self {
+        let (profile, mut branches) = (analysis.profile, Branches::new(analysis, seen, is_polling));
+        let (mut lengths, mut stretches, mut left_home) = (Lengths::default(), Vec::new(), None);
+        let (mut sleeps, mut polls, mut is_sampled) = (0u64, 0u64, false);
+        for Seen { span, sample } in seen {
+            if !branches.is_at_home(sample) {
+                continue;
+            }
+            let is_poll = sample.state == State::Running;
+            *(if is_poll { &mut polls } else { &mut sleeps }) += span.count;
+            is_sampled |= span.is_sampled;
+            if span.is_merged && span.count > 1 && !is_poll {
+                lengths.add(span.length_ns().saturating_sub(span.weight) / (span.count - 1), span.count - 1);
+            }
+            match left_home {
+                Some(left) if left < span.start_ns => {
+                    lengths.add(span.start_ns - left, 1);
+                    stretches.push(left..span.start_ns);
+                }
+                // What a new thread does before its first wait is its start, and no turn.
+                None if life.start <= AT_THE_START_NS && !rule.is_eager => stretches.push(life.start..span.start_ns),
+                _ => {}
+            }
+            left_home = left_home.max(Some(span.end_ns));
+        }
+        let is_cut_off = !profile.is_whole_run && life.end + AT_THE_START_NS >= profile.duration_ns;
+        match left_home {
+            Some(left) => stretches.extend((is_cut_off && left < life.end).then_some(left..life.end)),
+            None => stretches.push(life.clone()),
+        }
+
+        let (mut long, mut runs) = (Vec::new(), Vec::new());
+        for stretch in stretches.into_iter().filter(|it| it.end.saturating_sub(it.start) >= rule.shortest_ns) {
+            let parts = branches.runs(within(seen, &stretch), &stretch);
+            let mut counts = FxHashMap::<Branch, usize>::default();
+            parts.iter().for_each(|run| *counts.entry(run.branch).or_default() += 1);
+            if counts.values().any(|count| *count >= RECURS) {
+                runs.extend(parts);
+            } else if left_home.is_some() {
+                long.push(stretch);
+            }
+        }
+        let (has_home, is_sampled) = (branches.has_home, is_sampled || polls > sleeps);
+        let pool = (&*profile[seen[0].sample.identity].process_name, branches.anchor);
+        Self { seen, life, pool, has_home, lengths, is_sampled, long, runs }
+    }
+
+    fn stalls(&self, analysis: &Analysis, of_pool: &Lengths, rule: StallRule) -> Vec<Stall> {
+        let lengths = [&self.lengths, of_pool].into_iter().find(|lengths| lengths.count() >= rule.fewest_turns);
+        let bar = lengths.map(|it| rule.bar(it.percentile_ns(if self.is_sampled { USUAL_OF_SAMPLED } else { 50 })));
+        let run_bar = self.usual_run().map(|usual| rule.shortest_ns.max(usual.saturating_mul(RUN_FACTOR)));
+        // A wait whose stack was lost may have been at home.
+        let is_lost = |it: &&Seen| it.sample.state.is_waiting() && it.sample.trace.truncation == Some(Truncation::Lost);
+        let lost: u64 = self.seen.iter().filter(is_lost).map(|it| it.span.weight).sum();
+        let passes = |time: &Range<u64>, bar: Option<u64>| {
+            bar.is_some_and(|bar| time.end.saturating_sub(time.start).saturating_sub(lost) >= bar)
+        };
+        // Without a home, only an interruption shows that the work goes on in a loop.
+        let runs = if self.has_home { &self.runs } else { self.runs.get(1..self.runs.len().max(2) - 1).unwrap_or(&[]) };
+        let runs = runs.iter().filter(|run| run.branch != Branch::Outside).map(|run| &run.time);
+        let mut times: Vec<&Range<u64>> = self.long.iter().filter(|time| passes(time, bar)).collect();
+        let turns = times.len();
+        times.extend(runs.filter(|time| passes(time, run_bar.or(bar))));
+        // A server is stalled however much of its time they take, unless they may be load that it never rested from.
+        let serves = |it: &Seen| {
+            matches!(it.sample.state, State::Blocked { reason: Reason::Poll | Reason::Network, .. })
+                && analysis.is_idle(it.sample)
+        };
+        let life = self.life.end - self.life.start;
+        let is_its_job = match self.seen.iter().any(serves) {
+            true => self.busy_ns(analysis, &times[..turns]) > life / 10 * 9,
+            false => self.busy_ns(analysis, &times) > life / 2,
+        };
+        if is_its_job && !rule.is_eager {
+            return Vec::new();
+        }
+        let stall = |time: &Range<u64>| {
+            let identity = within(self.seen, time).last().unwrap_or(&self.seen[0]).sample.identity;
+            Stall { identity, start_ns: time.start, end_ns: time.end }
+        };
+        times.into_iter().map(stall).collect()
+    }
+
+    /// Of the branch that the loop keeps coming back to. Where two take turns, of the slower.
+    fn usual_run(&self) -> Option<u64> {
+        let mut lengths = FxHashMap::<Branch, Lengths>::default();
+        for run in &self.runs {
+            lengths.entry(run.branch).or_default().add(run.time.end.saturating_sub(run.time.start), 1);
+        }
+        let most = lengths.values().map(Lengths::count).max()?;
+        let usual = lengths.values().filter(|it| it.count() >= most / 2).map(|it| it.percentile_ns(50)).max();
+        usual.filter(|_| most >= if self.has_home { FEWEST_RUNS } else { FEWEST_RUNS_WITHOUT_HOME })
+    }
+
+    /// How much of these times the thread was not blocked for.
+    fn busy_ns(&self, analysis: &Analysis, times: &[&Range<u64>]) -> u64 {
+        let is_stuck = |it: &&Seen| matches!(it.sample.state, State::Blocked { .. }) && !analysis.is_idle(it.sample);
+        let busy = times.iter().map(|time| {
+            let waited: u64 = within(self.seen, time).iter().filter(is_stuck).map(|it| it.span.weight).sum();
+            (time.end - time.start).saturating_sub(waited)
+        });
+        busy.sum()
+    }
+}
+
+/// Those that begin within that time.
+fn within<'s, 'p>(seen: &'s [Seen<'p>], time: &Range<u64>) -> &'s [Seen<'p>] {
+    let from = |time: u64| seen.partition_point(|it| it.span.start_ns < time);
+    &seen[from(time.start)..from(time.end.max(time.start))]
+}

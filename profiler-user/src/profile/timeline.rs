@@ -1,0 +1,149 @@
+//! When the weights fell. Times count from the start of the recording.
+
+use std::ops::Range;
+
+use super::{IdentityId, Profile, Sample};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Timeline {
+    /// Empty if the profile has no time axis. Each sample's lie together, in the order of their starts.
+    pub spans: Vec<Span>,
+    /// Spans were merged over stretches of up to this length; 0 if none were.
+    pub grain_ns: u64,
+    /// Of the clock on the machine that was recorded.
+    pub utc_offset_s: i32,
+    /// Where they were found before a filter took the evidence away.
+    pub stalls: Option<Vec<Stall>>,
+    /// Whether it was cut to a range of time, and no other filter was applied.
+    pub is_only_cut: bool,
+}
+
+/// One CPU sample, which has no length; one wait or call; or several of one kind, merged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub weight: u64,
+    pub count: u64,
+    /// Of its waits or calls.
+    pub longest_ns: u64,
+    pub is_merged: bool,
+    /// Whether it stands for short ones too, whose times are not known.
+    pub is_sampled: bool,
+}
+
+/// A part of `Timeline::spans`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SpanRange {
+    pub first: u32,
+    pub len: u32,
+}
+
+/// A turn or a wait that took far longer than its thread's usual.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stall {
+    pub identity: IdentityId,
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+impl Span {
+    /// A weight of which it is only known that it fell within that time.
+    pub fn spread(time: Range<u64>, weight: u64) -> Self {
+        Self { start_ns: time.start, end_ns: time.end.max(time.start), weight, is_merged: true, ..Self::default() }
+    }
+
+    pub fn length_ns(&self) -> u64 {
+        self.end_ns - self.start_ns
+    }
+
+    /// How much of `amount` falls in the range, if it is spread evenly. Adjoining ranges add up exactly.
+    pub fn part(&self, amount: u64, range: &Range<u64>) -> u64 {
+        let before = |time: u64| match time {
+            _ if time <= self.start_ns => 0,
+            _ if time >= self.end_ns => amount,
+            _ => (u128::from(amount) * u128::from(time - self.start_ns) / u128::from(self.length_ns())) as u64,
+        };
+        before(range.end).saturating_sub(before(range.start))
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        (self.start_ns, self.end_ns) = (self.start_ns.min(other.start_ns), self.end_ns.max(other.end_ns));
+        self.weight = self.weight.saturating_add(other.weight);
+        self.count = self.count.saturating_add(other.count);
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+        (self.is_merged, self.is_sampled) = (true, self.is_sampled || other.is_sampled);
+    }
+}
+
+impl Timeline {
+    pub fn add(&mut self, spans: impl IntoIterator<Item = Span>) -> SpanRange {
+        let first = self.spans.len();
+        self.spans.extend(spans);
+        match self.spans.len() - first {
+            0 => SpanRange::default(),
+            len => SpanRange { first: first as u32, len: len as u32 },
+        }
+    }
+}
+
+impl Stall {
+    pub fn time(&self) -> Range<u64> {
+        self.start_ns..self.end_ns
+    }
+
+    pub fn length_ns(&self) -> u64 {
+        self.end_ns - self.start_ns
+    }
+}
+
+impl Profile {
+    /// One without samples has as good a time axis as it can.
+    pub fn has_time_axis(&self) -> bool {
+        !self.timeline.spans.is_empty() || self.samples.is_empty() && !self.is_imported()
+    }
+
+    pub fn spans(&self, sample: &Sample) -> &[Span] {
+        &self.timeline.spans[sample.spans.first as usize..][..sample.spans.len as usize]
+    }
+
+    /// The samples, with those that are one wait, split by its causes, together.
+    pub fn unsplit(&self) -> impl Iterator<Item = &[Sample]> {
+        self.samples.chunk_by(|one, next| {
+            one.spans == next.spans && one.lengths == next.lengths && (one.spans.len > 0 || one.lengths.is_some())
+        })
+    }
+}
+
+/// Splits `total` in proportion to `shares`. The parts add up to it exactly, unless all shares are 0.
+pub fn apportion(total: u64, shares: &[u64]) -> impl Iterator<Item = u64> {
+    let whole = shares.iter().map(|share| u128::from(*share)).sum::<u128>().max(1);
+    shares.iter().scan((0, 0), move |(so_far, given), share| {
+        *so_far += u128::from(*share);
+        let due = ((u128::from(total) * *so_far + whole / 2) / whole) as u64;
+        Some(due - std::mem::replace(given, due))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn parts_add_up_and_keep_their_proportions(total in 0..1u64 << 50, shares in prop::collection::vec(1..1u64 << 40, 1..50)) {
+            let parts: Vec<u64> = apportion(total, &shares).collect();
+            prop_assert_eq!(parts.iter().sum::<u64>(), total);
+            let whole: u64 = shares.iter().sum();
+            for (part, share) in parts.iter().zip(&shares) {
+                let exact = u128::from(total) * u128::from(*share) / u128::from(whole);
+                prop_assert!(u128::from(*part).abs_diff(exact) <= 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The longest stalls: when, in which thread, and where the time went.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashSet;
+use unicode_width::UnicodeWidthStr;
+
+use super::{Options, awaited};
+use crate::profile::Sample;
+use crate::profile::analysis::{Activity, Analysis, StallAccount, total};
+use crate::views::page::{self, Block, Table};
+use crate::views::units::{self, share, time};
+
+const ROWS: usize = 3;
+const SPARE_LINES: usize = 3;
+/// The most that all of a report lists. JSON has more.
+const MOST: usize = 100;
+/// What the start and the length leave of a line.
+const ROOM: usize = page::WIDTH - " +12.34 s (14:03:07.112)  ≥ 612 ms  ".len();
+
+pub(super) fn blocks(analysis: &Analysis, options: &Options) -> Vec<Block> {
+    let accounts = analysis.stall_accounts();
+    // The longest of each kind go first, or one frequent kind would hide all others.
+    let mut kinds = FxHashSet::default();
+    let (firsts, repeats): (Vec<_>, Vec<_>) = accounts.iter().partition(|it| kinds.insert((it.activity(), it.site)));
+    let mut shown: Vec<&StallAccount> = firsts.into_iter().chain(repeats).take(options.rows(ROWS).min(MOST)).collect();
+    shown.sort_by_key(|account| Reverse(account.stall.length_ns()));
+    if shown.is_empty() {
+        return Vec::new();
+    }
+    let (mut table, mut spare_lines) = (Table::new(&[">", ">", ""], []), SPARE_LINES);
+    for [start, length, thread, doing, why] in shown.iter().map(|account| cells(analysis, account)) {
+        let mut lines = page::wrap(&format!("{thread}  {doing}"), ROOM);
+        match lines.last_mut().filter(|last| last.width() + 1 + why.width() <= ROOM) {
+            Some(last) => *last += &format!(" {why}"),
+            None => lines.extend(page::wrap(&format!("  {why}"), ROOM).into_iter().filter(|line| !line.is_empty())),
+        }
+        table.rows.push(vec![start, length, lines.remove(0)]);
+        for line in lines.into_iter().take(options.rows(spare_lines.min(2))) {
+            // The same reason is given once.
+            let row = vec![String::new(), String::new(), line];
+            if options.whole || !table.rows.contains(&row) {
+                table.rows.push(row);
+                spare_lines = spare_lines.saturating_sub(1);
+            }
+        }
+    }
+    let all = accounts.iter().map(|account| account.stall.length_ns()).sum();
+    let rest = (shown.len() < accounts.len()).then(|| format!(", of {} that took {}", accounts.len(), time(all)));
+    vec![Block::Space, Block::Text("Longest stalls".to_owned() + &rest.unwrap_or_default()), Block::Table(table)]
+}
+
+/// Its start, its length, its thread, what that did, and why.
+pub fn cells(analysis: &Analysis, account: &StallAccount) -> [String; 5] {
+    let (profile, stall) = (analysis.profile, &account.stall);
+    let is_cut_off = stall.start_ns == 0 || stall.end_ns >= profile.duration_ns;
+    let length = format!("{}{}", if is_cut_off { "≥ " } else { "" }, time(stall.length_ns()));
+    let identity = &profile[stall.identity];
+    let others = if account.threads > 1 { format!(" and {} more", account.threads - 1) } else { String::new() };
+    let thread = format!("{}/{}{others}", identity.thread_name, identity.tid);
+    [units::moment(profile, stall.start_ns), length, thread, doing(analysis, account), why(analysis, account)]
+}
+
+fn doing(analysis: &Analysis, account: &StallAccount) -> String {
+    let (activity, part) = account.activities[0];
+    let name = match (activity, account.site) {
+        (Activity::Running, Some(site)) => format!("running in {}", analysis.frames[site].name),
+        _ => analysis.activity_name(activity),
+    };
+    let whole = account.stall.length_ns();
+    if units::percent(part, whole) < 80.0 { format!("{} {name}", share(part, whole)) } else { name }
+}
+
+fn why(analysis: &Analysis, account: &StallAccount) -> String {
+    let samples: Vec<&Sample> = account.samples.iter().collect();
+    let cause = account.causes.activities.first().filter(|(_, weight)| *weight > total(&samples) / 2);
+    let first = match (account.activity(), cause.zip(analysis.culprits(&samples).first())) {
+        (Activity::Running, _) => account.caller.map(|caller| format!("under {}", analysis.frames[caller].name)),
+        (Activity::Blocked(..), Some(((cause, _), culprit))) => {
+            let doing = match (cause, account.causes.running_in.first()) {
+                (Activity::Running, Some((site, _))) => format!("running in {}", analysis.site_name(*site)),
+                (Activity::Blocked(..), _) => format!("in {}", analysis.activity_name(*cause)),
+                _ => analysis.activity_name(*cause),
+            };
+            Some(format!("while {} was {doing}", culprit.label()))
+        }
+        _ => Some(awaited::phrases(analysis, &samples).join(", ")).filter(|on| !on.is_empty()),
+    };
+    let whole = account.stall.length_ns();
+    let second = account.activities.get(1).filter(|(_, part)| units::percent(*part, whole) >= 20.0);
+    let second =
+        second.map(|(activity, part)| format!("{} {}", share(*part, whole), analysis.activity_name(*activity)));
+    first.into_iter().chain(second).collect::<Vec<_>>().join("; ")
+}
