@@ -95,6 +95,16 @@ redis_fsync() {
     watch "$server"
 }
 
+redis_keys() {
+    redis-server --bind 127.0.0.1 --save '' --enable-debug-command yes &
+    server=$!
+    await redis-cli debug populate 4000000
+    redis-benchmark -q -c 20 -t get -n 100000000 &
+    while sleep 1.5; do redis-cli keys 'session:*'; done &
+    watch "$server"
+    redis-cli slowlog get 3 | paste -s >>out.txt
+}
+
 memcached_hogs() {
     taskset -c 0 memcached -u nobody -l 127.0.0.1 &
     server=$!
@@ -119,6 +129,14 @@ make_serial() {
 all: $(foreach n,1 2 3 4 5 6,$n.o)
 %.o: assets.xz; echo 'int f$*() { return 1; }' | g++ -O2 -x c++ -c - -o $@
 assets.xz: ; head -c 6000000 /dev/urandom >assets && xz assets
+END
+    record wall -- make -j2
+}
+
+make_alone() {
+    cat >Makefile <<'END'
+assets.xz: $(foreach n,1 2 3 4,$n.o); head -c 6000000 /dev/urandom >assets && xz assets
+%.o: ; printf '#include <regex>\nint f$*() { return 1; }' | g++ -O2 -x c++ -c - -o $@
 END
     record wall -- make -j2
 }
@@ -163,6 +181,7 @@ under_load() {
 
 java_monitor() { javac -d . "$PROGRAMS/Checkout.java"; under_load 8 java -Xmx300m Checkout; }
 node_blocking() { under_load 2 node "$PROGRAMS/search.js" blocked; }
+node_stalling() { under_load 2 node "$PROGRAMS/search.js" blocked 1500; }
 go_mutex() { go build -ldflags='-s -w' "$PROGRAMS/stats.go"; under_load 32 ./stats; }
 
 "$1" >&2

@@ -36,6 +36,13 @@ const JOBS: [(&str, &str, &[&str]); 17] = [
     ("go_mutex", "Go, stripped: handlers queue for a mutex", &["main.updateStats [lock]"]),
 ];
 
+/// The same for those whose problem is in time: the first stall, or what ran alone, has to have the words.
+const TIMED_JOBS: [(&str, &str, &[&str]); 3] = [
+    ("redis_keys", "Redis under load: a `KEYS` every 1.5 s", &["running in keysCommand"]),
+    ("node_stalling", "Node under load: a timer's function every 1.5 s", &["running in rebuildIndex search.js"]),
+    ("make_alone", "`make -j2`: compilers, then one step alone", &["Ran alone", "xz in lzma_code"]),
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the jobs with one of these in their name
@@ -60,7 +67,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 
     let is_wanted = |name: &str| options.filters.is_empty() || options.filters.iter().any(|it| name.contains(it));
     let (mut table, mut missed) = (String::from("| planted | first row | names it |\n| --- | --- | --- |\n"), 0);
-    for (name, planted, words) in JOBS.into_iter().filter(|(name, ..)| is_wanted(name)) {
+    let jobs = JOBS.map(|job| (job, first_row as fn(&str) -> String)).into_iter();
+    let jobs = jobs.chain(TIMED_JOBS.map(|job| (job, first_moment as fn(&str) -> String)));
+    for ((name, planted, words), answer) in jobs.filter(|((name, ..), _)| is_wanted(name)) {
         // Redis's job needs a real disk, which /tmp need not be on.
         let folder = tempfile::tempdir_in("/var/tmp")?;
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777))?;
@@ -73,7 +82,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         if let Some(keep) = &options.keep {
             sh.copy_file("out.pb.gz", std::path::absolute(keep)?.join(format!("{name}.pb.gz")))?;
         }
-        let row = first_row(&screen).replace(&format!("{}/", folder.path().display()), "");
+        let row = answer(&screen).replace(&format!("{}/", folder.path().display()), "");
         let names_it = words.iter().all(|word| row.contains(word));
         println!("\n## {planted}\n\n{screen}");
         table += &format!("| {planted} | `{row}` | {} |\n", if names_it { "yes" } else { "no" });
@@ -82,6 +91,13 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     print!("{table}");
     ensure!(missed == 0, "{missed} of the first rows do not name their problem");
     Ok(())
+}
+
+/// The first stall, or else the line on what ran alone.
+fn first_moment(screen: &str) -> String {
+    let stall = screen.lines().skip_while(|line| !line.starts_with("Longest stalls")).nth(1);
+    let line = stall.or_else(|| screen.lines().find(|line| line.starts_with("Ran alone")));
+    line.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// Its share or its call, its place, and what it waited on.

@@ -8,8 +8,8 @@ use crate::{bpf, diagnose, packages};
 /// They build and run the tests' programs.
 const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go libpython3-dev lld-19 mold musl-tools";
 /// The tests check bprof with them, or against them.
-const TOOLS: &str = "chromium debuginfod dwz elfutils iproute2 libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
-                     tmux xz-utils";
+const TOOLS: &str = "chromium debuginfod dwz elfutils firefox-esr iproute2 libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
+                     redis-server redis-tools tmux xz-utils";
 
 pub fn all(sh: &Shell) -> Result<()> {
     packages::install(sh, &format!("{COMPILERS} {TOOLS}"))?;

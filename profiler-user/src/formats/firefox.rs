@@ -20,7 +20,7 @@ pub fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
     if !profile.has_time_axis() {
         return Err(io::Error::other("this profile has no time axis, which the Firefox Profiler needs: record anew"));
     }
-    let (weight, count) = profile.samples.iter().fold((0, 0), |sum, it| (sum.0 + it.weight, sum.1 + it.count));
+    let (weight, count) = profile.timeline.spans.iter().fold((0, 0), |sum, it| (sum.0 + it.weight, sum.1 + it.count));
     // The weight of one sample.
     let step = match profile.unit {
         Unit::Nanoseconds if profile.has_only_stacks() && profile.period > 0 => profile.period,

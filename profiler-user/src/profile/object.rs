@@ -49,6 +49,11 @@ impl Object {
     }
 
     pub fn label(&self) -> String {
-        if self.kind == ObjectKind::Quota { format!("quota of {}", self.name) } else { self.name.clone() }
+        [self.prefix(), &self.name].concat()
+    }
+
+    /// What its label has before its name.
+    pub fn prefix(&self) -> &'static str {
+        if self.kind == ObjectKind::Quota { "quota of " } else { "" }
     }
 }

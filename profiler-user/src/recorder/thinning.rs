@@ -12,7 +12,7 @@ use crate::events::Count;
 use crate::profile::{IdentityId, Span, State, Trace};
 
 /// How many spans are kept beyond one for each row.
-const BUDGET: usize = 40_000;
+const BUDGET: usize = 60_000;
 const FINEST_GRAIN_NS: u64 = 1 << 20;
 /// However many rows there are, a recording keeps so many stretches apart.
 const FEWEST_CELLS: u64 = 32;

@@ -1,4 +1,4 @@
-// A web server. With `blocked`, a timer keeps blocking its loop; with a number, it ends after so many seconds.
+// A web server. With `blocked`, a timer blocks its loop every so many ms; with a number, it ends after so many seconds.
 const http = require("node:http");
 
 const products = Array.from({ length: 2000 }, (_, id) => ({ id, name: `product ${(id * 7919) % 2003}` }));
@@ -17,6 +17,6 @@ function respond(request, response) {
   response.end(JSON.stringify(find(word)));
 }
 
-if (process.argv[2] === "blocked") setInterval(rebuildIndex, 400);
+if (process.argv[2] === "blocked") setInterval(rebuildIndex, Number(process.argv[3] ?? 400));
 else setTimeout(() => process.exit(), 1000 * Number(process.argv[2]));
 http.createServer(respond).listen(8080, "127.0.0.1");

@@ -1,10 +1,11 @@
 //! A damaged or hostile file is refused, or shown: it never makes a view panic, and never takes the memory.
 
 use std::fs;
+use std::time::Duration;
 
-use bprof::formats::{folded, limits, pprof};
+use bprof::formats::{firefox, folded, limits, pprof};
 use bprof::profile::Profile;
-use bprof::profile::analysis::Analysis;
+use bprof::profile::analysis::{Analysis, Filter};
 use bprof::views::diff::Diff;
 use bprof::views::{flame, html, page, summary};
 use proptest::prelude::*;
@@ -22,6 +23,7 @@ fn show_every_way(profile: &Profile) {
     written(|out| html::write(&analysis, EVERYTHING, out));
     written(|out| pprof::write(profile, out));
     json_value(profile);
+    assert_eq!(firefox::write(&analysis, &mut Vec::new()).is_ok(), profile.has_time_axis());
     for output in [text, folded_text(profile, EVERYTHING), String::from_utf8([svg, diff].concat()).unwrap()] {
         assert!(!output.contains(|c: char| c.is_control() && c != '\n' || c >= '\u{f0000}'), "{output}");
     }
@@ -32,15 +34,18 @@ proptest! {
 
     #[test]
     fn changed_bytes_are_refused_or_shown(
-        mode in 0..MODES.len(),
+        mode in 0..MODES.len() + 2,
         changes in proptest::collection::vec((any::<Index>(), prop_oneof![any::<u8>(), 0..8u8, b'0'..=b'9']), 1..3),
     ) {
-        let mut bytes = limits::unpack(fs::read(saved(MODES[mode])).unwrap()).unwrap();
+        let mut bytes = limits::unpack(fs::read(saved(MODES.get(mode).unwrap_or(&"version-6"))).unwrap()).unwrap();
         for (place, byte) in changes {
             *place.get_mut(&mut bytes) = byte;
         }
         if let Ok(profile) = pprof::read(&bytes, None, None) {
             show_every_way(&profile);
+            let (time, min) = (Some(profile.duration_ns / 3..profile.duration_ns / 2), Some(Duration::from_millis(1)));
+            let filter = Filter { time: time.filter(|_| profile.has_time_axis()), min, ..Filter::default() };
+            json_value(&filter.apply(&profile, EVERYTHING).profile);
         }
     }
 }

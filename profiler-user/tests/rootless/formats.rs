@@ -217,8 +217,8 @@ fn go_keeps_the_methods_of_two_types_apart() {
 }
 
 #[test]
-fn profiles_of_versions_2_to_5_open_whole() {
-    for version in ["version-2", "version-3", "version-4", "version-5"] {
+fn profiles_of_versions_2_to_6_open_whole() {
+    for version in ["version-2", "version-3", "version-4", "version-5", "version-6"] {
         let live = fs::read_to_string(saved(version).replace("pb.gz", "folded")).unwrap();
         assert_eq!(folded_text(&load(fs::read(saved(version)).unwrap()), EVERYTHING), live);
     }

@@ -12,3 +12,4 @@ mod summaries;
 #[path = "../suite/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
 mod support;
+mod time;

@@ -25,6 +25,7 @@ mod stepping;
 mod support;
 mod syscalls;
 mod targets;
+mod time;
 mod top;
 mod tracee;
 mod views;

@@ -11,6 +11,10 @@ use super::{Bench, heading};
 
 const COLUMNS: [&str; 6] = ["job", "size", "CPU seconds", "peak MB", "saved kB", "lost or incomplete"];
 const FAULTS: Tool = Tool { name: "bprof oncpu", script: "$B oncpu -e page-faults -c 1 -o out.svg -o out.pb.gz -p $1" };
+const FLIGHT: Tool = Tool {
+    name: "bprof wall --last 30s --until-stall 5s",
+    script: "$B wall --last 30s --until-stall 5s -o out.svg -o out.pb.gz -p $1",
+};
 
 pub fn sizes(bench: &Bench) -> Result<()> {
     heading(&COLUMNS);
@@ -33,12 +37,12 @@ pub fn duration(bench: &Bench) -> Result<()> {
     heading(&COLUMNS);
     let server = bench.start_redis()?;
     let _clients = bench.keep_redis_busy()?;
-    for seconds in [60, 600] {
-        let (_, usage) = bench.under(Some(WALL), server.pid(), || {
+    for (tool, seconds) in [WALL, FLIGHT].into_iter().flat_map(|tool| [(tool, 60), (tool, 600)]) {
+        let (_, usage) = bench.under(Some(tool), server.pid(), || {
             sleep(Duration::from_secs(seconds));
             Ok(())
         })?;
-        row(bench, "seconds of Redis, wall", seconds, usage)?;
+        row(bench, &format!("seconds of Redis, {}", tool.name), seconds, usage)?;
     }
     Ok(())
 }

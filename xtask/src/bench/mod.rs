@@ -2,6 +2,7 @@
 
 mod growth;
 mod overhead;
+mod report;
 mod runtimes;
 mod spread;
 mod tool;
@@ -37,6 +38,7 @@ enum Table {
     Totals,
     Startup,
     Growth,
+    Report,
     /// One minute against ten
     Duration,
 }
@@ -77,6 +79,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Table::Totals => totals::whole_jobs(&bench),
             Table::Startup => totals::startup(&bench),
             Table::Growth => growth::sizes(&bench),
+            Table::Report => report::speed(&bench),
             Table::Duration => growth::duration(&bench),
         }?;
     }

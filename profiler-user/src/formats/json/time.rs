@@ -76,7 +76,7 @@ fn stall<'a>(analysis: &'a Analysis, account: &StallAccount) -> StallRow<'a> {
         pid: identity.pid,
         tid: identity.tid,
         thread: &identity.thread_name,
-        threads: account.threads,
+        threads: 1 + account.others.len(),
         state: if matches!(account.activity(), Activity::Blocked(..)) { "blocked" } else { reason },
         site: account.site.map_or("", |site| &analysis.frames[site].name),
         reason,

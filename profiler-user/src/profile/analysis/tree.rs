@@ -1,6 +1,8 @@
 //! Paths of frames, merged by their common beginnings: the shape of every flame graph and call tree.
 //! Nothing here recurses, because a stack may be deeper than our own.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use super::FrameId;
@@ -55,8 +57,22 @@ impl TreeBuilder {
             })
         });
         self.nodes[leaf as usize].total += weight;
-        self.nodes[leaf as usize].marked += if marked { weight } else { 0 };
+        self.nodes[leaf as usize].marked =
+            self.nodes[leaf as usize].marked.wrapping_add(if marked { weight } else { 0 });
         leaf
+    }
+
+    /// Marks only the frames of a path within `range`, or takes its mark from them.
+    pub fn mark(&mut self, leaf: NodeId, (depth, range): (usize, Range<usize>), weight: u64, marked: bool) {
+        // A mark passes on to all callers, so the one before the range gets the opposite.
+        let change = if marked { weight } else { weight.wrapping_neg() };
+        let mut node = leaf;
+        for at in (range.start..=depth).rev() {
+            let marks = &mut self.nodes[node as usize].marked;
+            *marks = marks.wrapping_add(if at == range.end { change } else { 0 });
+            *marks = marks.wrapping_sub(if at == range.start { change } else { 0 });
+            node = self.nodes[node as usize].parent;
+        }
     }
 
     pub fn finish(self) -> CallTree {
@@ -66,7 +82,7 @@ impl TreeBuilder {
         for id in (1..nodes.len()).rev() {
             let Node { parent, total, marked, .. } = nodes[id];
             nodes[parent as usize].total += total;
-            nodes[parent as usize].marked += marked;
+            nodes[parent as usize].marked = nodes[parent as usize].marked.wrapping_add(marked);
             first_child[parent as usize + 1] += 1;
         }
         for id in 1..first_child.len() {
@@ -104,6 +120,14 @@ impl CallTree {
         &self.children[self.first_child[id as usize] as usize..self.first_child[id as usize + 1] as usize]
     }
 
+    /// The node that a path ends at.
+    pub fn find(&self, path: &[FrameId]) -> Option<NodeId> {
+        path.iter().try_fold(Self::ROOT, |node, frame| {
+            let children = self.children(node);
+            Some(children[children.binary_search_by_key(frame, |child| self[*child].frame).ok()?])
+        })
+    }
+
     /// The weight of the paths that end here.
     pub fn own(&self, id: NodeId) -> u64 {
         self[id].total - self.children(id).iter().map(|child| self[*child].total).sum::<u64>()
@@ -111,7 +135,11 @@ impl CallTree {
 
     /// Every node with its depth, each followed by its descendants. The root is first, at depth 0.
     pub fn walk(&self) -> impl Iterator<Item = (NodeId, usize)> {
-        let mut pending = vec![(Self::ROOT, 0)];
+        self.walk_from(Self::ROOT)
+    }
+
+    pub fn walk_from(&self, top: NodeId) -> impl Iterator<Item = (NodeId, usize)> {
+        let mut pending = vec![(top, 0)];
         std::iter::from_fn(move || {
             let (id, depth) = pending.pop()?;
             pending.extend(self.children(id).iter().rev().map(|child| (*child, depth + 1)));

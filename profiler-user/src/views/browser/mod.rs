@@ -5,6 +5,7 @@ mod flame;
 mod list;
 mod outline;
 mod screen;
+mod strip;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 pub use screen::Screen;
@@ -21,17 +22,22 @@ enum Tab {
     Threads,
     Waits,
     Calls,
+    Stalls,
 }
 
 impl Tab {
     fn all(profile: &Profile) -> Vec<Self> {
-        let own =
-            profile.has_waits().then_some(Self::Waits).into_iter().chain(profile.has_calls().then_some(Self::Calls));
+        let own = [
+            (Self::Waits, profile.has_waits()),
+            (Self::Calls, profile.has_calls()),
+            (Self::Stalls, profile.has_waits() && profile.has_time_axis()),
+        ];
+        let own = own.into_iter().filter_map(|(tab, is_there)| is_there.then_some(tab));
         [Self::Summary, Self::Functions, Self::Flame, Self::Threads].into_iter().chain(own).collect()
     }
 
     fn name(self) -> &'static str {
-        ["Summary", "Functions", "Flame graph", "Threads", "Waits", "System calls"][self as usize]
+        ["Summary", "Functions", "Flame graph", "Threads", "Waits", "System calls", "Stalls"][self as usize]
     }
 }
 
@@ -64,16 +70,16 @@ pub struct Browser {
     typing: bool,
     /// Help or an annotation, over the tab.
     overlay: Option<(Vec<String>, list::Cursor)>,
-    cursors: [list::Cursor; 6],
+    cursors: [list::Cursor; 7],
     outline: outline::Position,
     flame: flame::Focus,
 }
 
 const HELP: &str = "Keys
- Tab, 1-5        the next tab, or that one
+ Tab, 1-6        the next tab, or that one
  arrows, h j k l move; also Page Up, Page Down, Home and End
  /               search; Enter keeps the search and Esc drops it
- Enter           open a function, a wait or a call; zoom in to a frame (Esc zooms out)
+ Enter           open a function, a wait, a call or a stall; zoom in to a frame (Esc zooms out)
  e               open the heaviest path below the row
  r               callers or callees; in the flame graph, reverse it
  o               order by self, children, name or module

@@ -9,17 +9,19 @@ use ratatui::widgets::{Tabs, Widget};
 use super::flame::Icicle;
 use super::list::put;
 use super::outline::Outline;
+use super::strip::Strip;
 use super::{Browser, Request, Tab, matches};
 use crate::profile::Profile;
 use crate::profile::analysis::{Analysis, printable, total};
 use crate::views::page::{self, Block, Table};
-use crate::views::summary::{self, calls, groups, threads, waits};
+use crate::views::summary::{self, calls, groups, stalls, threads, waits};
 
 pub struct Screen<'a> {
     analysis: &'a Analysis<'a>,
     outline: Option<Outline<'a>>,
     icicle: Option<Icicle<'a>>,
     sheet: Option<Sheet>,
+    strip: Option<Strip>,
 }
 
 /// A tab that is only lines of text.
@@ -29,13 +31,13 @@ struct Sheet {
     header: String,
     /// Those that match the search, each with its place among all.
     lines: Vec<(usize, String)>,
-    /// For each place: the wait or the call that Enter opens there.
+    /// For each place: the wait, the call or the stall that Enter opens there.
     rows: Vec<Option<usize>>,
 }
 
 impl<'a> Screen<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
-        Self { analysis, outline: None, icicle: None, sheet: None }
+        Self { analysis, outline: None, icicle: None, sheet: None, strip: None }
     }
 
     pub(super) fn profile(&self) -> &'a Profile {
@@ -81,6 +83,9 @@ impl<'a> Screen<'a> {
     }
 
     fn details(&self, tab: Tab, row: usize) -> Option<Vec<Block>> {
+        if tab == Tab::Stalls {
+            return Some(stalls::details(self.analysis, self.analysis.stall_accounts().get(row)?));
+        }
         if tab != Tab::Calls {
             return Some(waits::details(self.analysis, waits::rows(self.analysis, &self.analysis.shown()).get(row)?));
         }
@@ -104,6 +109,7 @@ impl<'a> Screen<'a> {
             Tab::Threads => table(threads::table(analysis, &analysis.threads())),
             Tab::Waits => table(waits::table(analysis, &waits::rows(analysis, &samples), total(&samples))),
             Tab::Calls => table(calls::table(&analysis.calls())),
+            Tab::Stalls => table(stalls::table(analysis)),
             // The summary's title is on the screen already.
             _ => {
                 let text = page::render(&summary::summary(analysis, &browser.summary)[1..], width.into(), false);
@@ -112,7 +118,7 @@ impl<'a> Screen<'a> {
         };
         let header = if tab == Tab::Summary { String::new() } else { lines.remove(0) };
         let rows = match tab {
-            Tab::Waits | Tab::Calls => (0..lines.len()).map(Some).collect(),
+            Tab::Waits | Tab::Calls | Tab::Stalls => (0..lines.len()).map(Some).collect(),
             Tab::Summary => waits::rows_of_lines(&lines),
             _ => Vec::new(),
         };
@@ -122,8 +128,14 @@ impl<'a> Screen<'a> {
 
     pub fn draw(&mut self, browser: &mut Browser, area: Rect, buffer: &mut Buffer) {
         let line = Constraint::Length(1);
-        let [title, tabs, body, footer] = Layout::vertical([line, line, Constraint::Fill(1), line]).areas(area);
         let profile = self.profile();
+        let if_timed = Constraint::Length((!profile.timeline.spans.is_empty()).into());
+        let [title, strip, tabs, body, footer] =
+            Layout::vertical([line, if_timed, line, Constraint::Fill(1), line]).areas(area);
+        if !strip.is_empty() {
+            self.strip.take_if(|known| known.width != area.width);
+            self.strip.get_or_insert_with(|| Strip::new(self.analysis, area.width)).draw(strip, buffer);
+        }
         let state = if browser.paused {
             "[paused] "
         } else if browser.live {
@@ -177,6 +189,7 @@ fn footer_text(browser: &Browser, tab: Tab) -> String {
         Tab::Flame => "Enter zoom  r reverse  c causes",
         Tab::Calls => "Enter callers and histogram",
         Tab::Waits => "Enter stacks, objects and causes  i idle",
+        Tab::Stalls => "Enter where its time went",
         Tab::Summary | Tab::Threads => "Tab next  i idle  s save",
     };
     let search = if browser.search.is_empty() { " search" } else { &browser.search };

@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use super::{Diff, NOISE, relative};
 use crate::profile::Sample;
 use crate::profile::analysis::{CallTree, FrameId, FrameKind, TreeBuilder, ViewOptions};
+use crate::views::flame::index::Index;
 use crate::views::flame::palette::Rgb;
-use crate::views::flame::{self, Bar, Flame, Piece};
+use crate::views::flame::{self, Bar, Flame};
 use crate::views::units;
 
 /// Scaled weights become whole numbers again as parts of this many.
@@ -52,14 +53,12 @@ impl Diff<'_> {
     /// A frame is as wide as the mean of both profiles, so that what vanished shows as much as what appeared.
     pub fn write_svg(&self, view: ViewOptions, out: &mut dyn Write) -> io::Result<()> {
         let (tree, names) = self.tree(view);
-        let bars = flame::svg_pieces(&tree).into_iter().map(|(piece, depth)| {
+        let pieces = flame::svg_pieces(&tree);
+        let index = Index::new(&tree, &pieces, |frame| [names[frame.0 as usize], "", ""], Default::default());
+        let bars = pieces.into_iter().map(|(piece, depth)| {
             let nodes = piece.nodes().iter().map(|node| &tree[*node]);
             let (weight, new) = nodes.fold((0, 0), |(total, new), node| (total + node.total, new + node.marked));
-            let name = match piece {
-                Piece::Node(CallTree::ROOT) => "all".into(),
-                Piece::Node(node) => names[tree[node].frame.0 as usize].into(),
-                Piece::Merged(_) => piece.merged_name(),
-            };
+            let name = piece.name(|node| names[tree[node].frame.0 as usize].into());
             let [old, new] =
                 [weight - new, new].map(|parts| (parts as f64 / PARTS * self.whole() as f64).round() as u64);
             let (before, after) = (units::amount(old, self.unit()), units::weight(new, self.unit()));
@@ -87,6 +86,7 @@ impl Diff<'_> {
                 ("appeared", GREW),
             ],
             bars: bars.collect(),
+            index,
         };
         flame::svg::write(&flame, out)
     }

@@ -9,13 +9,14 @@ use inferno::flamegraph::{self, FuncFrameAttrsMap, Options};
 
 use super::Flame;
 use crate::profile::analysis::printable;
-use crate::views::escape_markup as escape;
 use crate::views::page::shorten;
+use crate::views::{embedded_json, escape_markup as escape, joined_scripts};
 
 /// Marks, all of which `printable` keeps out of names.
 const NEWLINE: char = '\u{f0000}';
 const SUBTITLE: char = '\u{f0001}';
 const FIRST_BAR: u32 = 0xf0002;
+const SCRIPTS: [&str; 2] = [include_str!("../search.js"), include_str!("graph.js")];
 
 pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
     if flame.bars[0].weight == 0 {
@@ -30,7 +31,7 @@ pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
     // Each bar on the path so far: its name for inferno, and the weight that none of its children has taken.
     let mut path: Vec<(String, u64)> = Vec::new();
     let mut lines = Vec::new();
-    for (bar, mark) in flame.bars.iter().zip((FIRST_BAR..).filter_map(char::from_u32)) {
+    for ((number, bar), mark) in flame.bars.iter().enumerate().zip((FIRST_BAR..).filter_map(char::from_u32)) {
         close(&mut path, bar.depth, &mut lines);
         // To inferno `;` ends a frame, and "# " starts a comment.
         let name = shorten(bar.name.trim(), 200).replace(';', ":").replace("# ", "#\u{a0}");
@@ -42,7 +43,8 @@ pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
             let detail =
                 if bar.detail.is_empty() { String::new() } else { format!("{NEWLINE}{}", shorten(&bar.detail, 2000)) };
             let size = bar.size.replace('(', "[").replace(')', "]");
-            let _ = writeln!(titles, "{key}\ttitle={} ({size}){detail}{mark}", shorten(&bar.name, 2000));
+            let _ =
+                writeln!(titles, "{key}\tid=bar{number}\ttitle={} ({size}){detail}{mark}", shorten(&bar.name, 2000));
         }
         path.push((key, bar.weight));
     }
@@ -96,10 +98,10 @@ fn finish(mut svg: String, flame: &Flame, out: &mut dyn Write) -> io::Result<()>
     // The root has no name by which to give it a title.
     let root = (format!("<title>all (0 {SUBTITLE}, 100%)<"), format!("<title>all ({})<", escape(&flame.bars[0].size)));
     for (old, new) in [label, label, ("opacity:0.1;", "opacity:0.6;"), (&root.0, &root.1)] {
-        if let Some(start) = memchr::memmem::find(svg.as_bytes(), old.as_bytes()) {
-            svg.replace_range(start..start + old.len(), new);
-        }
+        let start = memchr::memmem::find(svg.as_bytes(), old.as_bytes()).ok_or_else(|| unknown_picture(old))?;
+        svg.replace_range(start..start + old.len(), new);
     }
+    svg.truncate(svg.rfind("</svg>").ok_or_else(|| unknown_picture("</svg>"))?);
     // Every mark takes four bytes, and starts with one of these two.
     let mut written = 0;
     for start in memchr::memchr2_iter(0xf3, 0xf4, svg.as_bytes()) {
@@ -113,5 +115,12 @@ fn finish(mut svg: String, flame: &Flame, out: &mut dyn Write) -> io::Result<()>
         out.write_all(replacement.as_bytes())?;
         written = start + NEWLINE.len_utf8();
     }
-    out.write_all(&svg.as_bytes()[written..])
+    out.write_all(&svg.as_bytes()[written..])?;
+    let (index, script) = (embedded_json(&flame.index)?, joined_scripts(&SCRIPTS));
+    write!(out, r#"<metadata id="index"><![CDATA[{index}]]></metadata><script><![CDATA[{{{script}}}]]></script></svg>"#)
+}
+
+/// Another version of inferno may draw otherwise. Every test with a graph then fails.
+fn unknown_picture(lacking: &str) -> io::Error {
+    io::Error::other(format!("inferno's picture lacks {lacking:?}: build bprof with `--locked`"))
 }

@@ -1,11 +1,13 @@
-//! The stacks, as the report's script reads them; `stacks.js` describes the same shape. Each sample is cut into parts,
+//! The profile, as the report's script reads it; `profile.js` describes the same shape. Each sample is cut into parts,
 //! from which the script puts together the picture that the reader picks.
 
 use serde::Serialize;
 
-use crate::profile::Unit;
-use crate::profile::analysis::{Analysis, CallTree, FrameId, FrameKind, Node, TreeBuilder, ViewOptions};
+use super::times::Times;
+use crate::profile::analysis::{Analysis, FrameId, FrameKind, Node, TreeBuilder, ViewOptions};
+use crate::profile::{Sample, State, Unit};
 use crate::views::flame::palette::{Rgb, Tint};
+use crate::views::rows::Rows;
 
 #[derive(Serialize)]
 pub struct Data<'a> {
@@ -18,25 +20,24 @@ pub struct Data<'a> {
     frames: Vec<(&'a str, &'a str, &'a str, i64, u8, u8, i8)>,
     /// Two numbers for each: how far back its parent is, and its frame.
     nodes: Vec<u32>,
-    /// Eight numbers for each: the nodes of its process, thread, stack, waker and cause; its flags; its weight; and one more
-    /// than the function that is its site, or 0.
+    /// Ten numbers for each: the nodes of its process, thread, stack, waker and cause; its flags; its weight; its count;
+    /// and one more than the function that is its site, and than its row, or 0.
     samples: Vec<u64>,
+    rows: Vec<[String; 2]>,
+    #[serde(flatten)]
+    times: Times<'a>,
 }
 
 impl<'a> Data<'a> {
     pub fn new(analysis: &'a Analysis, view: ViewOptions) -> Self {
         let profile = analysis.profile;
-        let sites = analysis.sites(&analysis.all());
+        let (sites, rows) = (analysis.sites(&analysis.all()), Rows::new(analysis));
         let (mut parts, mut samples, mut path) = (TreeBuilder::default(), Vec::new(), Vec::new());
-        for sample in profile.samples.iter().filter(|sample| sample.weight > 0) {
+        for sample in &profile.samples {
             let mut draw = |wakers, causes| {
                 path.clear();
-                analysis.frames.path(
-                    profile,
-                    sample,
-                    ViewOptions { threads: true, wakers, causes, ..ViewOptions::default() },
-                    &mut path,
-                );
+                let view = ViewOptions { threads: true, wakers, causes, ..ViewOptions::default() };
+                analysis.frames.path(profile, sample, view, &mut path);
                 path.clone()
             };
             let own = draw(false, false);
@@ -45,10 +46,10 @@ impl<'a> Data<'a> {
             let cause = sample.cause.map_or_else(Vec::new, |_| draw(false, true).split_off(own.len()));
             let pieces = [&own[..owners.min(1)], &own[owners.min(1)..owners], &own[owners..], &waker, &cause];
             samples.extend(pieces.map(|piece| u64::from(parts.add(piece, 0, false))));
-            let flags = u64::from(sample.state.is_waiting()) | u64::from(analysis.is_set_aside(sample)) << 1;
-            samples.extend([flags, sample.weight, sites.of(sample).map_or(0, |site| u64::from(site.0) + 1)]);
+            let (site, row) = (sites.of(sample).map(|site| site.0.into()), rows.of(sample).map(|row| row as u64));
+            let [site, row] = [site, row].map(|number| number.map_or(0, |number| number + 1));
+            samples.extend([flags(analysis, sample), sample.weight, sample.count, site, row]);
         }
-        let parts: CallTree = parts.finish();
 
         let has_function_roots =
             profile.is_imported() && profile.identities.iter().any(|identity| identity.thread_name.is_empty());
@@ -58,15 +59,8 @@ impl<'a> Data<'a> {
             let function = if is_function { analysis.frames.function(FrameId(id)).0.into() } else { -1 };
             let [running, waiting] =
                 [0, 1].map(|marked| Tint::of(frame.kind, &Node { total: 1, marked, ..Node::default() }));
-            (
-                &*frame.name,
-                &*frame.module,
-                &*frame.full_name,
-                function,
-                running as u8,
-                waiting as u8,
-                running.shade(&frame.name),
-            )
+            let shade = running.shade(&frame.name);
+            (&*frame.name, &*frame.module, &*frame.full_name, function, running as u8, waiting as u8, shade)
         });
         Self {
             unit: match &profile.unit {
@@ -76,8 +70,23 @@ impl<'a> Data<'a> {
             view: [view.threads, view.wakers, view.causes, view.reverse],
             tints: Tint::ALL.iter().map(|tint| (tint.name(), tint.base())).collect(),
             frames: frames.collect(),
-            nodes: (0..).zip(parts.nodes()).flat_map(|(id, node)| [id - node.parent, node.frame.0]).collect(),
+            nodes: (0..).zip(parts.finish().nodes()).flat_map(|(id, node)| [id - node.parent, node.frame.0]).collect(),
             samples,
+            rows: rows.labels,
+            times: Times::new(analysis),
         }
     }
+}
+
+/// The lowest two bits are its state.
+fn flags(analysis: &Analysis, sample: &Sample) -> u64 {
+    let state = match sample.state {
+        State::Running => 0,
+        State::Runnable => 1,
+        State::Blocked { .. } => 2,
+        State::InCall(_) => 3,
+    };
+    let is_cause_waiting = sample.cause.is_some_and(|cause| cause.state.is_waiting());
+    let bits = [analysis.is_set_aside(sample), analysis.is_idle(sample), is_cause_waiting];
+    (2..).zip(bits).fold(state, |flags, (shift, bit)| flags | u64::from(bit) << shift)
 }

@@ -1,22 +1,38 @@
-//! The HTML report: one file that needs no network. Text and tables are written here; the flame graph and the table
-//! of functions are drawn by `report.js`, from the stacks in `data`.
+//! The HTML report: one file that needs no network. The text and tables of the whole profile are written here. All
+//! that follows the reader's choices is drawn by `report.js`, from `data`.
 
 mod data;
+mod times;
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use super::page::{Block, Table};
 use super::summary::{self, calls, groups, threads, waits};
-use super::{escape_markup as escape, units};
+use super::{embedded_json, escape_markup as escape, joined_scripts, units};
 use crate::profile::analysis::{Analysis, ViewOptions, total};
 
-const SCRIPTS: [&str; 3] = [include_str!("stacks.js"), include_str!("flame.js"), include_str!("report.js")];
+/// Each comes after those that it imports.
+const SCRIPTS: [&str; 12] = [
+    include_str!("../search.js"),
+    include_str!("dom.js"),
+    include_str!("state.js"),
+    include_str!("profile.js"),
+    include_str!("selection.js"),
+    include_str!("totals.js"),
+    include_str!("bars.js"),
+    include_str!("flame.js"),
+    include_str!("tracks.js"),
+    include_str!("timeline.js"),
+    include_str!("tables.js"),
+    include_str!("report.js"),
+];
 /// System calls with a histogram; the rest have their row.
 const DETAILED_CALLS: usize = 40;
 
 pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io::Result<()> {
-    let blocks = summary::summary(analysis, &summary::Options::default());
+    // The timeline has the stalls.
+    let blocks = summary::summary(analysis, &summary::Options { leaves_out_stalls: true, ..Default::default() });
     let mut answer = render(&blocks[1..]);
     if !analysis.profile.has_only_stacks() {
         let pillar = summary::functions::pillar(analysis, &analysis.tree(&analysis.shown(), ViewOptions::default()));
@@ -27,17 +43,13 @@ pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io:
         match part {
             _ if index % 2 == 0 => out.write_all(part.as_bytes())?,
             "title" => out.write_all(escape(&summary::title(analysis.profile)).as_bytes())?,
-            "style" => write!(out, "<style>{}</style>", include_str!("report.css"))?,
+            "style" => write!(out, "<style>{}{}</style>", include_str!("report.css"), include_str!("timeline.css"))?,
             "summary" => out.write_all(answer.as_bytes())?,
             "tables" => out.write_all(tables(analysis).as_bytes())?,
             _ => {
-                // `<` could end the script element, and JSON can spell it otherwise.
-                let json = serde_json::to_string(&data::Data::new(analysis, view))?.replace('<', "\\u003c");
+                let json = embedded_json(&data::Data::new(analysis, view))?;
                 write!(out, r#"<script id="data" type="application/json">{json}</script>"#)?;
-                // Joined into one module, they need no imports.
-                let lines =
-                    SCRIPTS.iter().flat_map(|script| script.lines()).filter(|line| !line.starts_with("import "));
-                write!(out, r#"<script type="module">{}</script>"#, lines.collect::<Vec<_>>().join("\n"))?;
+                write!(out, r#"<script type="module">{}</script>"#, joined_scripts(&SCRIPTS))?;
             }
         }
     }

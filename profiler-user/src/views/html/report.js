@@ -1,61 +1,133 @@
-// Ties the page's controls to the flame graph and the table of functions. Names only ever become text nodes.
+// Ties the page together. The controls change only the state, and all that is shown follows from that:
+//
+//   state -> selection (range, threads) -> bars (view, gathering) -> zoom -> scope -> tables
 
+import { find } from "../search.js";
+import { Bar, linkOf, Paths } from "./bars.js";
+import { amount, element, input, make, moment, share } from "./dom.js";
 import { Flame } from "./flame.js";
-import { CAUSE, FLAGS, IDLE, SAMPLE_SIZE, Stacks, THREAD, WAKER } from "./stacks.js";
+import { Profile, SET_ASIDE } from "./profile.js";
+import { Selection } from "./selection.js";
+import { Address, remembered } from "./state.js";
+import { showFunctions, showPart, showRelatives } from "./tables.js";
+import { rangeOf, Timeline, threadsOf } from "./timeline.js";
+import { finder, functionTotals } from "./totals.js";
 
-/** @import { Bar, Data, FunctionTotal } from "./stacks.js" */
+/**
+ * @import { Found } from "../search.js"
+ * @import { Data } from "./profile.js"
+ * @import { State } from "./state.js"
+ * @import { Scope } from "./tables.js"
+ */
 
-const LISTED = 200;
-
-/** @param {string} id */
-const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-/** @param {string} id */
-const input = (id) => /** @type {HTMLInputElement} */ (element(id));
-
-/** @param {string} tag @param {string} className @param {(Node | string)[]} children */
-function make(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
+const SWITCHES = /** @type {const} */ (["threads", "wakers", "causes", "reverse", "idle"]);
+/** The switch that draws each thread apart shares its name with a section. @param {string} key */
+const switchOf = (key) => input(key === "threads" ? "by-thread" : key);
 
 /** @type {Data} */
 const data = JSON.parse(element("data").textContent ?? "");
+const profile = new Profile(data);
+/** Then the graph is painted first, and the tables follow. */
+const isLarge = profile.nodes.frame.length + 10 * profile.samples.stack.length > 200_000;
 const canvas = /** @type {HTMLCanvasElement} */ (element("flame"));
-const OPTIONS = ["by-thread", "wakers", "causes", "reverse", "idle"];
+const address = new Address(data.view, show);
+const timeline = data.duration > 0 ? new Timeline(profile, address) : null;
 /** @type {Flame} */ let flame;
-/** The stacks that functions are counted in: no view option changes them, but waiting for work does. @type {Stacks} */ let plain;
-/** @type {FunctionTotal[]} */ let functions;
-/** @type {"self" | "total"} */ let order = "self";
-/** @type {boolean[]} */ let found = [];
+/** @type {Bar} */ let root;
 
-/** @param {number} weight */
-function amount(weight) {
-  if (data.unit !== null) return `${weight.toLocaleString("en")} ${data.unit}`;
-  const step = Math.min(3, Math.floor(Math.log10(Math.max(weight, 1)) / 3));
-  return `${Number((weight / 1000 ** step).toPrecision(4))} ${["ns", "us", "ms", "s"][step]}`;
+const select = remembered((/** @type {string} */ range, /** @type {string} */ track, /** @type {boolean} */ idle) => {
+  const threads = threadsOf(profile, track);
+  return new Selection(profile, rangeOf(range, data.duration), threads && new Set(threads), idle);
+});
+const search = remembered((/** @type {string} */ text) => find(text, data.frames, data.rows));
+const findFunction = remembered((/** @type {number} */ fn) => ({
+  frames: Array.from(profile.functionOf, (other) => other === fn),
+  rows: [],
+}));
+const findSamples = remembered((/** @type {Found} */ found) => finder(profile, found));
+const grow = remembered(
+  (/** @type {Selection} */ selection, /** @type {Found | null} */ gathered, /** @type {boolean[]} */ ...switches) => {
+    const [threads, wakers, causes, reverse] = switches;
+    return new Bar(new Paths(selection, { threads, wakers, causes, reverse }, gathered), null, -1);
+  },
+);
+const follow = remembered((/** @type {Bar} */ from, /** @type {string} */ zoom) =>
+  from.follow(zoom ? zoom.split(".") : []),
+);
+/** @param {Selection} selection @param {Int32Array} samples @returns {Scope} */
+const scopeOf = (selection, samples) => ({
+  selection,
+  samples,
+  total: selection.weightOf(samples),
+  functions: functionTotals(selection, samples),
+});
+const scopeOfSelection = remembered((/** @type {Selection} */ selection) => scopeOf(selection, selection.shown));
+const scopeOfBar = remembered((/** @type {Bar} */ bar) => scopeOf(bar.paths.selection, bar.samples.slice()));
+const showTimeline = remembered((/** @type {string[]} */ ..._) => timeline?.show(address.state));
+const showPartOnce = remembered(showPart);
+const showRelativesOnce = remembered(showRelatives);
+
+/** @param {State} state */
+function show(state) {
+  for (const key of SWITCHES) switchOf(key).checked = state[key];
+  if (input("search").value !== state.search) input("search").value = state.search;
+  showTimeline(state.range, state.track);
+  timeline?.showWait(state.wait);
+
+  const selection = select(state.range, state.track, state.idle);
+  const found = search(state.search);
+  const gatheredFunction = data.frames[Number(state.gather || Number.NaN)] && findFunction(Number(state.gather));
+  const gathered = gatheredFunction ?? (state.gather === "search" ? found : null);
+  root = grow(selection, gathered, state.threads, state.wakers, state.causes, state.reverse);
+  const zoomed = follow(root, state.zoom);
+  flame ??= new Flame(canvas, element("viewport"), data, root);
+  flame.show(zoomed, gathered ?? found);
+  showLegend();
+  describe(flame.selected);
+  input("unzoom").disabled = !zoomed.parent && !gathered;
+  if (isLarge) requestAnimationFrame(() => setTimeout(() => state === address.state && showTables(state)));
+  else showTables(state);
 }
 
-/** @param {number} weight */
-const share = (weight) => `${((100 * weight) / Math.max(plain.total, 1)).toFixed(2)}%`;
-
-/** @param {Bar} bar */
-function describe(bar) {
-  const [name, module, whole] = bar.parent ? data.frames[bar.frame] : ["all", "", ""];
-  const waiting = bar.waiting > 0 && bar.waiting < bar.weight ? `, of which ${amount(bar.waiting)} off the CPU` : "";
-  const size = `${amount(bar.weight)}, ${share(bar.weight)}${waiting}`;
-  element("detail").textContent = `${name} (${size})\n${whole}${module && ` in ${module}`}`;
+/** @param {State} state */
+function showTables(state) {
+  const { zoomed, found } = flame;
+  const { selection } = zoomed.paths;
+  const scope = zoomed.parent ? scopeOfBar(zoomed) : scopeOfSelection(selection);
+  showMatched(scope, found, state);
+  const listed = showFunctions(scope, search(state.search), state.order, state.gather, gather);
+  const chosen = Number(state.fn || Number.NaN);
+  showRelativesOnce(scope, scope.functions.some(({ fn }) => fn === chosen) ? chosen : (listed[0]?.fn ?? -1), gather);
+  const title = titleOf(state, zoomed);
+  document.body.classList.toggle("narrowed", title !== "");
+  if (title) showPartOnce(scope, title[0].toUpperCase() + title.slice(1));
 }
 
-/** @param {boolean} idle */
-const plainView = (idle) => ({ threads: false, wakers: false, causes: false, reverse: false, idle });
+/** Empty for the whole profile. @param {State} state @param {Bar} zoomed */
+function titleOf(state, zoomed) {
+  const [{ range }, threads] = [zoomed.paths.selection, threadsOf(profile, state.track)];
+  const parts = [
+    range && `from ${moment(range[0], data.clock)} to ${moment(range[1], data.clock)}`,
+    threads && `in ${data.threads[threads[0]][threads.length > 1 ? 1 : 0]}`,
+    zoomed.parent && `zoomed to ${flame.name(zoomed)}`,
+    state.idle && "with waiting for work",
+  ];
+  return parts.filter(Boolean).join(", ");
+}
 
-function drawView() {
-  const [threads, wakers, causes, reverse, idle] = OPTIONS.map((id) => input(id).checked);
-  const stacks =
-    threads || wakers || causes || reverse ? new Stacks(data, { threads, wakers, causes, reverse, idle }) : plain;
-  flame = new Flame(canvas, element("viewport"), stacks, describe);
-  flame.zoom(flame.root);
+/** @param {Scope} scope @param {Found} found @param {State} state */
+function showMatched({ selection, samples, total }, found, state) {
+  element("matched").textContent = "";
+  if (found.frames.length + found.rows.length === 0) return;
+  const isFound = findSamples(found);
+  const own = selection.weightOf(samples.filter((sample) => isFound(sample, 0)));
+  const hasLinks = state.wakers || state.causes;
+  const all = hasLinks ? selection.weightOf(samples.filter((it) => isFound(it, linkOf(selection, state, it)))) : own;
+  const more = own > 0 && all > own ? `, ${share(all, total)} with wakers and causes` : "";
+  element("matched").textContent = `${share(own || all, total)} matched${more}`;
+}
+
+function showLegend() {
   const keys = [...flame.tints]
     .sort((a, b) => a - b)
     .map((tint) => {
@@ -64,112 +136,140 @@ function drawView() {
       return make("span", "", swatch, data.tints[tint][0]);
     });
   element("legend").replaceChildren(...keys);
-  search();
 }
 
-function search() {
-  const text = input("search").value;
-  /** @type {(name: string) => boolean} */ let matches;
-  try {
-    const pattern = new RegExp(text, text === text.toLowerCase() ? "i" : "");
-    matches = (name) => pattern.test(name) || name.includes(text);
-  } catch {
-    matches = (name) => name.includes(text);
+/** @param {Bar} bar */
+function describe(bar, place = "") {
+  const [, module, whole] = data.frames[bar.frame] ?? ["", "", ""];
+  const ofAll = share(bar.weight, bar.paths.selection.total);
+  const isInZoom = flame.zoomed.parent && bar.depth >= flame.zoomed.depth;
+  const shares = isInZoom ? `${share(bar.weight, flame.zoomed.weight)} of the zoom, ${ofAll} of all` : ofAll;
+  const isMixed = bar.waiting > 0 && bar.waiting < bar.weight * 0.9999;
+  const waiting = isMixed ? `, of which ${amount(bar.waiting, data.unit)} off the CPU` : "";
+  const size = `${amount(bar.weight, data.unit)}, ${shares}${waiting}`;
+  element("detail").textContent = `${place}${flame.name(bar)} (${size})\n${whole}${module && ` in ${module}`}`;
+}
+
+/** Starts the graph from all of a function's frames, wherever they are. @param {number} fn */
+function gather(fn) {
+  address.change({ gather: address.state.gather === `${fn}` ? "" : `${fn}`, fn: `${fn}`, zoom: "" });
+}
+
+/** @param {Bar} bar */
+const functionOfBar = (bar) => (profile.functionOf[bar.frame] >= 0 ? { fn: `${profile.functionOf[bar.frame]}` } : {});
+
+/** @param {Bar} bar */
+function zoomTo(bar) {
+  address.change({ zoom: bar.route.join("."), ...functionOfBar(bar) });
+}
+
+function resetZoom() {
+  address.change({ zoom: "", gather: "" });
+}
+
+/** Selects a bar, and moves the zoom if it is not drawn. @param {Bar} bar */
+function moveTo(bar, place = "") {
+  let zoom = flame.zoomed;
+  if (bar.depth < zoom.depth || !flame.isDrawn(bar)) {
+    for (zoom = bar; zoom.parent && bar.depth >= flame.zoomed.depth && zoom.parent.weight < 50 * bar.weight; )
+      zoom = zoom.parent;
   }
-  found = text ? data.frames.map(([name, , whole]) => matches(name) || (whole !== "" && matches(whole))) : [];
-  element("matched").textContent = text && `${share(flame.root.stacks.weightWith(found))} matched`;
-  flame.found = found;
-  flame.draw();
-  listFunctions();
+  address.change({ zoom: zoom.route.join("."), ...functionOfBar(bar) }, "moving");
+  flame.select(bar);
+  describe(bar, place);
 }
 
-/** @param {number} fn */
-function functionCell(fn) {
-  const button = make("button", "", data.frames[fn][0]);
-  button.addEventListener("click", () => {
-    choose(fn);
-    // The button may just have been replaced.
-    if (!button.isConnected) element("callers").querySelector("button")?.focus();
-  });
-  return make("td", "", button);
+const listMatches = remembered((/** @type {unknown[]} */ ..._) => ({ routes: flame.matches(), at: -1 }));
+
+/** @param {number} step */
+function nextMatch(step) {
+  const matches = listMatches(root, flame.found);
+  const count = matches.routes.length;
+  if (count === 0) return;
+  matches.at = (Math.max(matches.at + step, -1) + count) % count;
+  moveTo(root.follow(matches.routes[matches.at]), `Match ${matches.at + 1} of ${count}: `);
+  element("detail").scrollIntoView({ block: "nearest" });
 }
 
-function listFunctions() {
-  const listed = functions.filter(({ fn }) => found.length === 0 || found[fn]);
-  listed.sort((a, b) => b[order] - a[order] || b.total - a.total);
-  const rows = listed.slice(0, LISTED).map(({ fn, self, total }) => {
-    const shares = [self, total].map((weight) => make("td", "number", share(weight)));
-    return make("tr", "", ...shares, functionCell(fn), make("td", "", data.frames[fn][1]));
-  });
-  element("function-rows").replaceChildren(...rows);
-  element("unlisted").textContent =
-    listed.length > LISTED ? `${listed.length - LISTED} more: search to find them.` : "";
-  for (const key of ["self", "total"]) element(`by-${key}`).ariaPressed = String(key === order);
-  return listed[0];
+/** The zoom stays as far as the new view has the same way to it. @param {(typeof SWITCHES)[number]} key */
+function flip(key) {
+  const { reverse, gather, threads } = address.state;
+  let route = key === "reverse" ? [] : flame.zoomed.route;
+  if (key === "threads" && !reverse && !gather && route.length > 1) {
+    const owners = new Set(flame.zoomed.samples.map((sample) => profile.samples.thread[sample]));
+    const [only] = owners.size === 1 ? [...owners].flatMap((node) => profile.framesOf(node)) : [];
+    if (threads) route = route.toSpliced(1, 1);
+    else if (!owners.has(0)) route = only === undefined ? route.slice(0, 1) : route.toSpliced(1, 0, `${only}`);
+  }
+  address.change({ [key]: switchOf(key).checked, zoom: route.join(".") });
 }
 
-/** @param {number} fn */
-function choose(fn) {
-  element("chosen").textContent = data.frames[fn][0];
-  plain.relatives(fn).forEach((side, index) => {
-    const rows = side
-      .slice(0, LISTED)
-      .map(([other, weight]) => make("tr", "", make("td", "number", share(weight)), functionCell(other)));
-    element(["callers", "callees"][index]).replaceChildren(...rows);
-  });
+const { thread, wakerPath, causePath, flags } = profile.samples;
+const offered = {
+  threads: thread,
+  wakers: wakerPath,
+  causes: causePath,
+  reverse: [1],
+  idle: flags.map((it) => it & SET_ASIDE),
+};
+for (const key of SWITCHES) {
+  /** @type {HTMLElement} */ (switchOf(key).parentElement).hidden = !offered[key].some(Boolean);
+  switchOf(key).addEventListener("change", () => flip(key));
 }
-
-function count() {
-  plain = new Stacks(data, plainView(input("idle").checked));
-  functions = plain.functions();
-  drawView();
-  const hottest = listFunctions();
-  if (hottest) choose(hottest.fn);
-}
-
-/** Hides an option that no sample has anything for. @param {string} id @param {number} field @param {number} [mask] */
-function offer(id, field, mask = -1) {
-  const offered = data.samples.some((value, at) => at % SAMPLE_SIZE === field && (value & mask) !== 0);
-  /** @type {HTMLElement} */ (element(id).parentElement).hidden = !offered;
-}
-
-offer("by-thread", THREAD);
-offer("wakers", WAKER);
-offer("causes", CAUSE);
-offer("idle", FLAGS, IDLE);
-OPTIONS.forEach((id, index) => {
-  input(id).checked = data.view[index] ?? false;
-  input(id).addEventListener("change", id === "idle" ? count : drawView);
+for (const order of ["self", "total"])
+  element(`by-${order}`).addEventListener("click", () => address.change({ order }));
+element("search").addEventListener("input", () => {
+  const ungathered = address.state.gather ? { gather: "", zoom: "" } : {};
+  address.change({ search: input("search").value, fn: "", ...ungathered }, "typing");
 });
-for (const key of /** @type {const} */ (["self", "total"])) {
-  element(`by-${key}`).addEventListener("click", () => {
-    order = key;
-    listFunctions();
-  });
-}
-element("search").addEventListener("input", search);
-element("unzoom").addEventListener("click", () => flame.zoom(flame.root));
+element("search").addEventListener("keydown", ({ key }) => {
+  if (key !== "Enter" || address.state.search.trim() === "") return;
+  address.change({ gather: "search", zoom: "" });
+  canvas.focus();
+});
+element("unzoom").addEventListener("click", resetZoom);
 element("viewport").addEventListener("scroll", () => flame.draw());
 element("theme").addEventListener("click", () => {
   const { style } = document.documentElement;
   const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = dark ? "light" : "dark";
   flame.draw();
+  timeline?.draw();
 });
 canvas.addEventListener("mousemove", (event) => describe(flame.barAt(event) ?? flame.selected));
 canvas.addEventListener("mouseleave", () => describe(flame.selected));
 canvas.addEventListener("click", (event) => {
   const bar = flame.barAt(event);
-  if (bar) flame.zoom(bar);
+  if (bar) zoomTo(bar);
 });
 canvas.addEventListener("keydown", (event) => {
-  if (flame.press(event.key)) event.preventDefault();
+  const neighbour = event.altKey ? undefined : flame.neighbour(event.key);
+  if (neighbour) moveTo(neighbour);
+  else if (event.key === "Enter") zoomTo(flame.selected);
+  else if (event.key === "Escape") resetZoom();
+  else return;
+  event.preventDefault();
 });
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target === element("search")) return;
+  const isTyping = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
+  const key = event.ctrlKey || event.metaKey || (isTyping && event.key !== "F3") ? "" : event.key;
+  if (key === "/") element("search").focus();
+  else if (["n", "N", "F3"].includes(key)) nextMatch(event.shiftKey || key === "N" ? -1 : 1);
+  else return;
   event.preventDefault();
-  element("search").focus();
 });
-count();
+
+element("timeline").hidden = !timeline;
+document.body.classList.toggle("has-rows", data.rows.length > 0);
+document.body.classList.toggle("has-waits", data.has_waits);
+show(address.state);
 // A scroll bar that comes or goes changes the width too.
-new ResizeObserver(() => flame.layOut()).observe(element("extent"));
+let drawnWidth = canvas.clientWidth;
+new ResizeObserver(() => {
+  if (drawnWidth !== canvas.clientWidth) {
+    flame.layOut();
+    timeline?.draw();
+  }
+  drawnWidth = canvas.clientWidth;
+  flame.draw();
+}).observe(element("viewport"));

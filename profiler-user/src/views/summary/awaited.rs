@@ -16,7 +16,7 @@ pub fn phrases(analysis: &Analysis, samples: &[&Sample]) -> Vec<String> {
     if analysis.profile[samples[0].identity].is_goroutines {
         return vec![goroutines(whole, analysis.profile.duration_ns)];
     }
-    awaited.retain(is_telling);
+    awaited.retain(|it| is_telling(it.kind, &it.name));
     let objects = objects(&awaited, whole);
     let threads = match state {
         // A lone pool says nothing that the table of threads does not.
@@ -54,10 +54,10 @@ fn gil_holder(analysis: &Analysis, samples: &[&Sample]) -> Option<String> {
 }
 
 /// The address of a condition variable, or the word "eventfd", says less than who ended the wait.
-fn is_telling(awaited: &Awaited) -> bool {
-    match awaited.kind {
+pub fn is_telling(kind: Option<ObjectKind>, name: &str) -> bool {
+    match kind {
         Some(ObjectKind::Event) => false,
-        Some(ObjectKind::Condition) => !awaited.name.starts_with(['0', '[']),
+        Some(ObjectKind::Condition) => !name.starts_with(['0', '[']),
         _ => true,
     }
 }

@@ -1,6 +1,6 @@
 //! One screen that answers the question of the profile's mode, and says how far it can be trusted.
 
-mod awaited;
+pub mod awaited;
 pub mod calls;
 pub mod functions;
 pub mod groups;
@@ -24,6 +24,7 @@ pub struct Options {
     pub histogram: bool,
     /// Every row, and not only those that fit a screen.
     pub whole: bool,
+    pub leaves_out_stalls: bool,
     pub order: functions::Order,
     /// If there are any, a table by these keys takes the place of the mode's own.
     pub groups: Vec<groups::GroupBy>,
@@ -54,7 +55,7 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
             _ => functions::blocks,
         };
         blocks.extend(own_blocks(analysis, &samples, options));
-        blocks.extend(stalls::blocks(analysis, options));
+        blocks.extend((!options.leaves_out_stalls).then(|| stalls::blocks(analysis, options)).into_iter().flatten());
         extras.push((blocks.len(), parallelism::blocks(analysis, options)));
         let threads = threads::summary(analysis, options).filter(|_| profile.has_waits());
         extras.push((blocks.len(), threads.into_iter().flat_map(|it| [Block::Space, Block::Table(it)]).collect()));

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashSet;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Options, awaited};
+use super::{Options, awaited, waits};
 use crate::profile::Sample;
-use crate::profile::analysis::{Activity, Analysis, StallAccount, total};
+use crate::profile::analysis::{Activity, Analysis, StallAccount, WaitTotal, total};
 use crate::views::page::{self, Block, Table};
 use crate::views::units::{self, share, time};
 
@@ -50,13 +50,44 @@ pub(super) fn blocks(analysis: &Analysis, options: &Options) -> Vec<Block> {
     vec![Block::Space, Block::Text("Longest stalls".to_owned() + &rest.unwrap_or_default()), Block::Table(table)]
 }
 
+/// All of them, one to a row.
+pub fn table(analysis: &Analysis) -> Table {
+    let row = |account: &StallAccount| {
+        let [start, length, thread, doing, _] = cells(analysis, account);
+        vec![start, length, thread, doing]
+    };
+    let mut table = Table::new(&[">start", ">length", "thread", "where"], analysis.stall_accounts().iter().map(row));
+    table.rows.extend(table.rows.is_empty().then(|| ["", "", "There are no stalls.", ""].map(String::from).into()));
+    table
+}
+
+/// All that is known of one: where its time went, and the objects, causes and stacks of the largest part.
+pub fn details(analysis: &Analysis, account: &StallAccount) -> Vec<Block> {
+    let ([start, length, thread, doing, why], whole) = (cells(analysis, account), account.stall.length_ns());
+    let parts = account.activities.iter().filter(|(_, part)| *part > 0);
+    let parts = parts.map(|(activity, part)| vec![share(*part, whole), time(*part), analysis.activity_name(*activity)]);
+    let mut blocks = vec![
+        Block::Title(format!("{start}, {length}, {thread}")),
+        Block::Text(format!("{doing} {why}")),
+        Block::Space,
+        Block::Table(Table::new(&[">share", ">time", "where"], parts)),
+    ];
+    let samples: Vec<&Sample> = account.samples.iter().collect();
+    if !samples.is_empty() {
+        let (activity, weight) = (account.activity(), total(&samples));
+        let wait = WaitTotal { activity, is_idle: false, is_goroutines: false, count: 1, weight, samples };
+        blocks.extend([Block::Space].into_iter().chain(waits::details(analysis, &wait)));
+    }
+    blocks
+}
+
 /// Its start, its length, its thread, what that did, and why.
 pub fn cells(analysis: &Analysis, account: &StallAccount) -> [String; 5] {
     let (profile, stall) = (analysis.profile, &account.stall);
     let is_cut_off = stall.start_ns == 0 || stall.end_ns >= profile.duration_ns;
     let length = format!("{}{}", if is_cut_off { "≥ " } else { "" }, time(stall.length_ns()));
     let identity = &profile[stall.identity];
-    let others = if account.threads > 1 { format!(" and {} more", account.threads - 1) } else { String::new() };
+    let others = if account.others.is_empty() { String::new() } else { format!(" and {} more", account.others.len()) };
     let thread = format!("{}/{}{others}", identity.thread_name, identity.tid);
     [units::moment(profile, stall.start_ns), length, thread, doing(analysis, account), why(analysis, account)]
 }

@@ -6,6 +6,7 @@ mod gil;
 mod objects;
 mod reasons;
 mod tables;
+mod thinning;
 mod totals;
 mod windows;
 

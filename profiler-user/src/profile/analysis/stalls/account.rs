@@ -15,8 +15,8 @@ const ELSEWHERE: u64 = 10;
 
 pub struct StallAccount {
     pub stall: Stall,
-    /// How many threads stalled with it, itself included.
-    pub threads: usize,
+    /// Those of the other threads that were held up with it.
+    pub others: Vec<Stall>,
     /// What took its time, the most first.
     pub activities: Vec<(Activity, u64)>,
     /// Where the first of those ran or waited.
@@ -75,11 +75,12 @@ impl Analysis<'_> {
                     .map_or((None, None), |it| (Some(it), self.caller_of(it, &borrowed))),
             };
             let causes = self.causes(&borrowed, &sites);
-            let account = StallAccount { stall: stall.clone(), threads: 1, activities, site, caller, causes, samples };
+            let account =
+                StallAccount { stall: stall.clone(), others: Vec::new(), activities, site, caller, causes, samples };
             let is_in_process =
                 |it: &StallAccount| profile[it.stall.identity].process_name == profile[stall.identity].process_name;
             match accounts.iter_mut().find(|longer| longer.is_one_with(&account) && is_in_process(longer)) {
-                Some(longer) => longer.threads += 1,
+                Some(longer) => longer.others.push(account.stall),
                 None => accounts.push(account),
             }
         }

@@ -18,6 +18,8 @@ use crate::profile::{Reason, Sample, Span, Stall, State, Trace};
 const MOST: usize = 1000;
 /// No noise looks like a runtime's pause, so shorter ones count.
 const SHORTEST_PAUSE_NS: u64 = 10_000_000;
+/// A thread is a runtime's if its work is outside the program's functions by this many to one.
+const RUNTIMES_PART: u64 = 20;
 /// A wait is held against at least so many at its stack, and against this percentile of them.
 const FEWEST_WAITS: u64 = 10;
 const USUAL_WAIT: u8 = 90;
@@ -95,17 +97,26 @@ impl<'p> Analysis<'p> {
             let mut frames = profile[*location].lines.iter().map(|line| self.frames.of_function(line.function, false));
             has_own.push(has_own[caller.number()] || frames.any(|frame| self.class(frame).is_own()));
         }
-        let mut threads = FxHashMap::<u32, (bool, Vec<Seen>)>::default();
+        // Each with its work in the program's own functions, and outside them.
+        let mut threads = FxHashMap::<u32, ([u64; 2], Vec<Seen>)>::default();
         for sample in profile.unsplit().map(|wait| &wait[0]) {
             let identity = &profile[sample.identity];
             if !identity.is_goroutines && identity.count == 1 {
-                let (is_programs, seen) = threads.entry(identity.thread).or_default();
-                *is_programs |= has_own[sample.trace.stack.number()];
+                let (work, seen) = threads.entry(identity.thread).or_default();
+                if !self.is_idle(sample) && sample.state != State::Runnable && sample.trace != Trace::default() {
+                    work[usize::from(!has_own[sample.trace.stack.number()])] += sample.weight;
+                }
                 seen.extend(profile.spans(sample).iter().map(|span| Seen { span, sample }));
             }
         }
-        let mut threads: Vec<_> = threads.into_values().filter(|(is, _)| *is).map(|(_, seen)| seen).collect();
-        threads.retain(|seen| !seen.is_empty());
+        let is_first = |sample: &Sample| profile[sample.identity].tid == profile[sample.identity].pid;
+        // Without CPU samples, a thread that only runs and waits for work shows no work at all.
+        let is_programs = |[own, other]: [u64; 2], seen: &[Seen]| match own + other {
+            0 => seen.iter().any(|it| has_own[it.sample.trace.stack.number()] || is_first(it.sample)),
+            _ => own > other / RUNTIMES_PART || is_first(seen[0].sample),
+        };
+        let threads = threads.into_values().filter(|(work, seen)| !seen.is_empty() && is_programs(*work, seen));
+        let mut threads: Vec<_> = threads.map(|(_, seen)| seen).collect();
         threads.iter_mut().for_each(|seen| seen.sort_by_key(|it| (it.span.start_ns, it.span.end_ns)));
         threads
     }

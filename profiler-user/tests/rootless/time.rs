@@ -1,0 +1,247 @@
+//! Stalls, parts and parallelism, on profiles whose every moment is known.
+
+use std::ops::Range;
+
+use bprof::profile::analysis::{Filter, ViewOptions};
+use bprof::profile::*;
+use proptest::prelude::*;
+use serde_json::json;
+
+use crate::made::*;
+use crate::support::{Lab, has, saved};
+
+const US: u64 = 1000;
+const POLL: &str = "main next_event c:epoll_wait";
+
+impl Made {
+    /// A thread's waits at one stack, or its CPU samples there, one in each millisecond. Times are in microseconds.
+    fn at(
+        &mut self,
+        thread: IdentityId,
+        frames: &str,
+        state: State,
+        times: impl IntoIterator<Item = Range<u64>>,
+    ) -> &mut Sample {
+        let (mut spans, mut lengths) = (Vec::new(), Lengths::default());
+        for Range { start, end } in times.into_iter().map(|time| time.start * US..time.end * US) {
+            let span = Span { start_ns: start, end_ns: end, weight: end - start, count: 1, ..Span::default() };
+            if state == State::Running {
+                let sample = |time: u64| Span { start_ns: time, end_ns: time, weight: MS.min(end - time), ..span };
+                spans.extend((start..end).step_by(MS as usize).map(sample));
+            } else {
+                spans.push(Span { longest_ns: end - start, ..span });
+                lengths.add(end - start, 1);
+            }
+        }
+        let (weight, count) = (spans.iter().map(|span| span.weight).sum(), spans.len() as u64);
+        let times = &mut self.0.threads[thread.0 as usize];
+        if state == State::Running {
+            (times.running_ns, times.blocked_ns) = (times.running_ns + weight, times.blocked_ns - weight);
+        }
+        let id = (state != State::Running).then_some(LengthsId(self.0.lengths.len() as u32));
+        self.0.lengths.extend(id.map(|_| lengths));
+        let spans = self.0.timeline.add(spans);
+        let sample = self.add(thread, frames, state, weight);
+        (sample.count, sample.spans, sample.lengths) = (count, spans, id);
+        sample
+    }
+
+    /// Waits for a client's next request.
+    fn at_home(&mut self, thread: IdentityId, times: impl IntoIterator<Item = Range<u64>>) {
+        let client = self.object(ObjectKind::Client, "10.0.0.1:80");
+        let wait = self.at(thread, POLL, blocked(Reason::Poll), times);
+        (wait.object, wait.waker) = (client, waker(WakerKind::NotProfiled, None));
+    }
+}
+
+/// The part `within` each 10 ms of these milliseconds.
+fn each_turn(milliseconds: &[Range<u64>], within: Range<u64>) -> Vec<Range<u64>> {
+    let starts = milliseconds.iter().flat_map(|time| time.clone().step_by(10));
+    starts.map(|start| start * 1000 + within.start..start * 1000 + within.end).collect()
+}
+
+/// Each turn waits 1 ms for a lock while its holder tidies. From 500 to 700 ms, one waits while that recounts.
+pub fn held_up_server() -> Made {
+    let mut made = Made::new(Mode::Wall);
+    made.0.start_ns = 1000 * MS as i64;
+    let (server, holder, usual) = (made.thread("server"), made.thread("holder"), [0..500, 700..1000]);
+    made.at_home(server, each_turn(&usual[..1], 3000..10_000).into_iter().chain(each_turn(&usual[1..], 0..7000)));
+    let busy = |within: Range<u64>| {
+        let later = within.start + 7000..within.end + 7000;
+        [each_turn(&usual[..1], within), each_turn(&usual[1..], later)]
+    };
+    made.at(server, "main serve", State::Running, busy(1000..3000).concat());
+    let [before, after] = busy(0..1000);
+    let waits = before.into_iter().chain(std::iter::once(500_000..700_000)).chain(after);
+    let wait = made.at(server, "main serve reserve c:pthread_mutex_lock", blocked(Reason::Lock), waits);
+    wait.waker = waker(WakerKind::Profiled, Some(holder));
+    let wait = made.0.samples.pop().unwrap();
+    for (frames, weight, count) in [("main tidy", 80 * MS, 23), ("main recount", 200 * MS, 58)] {
+        let cause = Some(Cause { identity: holder, trace: made.trace(frames), state: State::Running });
+        made.0.samples.push(Sample { cause, weight, count, ..wait });
+    }
+    made.at(holder, "main tidy", State::Running, [0..500_000, 700_000..1_000_000]);
+    made.at(holder, "main recount", State::Running, std::iter::once(500_000..700_000));
+    made
+}
+
+/// Each as its start and its length in milliseconds, and its site.
+fn stalls(made: &Made) -> Vec<(u64, u64, String)> {
+    let stall = |it: &serde_json::Value| {
+        let [start, length] = ["start_us", "duration_us"].map(|key| (it[key].as_u64().unwrap() + 500) / 1000);
+        (start, length, it["site"].as_str().unwrap().to_owned())
+    };
+    json_value(&made.0)["stalls"].as_array().unwrap().iter().map(stall).collect()
+}
+
+#[test]
+fn a_stall_has_the_cause_of_its_own_wait() {
+    let (lab, made) = (Lab::new(), held_up_server());
+    assert_eq!(stalls(&made), [(500, 200, "reserve".into())]);
+    let stall = &json_value(&made.0)["stalls"][0];
+    assert_eq!(stall["causes"], json!([{"site": "recount", "reason": "running", "total_us": 200_000}]));
+    assert_eq!([&stall["state"], &stall["thread"]], ["blocked", "server"]);
+    lab.put("p.pb.gz", made.saved());
+    let line = "+0.50 s (00:00:01.500) 200 ms server/1 reserve [lock] while holder/2 was running in recount";
+    has(&lab.script("$0 report p.pb.gz"), &["Longest stalls", line]);
+    // A part is too short to show what is usual, and still has the stall.
+    has(
+        &lab.script("$0 report p.pb.gz --from 0.45 --to 0.72 -o part.pb.gz; $0 report part.pb.gz"),
+        &["+0.05 s (00:00:01.500) 200 ms"],
+    );
+    assert!(!lab.script("$0 report p.pb.gz --exclude reserve").contains("stalls"));
+}
+
+#[test]
+fn a_loop_that_never_sleeps_stalls_below_one_call() {
+    let mut made = Made::new(Mode::Wall);
+    let (thread, usual) = (made.thread("loop"), [0..600, 850..1000]);
+    made.at(thread, "main run_loop read_request", State::Running, each_turn(&usual, 0..2000));
+    made.at(thread, "main run_loop handle render", State::Running, each_turn(&usual, 2000..10_000));
+    made.at(thread, "main run_loop rebuild sort", State::Running, std::iter::once(600_000..700_000));
+    made.at(thread, "main run_loop rebuild merge", State::Running, std::iter::once(700_000..850_000));
+    assert_eq!(stalls(&made), [(600, 250, "rebuild".into())]);
+}
+
+#[test]
+fn steady_work_has_no_stalls() {
+    let mut job = Made::new(Mode::Wall);
+    let thread = job.thread("job");
+    job.at(thread, "main parse", State::Running, std::iter::once(0..100_000));
+    job.at(thread, "main emit", State::Running, std::iter::once(100_000..1_000_000));
+    assert_eq!(stalls(&job), []);
+
+    // Each request takes 90 ms.
+    let mut slow = Made::new(Mode::Wall);
+    let (thread, turns) = (slow.thread("server"), (0..10).map(|turn| turn * 100_000));
+    slow.at_home(thread, turns.clone().map(|start| start..start + 10_000));
+    slow.at(thread, "main serve", State::Running, turns.map(|start| start + 10_000..start + 100_000));
+    assert_eq!(stalls(&slow), []);
+
+    // For 400 ms it has so many requests that it never sleeps.
+    let mut loaded = Made::new(Mode::Wall);
+    let (thread, quiet, all) = (loaded.thread("server"), [0..300, 700..1000], std::slice::from_ref(&(0..1000)));
+    loaded.at_home(thread, each_turn(&quiet, 2000..10_000));
+    loaded.at(thread, "main read_request", State::Running, each_turn(all, 0..2000));
+    loaded.at(thread, "main serve", State::Running, each_turn(std::slice::from_ref(&(300..700)), 2000..10_000));
+    assert_eq!(stalls(&loaded), []);
+}
+
+#[test]
+fn a_thread_that_never_comes_home_again_is_stalled_to_the_end() {
+    let mut made = Made::new(Mode::OffCpu);
+    let thread = made.thread("server");
+    made.at_home(thread, each_turn(std::slice::from_ref(&(0..300)), 1000..10_000));
+    made.at(thread, "main serve save c:fsync", blocked(Reason::Disk), std::iter::once(300_000..1_000_000));
+    assert_eq!(stalls(&made), [(300, 700, "save".into())]);
+}
+
+#[test]
+fn the_serial_phase_of_a_build_is_named() {
+    let (lab, mut made) = (Lab::new(), Made::new(Mode::Wall));
+    made.0.is_whole_run = true;
+    for (name, frames, time) in [
+        ("cc1", "main compile", 0..400_000),
+        ("cc1", "main compile", 0..400_000),
+        ("ld", "main link", 400_000..1_000_000),
+    ] {
+        let thread = made.thread(name);
+        made.0.identities[thread.0 as usize].process_name = name.into();
+        made.at(thread, frames, State::Running, [time]);
+    }
+    lab.put("p.pb.gz", made.saved());
+    let strip = format!("│{}{}│ mean 1.4, peak 2.0", "█".repeat(16), "▄".repeat(24));
+    has(&lab.script("$0 report p.pb.gz"), &[&strip, "Ran alone for 600 ms (60%): ld in link 600 ms from +0.40 s"]);
+}
+
+#[test]
+fn a_range_and_lengths_pick_from_a_saved_profile() {
+    let lab = Lab::new();
+    lab.put("p.pb.gz", held_up_server().saved());
+    let part = |options: &str| {
+        lab.record(&[&["report", "p.pb.gz", "--causes"][..], &options.split(' ').collect::<Vec<_>>()].concat())
+    };
+    let causes = |options: &str| ["tidy", "recount"].map(|cause| part(options).folded.under(&["reserve", cause]));
+    assert_eq!(causes("--to 0.6"), [50_000, 100_000]);
+    assert_eq!(causes("--from 600ms"), [30_000, 100_000]);
+    assert_eq!(causes("--from 00:00:01.55 --to 1970-01-01T00:00:01.6Z"), [0, 50_000]);
+    assert_eq!(causes("--min 100ms"), [0, 200_000]);
+    assert_eq!(causes("--max 100ms --to 0.1"), [10_000, 0]);
+    assert_eq!(causes("--state runnable"), [0, 0]);
+    let first = part("--to 0.5");
+    assert_eq!(
+        [&first.wait("reserve")["waits"], &first.wait("reserve")["max_us"], &first.json["duration_us"]],
+        [50, 1000, 500_000]
+    );
+    assert_eq!(
+        [&first.row("threads", "server")["running_us"], &first.row("threads", "server")["blocked_us"]],
+        [100_000, 400_000]
+    );
+    assert_eq!(first.wait("next_event")["idle"], true);
+    // Version 3 has the lengths of waits, though not their times.
+    let waits = |options: &[&str]| {
+        lab.record(&[&["report", &saved("version-3")], options].concat())
+            .folded
+            .under(&[r"\[(lock|sleep|disk|poll|network|pipe)\]"])
+    };
+    crate::support::near("both kinds", waits(&["--min", "5ms"]) + waits(&["--max", "4999us"]), waits(&[]), 0.001);
+
+    for (arguments, message) in [
+        ("p.pb.gz --from 2".to_owned(), "outside the recording, which runs from +0.00 s (00:00:01.000) to +1.00 s"),
+        ("p.pb.gz --from 0.5 --to 0.4".into(), "--from is not before --to"),
+        ("p.pb.gz --from noon".into(), "a time looks like"),
+        (format!("{} --to 1", saved("wall")), "need a time axis"),
+        (format!("{} --min 1ms", saved("wall")), "record it anew"),
+        (format!("{} --state blocked", saved("oncpu")), "this profile has none"),
+    ] {
+        has(&lab.script(&format!("$0 report {arguments} 2>&1 || echo status $?")), &[message, "status 2"]);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn the_parts_add_up_to_the_whole(mut cuts in prop::collection::vec(1..u64::from(u32::MAX), 1..4)) {
+        let whole = load_saved("version-6");
+        cuts.iter_mut().for_each(|cut| *cut %= whole.duration_ns);
+        cuts.extend([0, whole.duration_ns]);
+        cuts.sort_unstable();
+        let mut sums = std::collections::BTreeMap::<_, i64>::new();
+        let mut add = |profile: &Profile, sign: i64| {
+            for sample in &profile.samples {
+                *sums.entry((sample.identity, sample.trace.stack)).or_default() += sign * sample.weight as i64;
+            }
+        };
+        add(&whole, -1);
+        for pair in cuts.windows(2) {
+            add(&Filter { time: Some(pair[0]..pair[1]), ..Filter::default() }.apply(&whole, ViewOptions::default()).profile, 1);
+        }
+        prop_assert!(sums.len() > 10 && sums.values().all(|sum| *sum == 0));
+    }
+}
+
+pub fn load_saved(name: &str) -> Profile {
+    let bytes = bprof::formats::limits::unpack(std::fs::read(saved(name)).unwrap()).unwrap();
+    bprof::formats::pprof::read(&bytes, None, None).unwrap()
+}
