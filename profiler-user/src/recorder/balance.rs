@@ -18,6 +18,11 @@ pub fn balance(rows: &mut Vec<Row>, ledger: &Ledger, state: State, owner: impl F
     if is_running {
         // A CPU sample is one sample, whatever time it is found to stand for.
         rows.iter_mut().for_each(|row| row.sampled.weight = std::mem::take(&mut row.exact.weight));
+        let sampled = rows.iter().map(|row| row.sampled.weight).sum::<u64>() + ledger.dropped_short;
+        let missed: Vec<u64> = rows.iter().map(|row| row.missed_ns).collect();
+        // What the samples lack goes first to where they were missed.
+        let parts = apportion(ledger.short_ns.saturating_sub(sampled).min(missed.iter().sum()), &missed);
+        rows.iter_mut().zip(parts).for_each(|(row, part)| row.sampled.weight += part);
     }
     let weights: Vec<u64> = rows.iter().map(|row| row.sampled.weight).chain([ledger.dropped_short]).collect();
     let intervals: Vec<u64> = rows.iter().map(|row| row.sampled.intervals).collect();

@@ -16,6 +16,7 @@ use super::reason;
 use super::recent::Recent;
 use super::tables::{Activity, Tables, Transfer};
 use super::totals::Totals;
+use super::unsampled::Unsampled;
 use super::window::{self, Window};
 use crate::events::{
     CallSummary, Count, Doing, Hash, Interval, KernelNames, Observation, Position, Role, StackName, StackRef, Thread,
@@ -39,6 +40,7 @@ pub struct Bookkeeper {
     gil: GilWaits,
     monitors: MonitorWaits,
     totals: Totals,
+    unsampled: Unsampled,
     /// Threads that have exited, with the time of the tick before.
     exited: VecDeque<(Nanos, ThreadSerial)>,
     last_tick: Nanos,
@@ -58,6 +60,7 @@ impl Bookkeeper {
             gil: GilWaits::default(),
             monitors: MonitorWaits::default(),
             totals: Totals::default(),
+            unsampled: Unsampled::default(),
             exited: VecDeque::new(),
             last_tick: Nanos(0),
             stacks_taken: 0,
@@ -106,6 +109,12 @@ impl Bookkeeper {
 
     pub fn interval(&mut self, interval: &Interval) {
         let Some(activity) = self.activity(&interval.observation) else { return };
+        if interval.is_on_timeline || interval.is_unfinished {
+            let missed = self.unsampled.before(self.window.tables.thread(activity.identity), interval);
+            if missed > 0 {
+                self.window.tally.add_missed(activity, missed);
+            }
+        }
         match self.monitors.add(activity, interval, &self.window.tables) {
             Release::Itself => self.enter(activity, interval),
             Release::Held(due, length) => {
@@ -181,6 +190,7 @@ impl Bookkeeper {
     pub fn end_window(&mut self, WindowEnd { span, is_last, notes }: WindowEnd) -> Window {
         self.monitors.end_window().iter().for_each(|(activity, interval)| self.enter(*activity, interval));
         self.causes.end_window(&mut self.window.explanations);
+        self.unsampled.end_window();
         self.gil.end_window(is_last, &mut self.window.tally);
         let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };
         self.totals.end_window(&mut ended);
@@ -208,6 +218,7 @@ impl Bookkeeper {
             + self.kernel.len()
             + self.causes.len()
             + self.totals.len()
+            + self.unsampled.len()
     }
 
     fn note_stacks(&mut self, observation: &Observation, count: &Count) {

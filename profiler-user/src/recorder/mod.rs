@@ -32,6 +32,7 @@ mod tables;
 mod tally;
 mod thinning;
 mod totals;
+mod unsampled;
 mod user_stacks;
 mod window;
 

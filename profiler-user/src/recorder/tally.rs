@@ -29,13 +29,15 @@ pub struct Row {
     pub sampled: Weight,
     /// Its counts are in units of `Count::ONE`.
     pub lengths: Lengths,
+    /// The running time just before its CPU samples that no sample stands for.
+    pub missed_ns: u64,
     /// Its part of the spans that `Tally::into_rows` gives.
     pub spans: Range<usize>,
 }
 
 impl Row {
     pub fn new(activity: Activity, exact: Weight) -> Self {
-        Self { activity, exact, sampled: Weight::default(), lengths: Lengths::default(), spans: 0..0 }
+        Self { activity, exact, sampled: Weight::default(), lengths: Lengths::default(), missed_ns: 0, spans: 0..0 }
     }
 
     /// Its weight, and how many samples, waits or calls that is.
@@ -94,6 +96,11 @@ impl Tally {
         index
     }
 
+    pub fn add_missed(&mut self, activity: Activity, missed_ns: u64) {
+        let index = self.index_of(activity);
+        self.rows[index].missed_ns += missed_ns;
+    }
+
     /// Of a whole wait or call.
     pub fn add_length(&mut self, activity: Activity, length: Nanos, intervals: u64) {
         let index = self.index_of(activity);
@@ -125,11 +132,12 @@ impl Tally {
     /// Adds the next window's. A wait that has ended in it is from then on a wait like any other.
     pub fn merge(&mut self, later: &Self, transfer: &mut Transfer) {
         let indexes: Vec<usize> = later.rows.iter().map(|row| self.index_of(transfer.activity(row.activity))).collect();
-        for (index, Row { exact, sampled, lengths, .. }) in indexes.iter().zip(&later.rows) {
+        for (index, Row { exact, sampled, lengths, missed_ns, .. }) in indexes.iter().zip(&later.rows) {
             let row = &mut self.rows[*index];
             row.exact.add(*exact);
             row.sampled.add(*sampled);
             row.lengths.merge(lengths);
+            row.missed_ns += missed_ns;
         }
         self.spans.grain_ns = self.spans.grain_ns.max(later.spans.grain_ns);
         later.spans.iter().for_each(|(row, span)| self.spans.add(indexes[row], span, &self.rows));

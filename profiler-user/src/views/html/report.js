@@ -62,7 +62,7 @@ const scopeOf = (selection, samples) => ({
   functions: functionTotals(selection, samples),
 });
 const scopeOfSelection = remembered((/** @type {Selection} */ selection) => scopeOf(selection, selection.shown));
-const scopeOfBar = remembered((/** @type {Bar} */ bar) => scopeOf(bar.paths.selection, bar.samples.slice()));
+const scopeOfBar = remembered((/** @type {Bar} */ bar) => scopeOf(bar.paths.selection, bar.samples.toSorted()));
 const showTimeline = remembered((/** @type {string[]} */ ..._) => timeline?.show(address.state));
 const showPartOnce = remembered(showPart);
 const showRelativesOnce = remembered(showRelatives);
@@ -93,7 +93,8 @@ function show(state) {
 function showTables(state) {
   const { zoomed, found } = flame;
   const { selection } = zoomed.paths;
-  const scope = zoomed.parent ? scopeOfBar(zoomed) : scopeOfSelection(selection);
+  const scope =
+    zoomed.size < selection.shown.length && zoomed.parent ? scopeOfBar(zoomed) : scopeOfSelection(selection);
   showMatched(scope, found, state);
   const listed = showFunctions(scope, search(state.search), state.order, state.gather, gather);
   const chosen = Number(state.fn || Number.NaN);

@@ -19,6 +19,8 @@ const heaviestFirst = (sums) => [...sums].sort((one, other) => other[1] - one[1]
 const nodesUnderFunction = remembered((/** @type {Profile} */ profile, /** @type {number} */ fn) =>
   profile.nodesUnder((frame) => profile.functionOf[frame] === fn),
 );
+/** One for each node. Fresh memory costs more than the sums do, so its user leaves it as it was. */
+const zerosFor = remembered((/** @type {Profile} */ profile) => new Float64Array(profile.nodes.parent.length));
 const outermostOnce = remembered(outermostNodes);
 
 /** By node: whether it is the first of its function on its path. @param {Profile} profile */
@@ -49,9 +51,11 @@ export function functionTotals({ profile, weights }, scope) {
   const { samples, nodes, functionOf } = profile;
   const outermost = outermostOnce(profile);
   const [self, total] = [new Float64Array(functionOf.length), new Float64Array(functionOf.length)];
-  const below = new Float64Array(nodes.parent.length);
+  const below = zerosFor(profile);
+  let lastNode = 0;
   for (const sample of scope) {
     below[samples.stack[sample]] += weights[sample];
+    lastNode = Math.max(lastNode, samples.stack[sample], samples.process[sample]);
     // The first frame of another tool's stack counts as a function.
     below[samples.process[sample]] += weights[sample];
     let owner = samples.site[sample];
@@ -61,11 +65,12 @@ export function functionTotals({ profile, weights }, scope) {
     if (owner < 0 && samples.process[sample]) owner = functionOf[nodes.frame[samples.process[sample]]];
     if (owner >= 0) self[owner] += weights[sample];
   }
-  for (let node = below.length - 1; node > 0; node--) {
+  for (let node = lastNode; node > 0; node--) {
     if (below[node] === 0) continue;
     below[nodes.parent[node]] += below[node];
     const fn = functionOf[nodes.frame[node]];
     if (fn >= 0 && outermost[node]) total[fn] += below[node];
+    below[node] = 0;
   }
   const totals = [];
   for (let fn = 0; fn < total.length; fn++) if (total[fn] > 0) totals.push({ fn, self: self[fn], total: total[fn] });
@@ -79,26 +84,35 @@ export function functionTotals({ profile, weights }, scope) {
 export function relatives({ profile, weights }, scope, fn) {
   const { samples, nodes, functionOf } = profile;
   const under = nodesUnderFunction(profile, fn);
-  const sides = [0, 1].map(() => ({ sums: new Map(), last: new Int32Array(functionOf.length).fill(-1) }));
-  /** @param {number} side @param {number} other @param {number} sample */
-  const count = (side, other, sample) => {
-    if (sides[side].last[other] !== sample) addTo(sides[side].sums, other, weights[sample]);
-    sides[side].last[other] = sample;
+  const [{ parent, frame }, size] = [nodes, functionOf.length];
+  /** The callers, and then the callees; each with the last sample that counted for it. */
+  const [sums, last] = [new Float64Array(2 * size), new Int32Array(2 * size).fill(-1)];
+  /** @param {number} place @param {number} sample */
+  const count = (place, sample) => {
+    if (last[place] !== sample) sums[place] += weights[sample];
+    last[place] = sample;
   };
   for (const sample of scope) {
-    const [stack, process] = [samples.stack[sample], samples.process[sample]];
-    if (!under[stack] && !under[process]) continue;
+    const process = samples.process[sample];
+    if (!under[samples.stack[sample]] && !under[process]) continue;
     let callee = -1;
-    for (let node = stack || process; node !== 0; node = nodes.parent[node] || (node === process ? 0 : process)) {
-      const caller = functionOf[nodes.frame[node]];
+    for (
+      let node = samples.stack[sample] || process;
+      node !== 0;
+      node = parent[node] || (node === process ? 0 : process)
+    ) {
+      const caller = functionOf[frame[node]];
       if (caller < 0) continue;
-      if (callee === fn) count(0, caller, sample);
-      if (caller === fn && callee >= 0) count(1, callee, sample);
+      if (callee === fn) count(caller, sample);
+      if (caller === fn && callee >= 0) count(size + callee, sample);
       callee = caller;
-      if (!under[node] && !under[process]) break;
+      if ((under[node] | under[process]) === 0) break;
     }
   }
-  return sides.map(({ sums }) => heaviestFirst(sums));
+  return [sums.subarray(0, size), sums.subarray(size)].map((side) => {
+    const others = [...side.keys()].filter((other) => side[other] > 0);
+    return heaviestFirst(new Map(others.map((other) => [other, side[other]])));
+  });
 }
 
 /** Gives whether a search finds a sample: in its own stack, or also in this path of a waker or a cause. @param {Profile} profile @param {Found} found */

@@ -72,3 +72,15 @@ fn half_a_stack_is_no_stack() {
     replay.push(Event::Lost(3 * MS));
     assert_eq!(replay.finish(Mode::OnCpu, 10), ["[unknown] Lost: 3 ms", "app Lost: 4 ms"]);
 }
+
+#[test]
+fn running_time_without_samples_goes_to_where_they_were_missed() {
+    let mut replay = Replay::new();
+    let thread = replay.thread("server");
+    (0..100).for_each(|time| replay.sample(thread, "long_run", time, 1));
+    replay.wait(thread, "rest", 99..199, None);
+    (1..=25).for_each(|tick| replay.sample(thread, "short_bursts", 199 + 4 * tick, 1));
+    replay.totals(thread, [200, 0, 100]);
+    let lines = replay.finish(Mode::Wall, 300);
+    assert_eq!(lines, ["server long_run: 100 ms", "server rest [other]: 100 ms", "server short_bursts: 100 ms"]);
+}
