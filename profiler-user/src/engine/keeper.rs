@@ -16,7 +16,7 @@ const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
 /// Only the end of a window lets the recorder forget anything.
 pub(super) const LONGEST_WINDOW: Duration = Duration::from_secs(10);
 /// A stall is held against at least this much of the time before it.
-const CONTEXT: Duration = Duration::from_secs(5);
+const CONTEXT: Duration = Duration::from_nanos(StallRule::CONTEXT_NS);
 /// Looking for stalls takes at most one part in this many of the time, unless the windows would then get too long.
 const REST: u32 = 100;
 
@@ -63,7 +63,7 @@ impl Keeper {
             None => self.pieces.push_back(window),
         }
         if let Some(last) = self.keep.last {
-            keep_last(&mut self.pieces, last);
+            keep_last(&mut self.pieces, if self.outline.profile.has_waits() { last.max(CONTEXT) } else { last });
         }
     }
 

@@ -14,8 +14,8 @@ pub struct Timeline {
     pub utc_offset_s: i32,
     /// Where they were found before a filter took the evidence away.
     pub stalls: Option<Vec<Stall>>,
-    /// Whether it was cut to a range of time, and no other filter was applied.
-    pub is_only_cut: bool,
+    /// Whether a filter has taken away some of what happened in its time.
+    pub is_filtered: bool,
 }
 
 /// One CPU sample, which has no length; one wait or call; or several of one kind, merged.
@@ -88,6 +88,9 @@ impl Timeline {
 }
 
 impl Stall {
+    /// How many a profile has, the longest first.
+    pub const MOST: usize = 1000;
+
     pub fn time(&self) -> Range<u64> {
         self.start_ns..self.end_ns
     }

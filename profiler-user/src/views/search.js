@@ -68,6 +68,11 @@ export function find(query, frames, rows) {
   if (row && (!inModule?.includes(true) || rest.includes(" ["))) return { frames: [], rows: row };
   if (named) return { frames: inModule?.includes(true) ? inModule : named, rows: [] };
 
+  // A stall's line has its place in the middle.
+  const running = text.match(/running in (.+?)(?: under |\s{2,}|\t|$)/)?.[1];
+  const place = running ?? rows.find(([label]) => label.endsWith("]") && text.includes(` ${label}`))?.[0];
+  if (place) return find(place, frames, rows);
+
   const matches = pattern(text, frames);
   return { frames: frames.map(([name, , whole]) => matches(name) || matches(whole)), rows: [] };
 }

@@ -187,6 +187,7 @@ export async function exploreTimeline() {
     `stall: ${figures()}`,
     `whole is seen: ${find("#summary .whole").checkVisibility({ visibilityProperty: true })}`,
   );
+  notes.push(text("#part-causes"));
   const [red, , blue] = colourAt(0.5, 9).split(",").map(Number);
   return [...notes, `cause: ${await point("mousemove", 0.5, 9)}`, `is warm: ${red > blue}`];
 }

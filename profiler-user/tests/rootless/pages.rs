@@ -197,6 +197,11 @@ fn a_share_that_is_found_equals_the_tables_on_a_wide_profile() {
                 frames.split(' ').any(|it| it.len() == 9 && it.starts_with("tsubst_") || it == "descend")
             }),
         ),
+        ("+2.22 s (06:54:15.345)  430 ms  app/1  running in tsubst_1 under main".into(), under("tsubst_1")),
+        (
+            "+2.22 s (06:54:15.345)  430 ms  app/1  flush_log [disk] ended by timer".into(),
+            share(&|_, state| state == blocked(Reason::Disk)),
+        ),
         ("r(".into(), under("operator()")),
     ];
     let mut queries: Vec<&str> = functions.iter().chain(&others).map(|(query, _)| &**query).collect();
@@ -230,12 +235,13 @@ fn the_timeline_redraws_every_figure_and_leads_to_the_waker() {
         &[
             "tracks: holder/2,server/1",
             "stalls: +0.50 s (00:00:01.500) 200 ms server/1 reserve [lock] while holder/2 was running in recount",
-            "wait: server/1: reserve [lock], 200 ms, from +0.500 s",
+            "wait: server/1: reserve [lock], 200 ms, from +0.500 s (00:00:01.500), ended by holder, while holder/2 was running in recount",
             "main > serve > reserve > pthread_mutex_lock > [lock] Go to who ended it: holder/2",
             "to +0.700 s (00:00:01.700), in holder/2: 200 ms, with 1.00 CPUs in use. 100.00% 200 ms running | 100.00% 100.00% recount app",
             "dragged: 25 0 tidy",
             "stall: 100.00% 200 ms 1 200 ms 200 ms 200 ms reserve [lock] ended by holder 100% |",
             "100.00% 200 ms 0.00% 0.00% 100.00% 200 ms server/1 whole is seen: false",
+            "100.00% is spent waiting for other threads, mostly holder/2, which meanwhile were: running in recount 100.00%",
             "cause: recount (200 ms, 100.00%)",
             "is warm: true",
         ],

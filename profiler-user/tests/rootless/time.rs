@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bprof::profile::analysis::{Filter, ViewOptions};
+use bprof::profile::analysis::{Analysis, Filter, StallRule, ViewOptions};
 use bprof::profile::*;
 use proptest::prelude::*;
 use serde_json::json;
@@ -34,8 +34,8 @@ impl Made {
             }
         }
         let (weight, count) = (spans.iter().map(|span| span.weight).sum(), spans.len() as u64);
-        let times = &mut self.0.threads[thread.0 as usize];
         if state == State::Running {
+            let times = &mut self.0.threads[thread.0 as usize];
             (times.running_ns, times.blocked_ns) = (times.running_ns + weight, times.blocked_ns - weight);
         }
         let id = (state != State::Running).then_some(LengthsId(self.0.lengths.len() as u32));
@@ -124,6 +124,45 @@ fn a_loop_that_never_sleeps_stalls_below_one_call() {
 }
 
 #[test]
+fn one_request_may_loop_over_functions_of_its_own() {
+    let mut made = Made::new(Mode::Wall);
+    let (thread, usual, slow) = (made.thread("server"), [0..400, 700..1000], std::slice::from_ref(&(400..700)));
+    made.at_home(thread, each_turn(&usual, 1000..10_000));
+    made.at(thread, "main answer", State::Running, each_turn(&usual, 0..1000));
+    made.at(thread, "main decode_row", State::Running, each_turn(slow, 0..7000));
+    made.at(thread, "main store_row", State::Running, each_turn(slow, 7000..10_000));
+    assert_eq!(stalls(&made), [(400, 301, "decode_row".into())]);
+}
+
+#[test]
+fn the_waits_of_a_start_or_of_a_launcher_are_no_home() {
+    for launcher in ["app", "bash"] {
+        let mut made = Made::new(Mode::Wall);
+        made.0.is_whole_run = true;
+        let (thread, usual) = (made.thread("app"), [100..600, 800..1000]);
+        made.0.identities.push(ThreadIdentity { process_name: launcher.into(), ..made.0.identities[0].clone() });
+        let waits = each_turn(std::slice::from_ref(&(0..100)), 100..10_000);
+        let child = made.at(IdentityId(1), "main launch c:waitpid", blocked(Reason::Child), waits);
+        child.waker = waker(WakerKind::Profiled, Some(thread));
+        let pace = made.at(thread, "main pace c:nanosleep", blocked(Reason::Sleep), each_turn(&usual, 0..9000));
+        pace.waker = waker(WakerKind::Timer, None);
+        made.at(thread, "main render", State::Running, std::iter::once(600_000..800_000));
+        assert_eq!(stalls(&made), [(599, 201, "render".into())], "{launcher}");
+    }
+}
+
+#[test]
+fn a_length_that_the_user_gave_needs_no_usual_turn() {
+    let mut made = Made::new(Mode::Wall);
+    let thread = made.thread("server");
+    (made.0.duration_ns, made.0.threads[0].blocked_ns) = (6000 * MS, 6000 * MS);
+    made.at_home(thread, [0..5_000_000, 5_300_000..6_000_000]);
+    made.at(thread, "main serve", State::Running, std::iter::once(5_000_000..5_300_000));
+    let found = |length: u64| Analysis::new(&made.0, false).find_stalls(StallRule::at_least(length * MS)).len();
+    assert_eq!([found(200), found(400)], [1, 0]);
+}
+
+#[test]
 fn steady_work_has_no_stalls() {
     let mut job = Made::new(Mode::Wall);
     let thread = job.thread("job");
@@ -172,6 +211,7 @@ fn the_serial_phase_of_a_build_is_named() {
     lab.put("p.pb.gz", made.saved());
     let strip = format!("│{}{}│ mean 1.4, peak 2.0", "█".repeat(16), "▄".repeat(24));
     has(&lab.script("$0 report p.pb.gz"), &[&strip, "Ran alone for 600 ms (60%): ld in link 600 ms from +0.40 s"]);
+    assert!(!lab.script("$0 report p.pb.gz --exclude compile").contains("alone"));
 }
 
 #[test]
@@ -241,7 +281,38 @@ proptest! {
     }
 }
 
-pub fn load_saved(name: &str) -> Profile {
+#[test]
+fn no_cause_has_more_in_a_part_than_in_the_whole() {
+    // The cause that was seen early has little weight.
+    let mut made = held_up_server();
+    let early = made.0.samples.iter().position(|sample| sample.cause.is_some()).unwrap();
+    (made.0.samples[early].weight, made.0.samples[early + 1].weight) = (10 * MS, 270 * MS);
+    let causes = |time: Range<u64>| {
+        let part = Filter { time: Some(time), ..Filter::default() }.apply(&made.0, ViewOptions::default());
+        part.profile
+            .samples
+            .iter()
+            .filter(|it| it.cause.is_some())
+            .map(|it| (it.weight + MS / 2) / MS)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!([causes(0..400 * MS), causes(400 * MS..1000 * MS)], [[10, 30], [0, 240]]);
+}
+
+#[test]
+fn a_time_axis_that_would_take_all_memory_is_refused() {
+    let mut shared = held_up_server();
+    let first = shared.0.samples[0].spans;
+    shared.0.samples.iter_mut().for_each(|sample| sample.spans = first);
+    let mut stalled = held_up_server();
+    stalled.0.timeline.stalls = Some(vec![Stall { identity: IdentityId(0), start_ns: 0, end_ns: MS }; 1001]);
+    for made in [shared, stalled] {
+        let bytes = bprof::formats::limits::unpack(made.saved()).unwrap();
+        has(&bprof::formats::pprof::read(&bytes, None, None).unwrap_err().to_string(), &["its time axis does not fit"]);
+    }
+}
+
+fn load_saved(name: &str) -> Profile {
     let bytes = bprof::formats::limits::unpack(std::fs::read(saved(name)).unwrap()).unwrap();
     bprof::formats::pprof::read(&bytes, None, None).unwrap()
 }

@@ -10,7 +10,7 @@ use crate::formats::import::Importer;
 use crate::formats::limits;
 use crate::profile::{
     FunctionId, IdentityId, Lengths, LengthsId, Line, LocationId, ObjectId, Profile, Sample, Span, SpanRange, StackId,
-    State, Timeline, Trace,
+    Stall, State, Timeline, Trace,
 };
 
 pub fn extension(file: &File) -> Result<Option<Extension>> {
@@ -122,10 +122,17 @@ fn restore_timeline(timeline: Timeline, ranges: &[SpanRange], duration_ns: u64, 
     }
     let sum = |part: fn(&Span) -> u64| timeline.spans.iter().map(|span| u128::from(part(span))).sum::<u128>();
     let mut stalls = timeline.stalls.iter().flatten();
-    let holds = ranges.iter().all(|range| range.first as usize + range.len as usize <= timeline.spans.len())
+    let kind = |it: &Sample| (it.identity, it.trace, it.state, it.lengths);
+    let mut neighbours = ranges.windows(2).zip(profile.samples.windows(2));
+    let holds = neighbours
+        .all(|(ranges, two)| ranges[0] != ranges[1] || ranges[0].len == 0 || kind(&two[0]) == kind(&two[1]))
+        && stalls.clone().count() <= Stall::MOST
+        && ranges.iter().all(|range| range.first as usize + range.len as usize <= timeline.spans.len())
         && sum(|span| span.weight).max(sum(|span| span.count)).max(duration_ns.into()) <= limits::WEIGHT.into()
         && timeline.spans.iter().all(|span| span.end_ns <= duration_ns)
-        && stalls.all(|it| (it.identity.0 as usize) < profile.identities.len() && it.start_ns <= it.end_ns);
+        && stalls.all(|it| {
+            (it.identity.0 as usize) < profile.identities.len() && (it.start_ns..=duration_ns).contains(&it.end_ns)
+        });
     ensure!(holds, "it is damaged: its time axis does not fit its samples");
     profile.samples.iter_mut().zip(ranges).for_each(|(sample, range)| sample.spans = *range);
     profile.timeline = timeline;

@@ -15,7 +15,8 @@ pub(super) struct Timeline {
     utc_offset_s: i32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stalls: Option<Vec<(u32, u64, u64)>>,
-    only_cut: bool,
+    #[serde(default)]
+    filtered: bool,
     /// For each sample: how many of the next spans are its own, or -1 if it shares those of the sample before.
     spans: Vec<i64>,
     /// From the start of the sample's span before.
@@ -31,8 +32,8 @@ pub(super) struct Timeline {
 impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
     fn save((model, ranges): (model::Timeline, Vec<SpanRange>)) -> Self {
         let stalls = model.stalls.map(|all| all.iter().map(|it| (it.identity.0, it.start_ns, it.end_ns)).collect());
-        let model::Timeline { grain_ns, utc_offset_s, is_only_cut: only_cut, .. } = model;
-        let mut saved = Self { grain_ns, utc_offset_s, stalls, only_cut, ..Self::default() };
+        let model::Timeline { grain_ns, utc_offset_s, is_filtered: filtered, .. } = model;
+        let mut saved = Self { grain_ns, utc_offset_s, stalls, filtered, ..Self::default() };
         for sharing in ranges.chunk_by(|one, next| one == next) {
             let (SpanRange { first, len }, mut start_ns) = (sharing[0], 0);
             saved.spans.push(len.into());
@@ -58,7 +59,7 @@ impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
             grain_ns: self.grain_ns,
             utc_offset_s: self.utc_offset_s,
             stalls: self.stalls.clone().map(|all| all.into_iter().map(stall).collect()),
-            is_only_cut: self.only_cut,
+            is_filtered: self.filtered,
         };
         let mut range = SpanRange::default();
         let ranges = self.spans.iter().map(|len| {

@@ -83,7 +83,7 @@ impl Filter {
             samples.for_each(|(copy, sample)| copy.is_idle = Some(whole.is_idle(sample)));
         }
         narrowed.timeline.stalls = whole.can_have_stalls().then(|| whole.stalls().to_vec());
-        narrowed.timeline.is_only_cut = options.is_empty() && !whole.is_filtered();
+        narrowed.timeline.is_filtered |= !options.is_empty();
 
         let mut passes = self.passes(&whole, view);
         if self.min.or(self.max).is_some() {

@@ -34,7 +34,7 @@ impl Analysis<'_> {
 
     /// The innermost function that has most of the weight below it; or else the heaviest site. With that weight.
     pub fn main_function(&self, samples: &[&Sample]) -> Option<(FrameId, u64)> {
-        self.innermost_with(samples, total(samples) / 2).or_else(|| {
+        self.innermost_with(samples, total(samples) / 2, &|_| true).or_else(|| {
             let sites = self.label(samples.iter().map(|sample| ((), sample.trace, 0)));
             ranked(samples.iter().filter_map(|sample| Some((sites[&((), sample.trace)]?, sample.weight))))
                 .first()
@@ -43,12 +43,17 @@ impl Analysis<'_> {
     }
 
     /// The innermost of the program's functions that has more than `least` below it, with that weight.
-    pub(super) fn innermost_with(&self, samples: &[&Sample], least: u64) -> Option<(FrameId, u64)> {
+    pub(super) fn innermost_with(
+        &self,
+        samples: &[&Sample],
+        least: u64,
+        is_wanted: &dyn Fn(FrameId) -> bool,
+    ) -> Option<(FrameId, u64)> {
         let is_telling = |frame| self.class(frame) == Class::Telling && self.frames[frame].name != "main";
         let mut wide: Vec<_> = self
             .functions(samples)
             .into_iter()
-            .filter(|it| it.total > least && is_telling(it.frame))
+            .filter(|it| it.total > least && is_telling(it.frame) && is_wanted(it.frame))
             .map(|it| (it, 0.0))
             .collect();
         let mut path = Vec::new();

@@ -90,8 +90,8 @@ impl<'p> Analysis<'p> {
 
     /// Whether it lacks some of what happened in its time.
     pub fn is_filtered(&self) -> bool {
-        !self.profile.timeline.is_only_cut
-            && self.profile.samples.first().is_some_and(|sample| sample.is_idle.is_some())
+        let has_verdicts = self.profile.samples.first().is_some_and(|sample| sample.is_idle.is_some());
+        if self.profile.has_time_axis() { self.profile.timeline.is_filtered } else { has_verdicts }
     }
 
     fn samples(&self, is_wanted: impl Fn(&Sample) -> bool) -> Vec<&'p Sample> {

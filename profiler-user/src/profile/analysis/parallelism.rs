@@ -74,13 +74,13 @@ impl Analysis<'_> {
         }
     }
 
-    /// None unless it has CPU time, with a time axis that is long enough.
+    /// None unless it has all the CPU time, with a time axis that is long enough.
     pub fn parallelism(&self) -> Option<Parallelism> {
         let profile = self.profile;
         let shortest = SHORTEST_STEP_NS.max(profile.period.saturating_mul(SAMPLES_IN_STEP));
         let steps = STEPS.min(profile.duration_ns / shortest.max(profile.timeline.grain_ns)) as usize;
         let has_cpu_time = matches!(profile.mode, Mode::OnCpu | Mode::Wall) && profile.unit == Unit::Nanoseconds;
-        (has_cpu_time && steps > 1 && !profile.timeline.spans.is_empty()).then_some(())?;
+        (has_cpu_time && !self.is_filtered() && steps > 1 && !profile.timeline.spans.is_empty()).then_some(())?;
         let step_ns = profile.duration_ns / steps as u64;
         let is_running = |sample: &Sample| sample.state == State::Running;
         let running = self.over_time(steps, is_running);

@@ -85,6 +85,18 @@ impl Analysis<'_> {
         ranked(running.map(|(cause, weight)| (sites[&((), cause.trace)], weight)))
     }
 
+    /// What each of these did, as it follows "was".
+    pub fn describe_causes(&self, causes: &[Cause], sites: &Sites) -> Vec<String> {
+        let is_sampled = |cause: &Cause| cause.state == State::Running && cause.trace != Trace::default();
+        let running = self.label(causes.iter().filter(|it| is_sampled(it)).map(|cause| ((), cause.trace, 0)));
+        let describe = |cause: &Cause| match Activity::new(cause.state, sites.of_cause(*cause)) {
+            _ if is_sampled(cause) => format!("running in {}", self.site_name(running[&((), cause.trace)])),
+            activity @ Activity::Blocked(..) => format!("in {}", self.activity_name(activity)),
+            activity => self.activity_name(activity),
+        };
+        causes.iter().map(describe).collect()
+    }
+
     pub fn activity_name(&self, activity: Activity) -> String {
         match activity {
             Activity::Running => "running".into(),

@@ -62,9 +62,9 @@ pub struct Bpf {
     sent: HashMap<u64, u8>,
     /// How many ids have come since `sent` was emptied.
     ids_received: usize,
-    /// The last time that the counts changed sides, and how much of the ring may still be from before it.
     /// When the programs wrote to the map of counts that is drained next.
     counted: Range<Nanos>,
+    /// How much of the ring may still be from before the end of that.
     unread_before_swap: usize,
     dropped_weight: u64,
     _programs: Programs,

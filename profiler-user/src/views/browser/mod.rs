@@ -128,8 +128,11 @@ impl Browser {
         };
         if let Some((lines, cursor)) = &mut self.overlay {
             cursor.press(code, lines.len());
-            self.overlay.take_if(|_| matches!(code, KeyCode::Esc | KeyCode::Left | KeyCode::Char('q')));
-            return None;
+            let is_for_tabs = matches!(code, KeyCode::Tab | KeyCode::BackTab | KeyCode::Char('1'..='9'));
+            self.overlay.take_if(|_| is_for_tabs || matches!(code, KeyCode::Esc | KeyCode::Left | KeyCode::Char('q')));
+            if !is_for_tabs {
+                return None;
+            }
         }
         let tabs = Tab::all(screen.profile());
         let tab = self.tab(screen.profile());

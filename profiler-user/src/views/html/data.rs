@@ -73,7 +73,7 @@ impl<'a> Data<'a> {
             nodes: (0..).zip(parts.finish().nodes()).flat_map(|(id, node)| [id - node.parent, node.frame.0]).collect(),
             samples,
             rows: rows.labels,
-            times: Times::new(analysis),
+            times: Times::new(analysis, &sites),
         }
     }
 }

@@ -17,7 +17,9 @@
  * @property {[name: string, pool: string, start: number, end: number][]} threads
  * @property {string[]} objects
  * @property {number[]} waits
+ * @property {number[]} sample_causes
  * @property {number[]} causes
+ * @property {string[]} doings
  * @property {number[]} spans
  * @property {[threads: [start: number, end: number, thread: number][], cells: string[]][]} stalls
  */
@@ -79,13 +81,12 @@ export class Profile {
       row: references(row),
       wait: new Int32Array(weight.length),
       cause: new Int32Array(weight.length).fill(-1),
-      causeThread: new Int32Array(weight.length).fill(-1),
     };
     for (let sample = 0, at = 0; sample < weight.length; sample++) {
-      if (causePath[sample] === 0) continue;
-      this.samples.cause[sample] = data.causes[at++];
-      this.samples.causeThread[sample] = data.causes[at++];
+      if (causePath[sample] !== 0) this.samples.cause[sample] = data.sample_causes[at++];
     }
+    const [causeThread, doing] = columns(data.causes, 2);
+    this.causes = { thread: numbers(causeThread), doing: numbers(doing) };
 
     const [start, length, spanWeight, spanCount, longest] = columns(data.spans, 5);
     this.spans = { start, length, weight: spanWeight, count: spanCount, longest, wait: new Int32Array(start.length) };

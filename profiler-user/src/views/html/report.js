@@ -64,6 +64,7 @@ const scopeOf = (selection, samples) => ({
 const scopeOfSelection = remembered((/** @type {Selection} */ selection) => scopeOf(selection, selection.shown));
 const scopeOfBar = remembered((/** @type {Bar} */ bar) => scopeOf(bar.paths.selection, bar.samples.toSorted()));
 const showTimeline = remembered((/** @type {string[]} */ ..._) => timeline?.show(address.state));
+const showWait = remembered((/** @type {string} */ wait) => timeline?.showWait(wait));
 const showPartOnce = remembered(showPart);
 const showRelativesOnce = remembered(showRelatives);
 
@@ -72,7 +73,7 @@ function show(state) {
   for (const key of SWITCHES) switchOf(key).checked = state[key];
   if (input("search").value !== state.search) input("search").value = state.search;
   showTimeline(state.range, state.track);
-  timeline?.showWait(state.wait);
+  showWait(state.wait);
 
   const selection = select(state.range, state.track, state.idle);
   const found = search(state.search);

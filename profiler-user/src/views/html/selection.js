@@ -54,10 +54,8 @@ export class Selection {
     let shares = [...weights.subarray(first, end)];
     const due = part * shares.reduce((sum, share) => sum + share, 0);
     if (shares.length > 1 && part > 0 && part < 1) {
-      const present = shares.map(
-        (share, at) => share * (this.presence(profile.samples.cause[first + at], wait) ?? part),
-      );
-      if (present.some((share) => share > 0)) shares = present;
+      const parts = shares.map((_, at) => this.presence(profile.samples.cause[first + at], wait) ?? part);
+      shares = fitted(shares, parts, due);
     }
     const sum = shares.reduce((sum, share) => sum + share, 0) || 1;
     shares.forEach((share, at) => {
@@ -79,6 +77,19 @@ export class Selection {
     }
     return all >= 1 ? Math.min(1, kept / all) : undefined;
   }
+}
+
+/** About these parts of the weights, so that they add up to `due`. @param {number[]} weights @param {number[]} parts @param {number} due */
+function fitted(weights, parts, due) {
+  const odds = parts.map((part) => (part + 1e-6) / (1 - part + 1e-6));
+  const share = (/** @type {number} */ at, /** @type {number} */ factor) => weights[at] / (1 + 1 / (odds[at] * factor));
+  let [low, high] = [1e-24, 1e24];
+  for (let step = 0; step < 36; step++) {
+    const middle = Math.sqrt(low * high);
+    if (weights.reduce((sum, _, at) => sum + share(at, middle), 0) < due) low = middle;
+    else high = middle;
+  }
+  return weights.map((_, at) => share(at, high));
 }
 
 /** @type {Map<number, number[]> | undefined} */ let waitsOfCauses;

@@ -2,7 +2,7 @@
 
 import { amount, button, duration, element, fill, make, share, tableRow } from "./dom.js";
 import { RUNNING, STATE } from "./profile.js";
-import { relatives, rowTotals, threadTotals } from "./totals.js";
+import { causeTotals, relatives, rowTotals, threadTotals } from "./totals.js";
 
 /**
  * @import { Found } from "../search.js"
@@ -83,6 +83,15 @@ export function showPart({ selection, samples, total, functions }, title) {
     });
   element("part-waits").replaceChildren(...waitRows().slice(0, IN_SUMMARY));
   element("wait-rows").replaceChildren(...waitRows());
+  const causes = causeTotals(selection, samples);
+  const [culprit, itsPart] = causes.threads[0] ?? [-1, 0];
+  const mostly = culprit >= 0 && itsPart > causes.weight / 2 ? `, mostly ${data.threads[culprit][0]}` : "";
+  const doings = causes.doings.slice(0, 3).filter(([, part]) => part >= causes.weight / 100);
+  const meanwhile = doings.map(([doing, part]) => `${data.doings[doing]} ${share(part, causes.weight)}`).join(", ");
+  element("part-causes").textContent =
+    causes.weight > 0
+      ? `${share(causes.weight, total)} is spent waiting for other threads${mostly}, which meanwhile were: ${meanwhile}`
+      : "";
   const hottest = foremost(functions, "self", IN_SUMMARY).filter(({ self }) => self > 0);
   const names = hottest.map(({ fn, self }) => `${data.frames[fn][0]} ${share(self, total)}`);
   element("part-functions").textContent = names.length > 0 ? `By their own time: ${names.join(", ")}` : "";

@@ -2,6 +2,8 @@
 
 import { amount, button, duration, element, fill, input, make, moment, tableRow } from "./dom.js";
 import { RUNNABLE, RUNNING, STATE } from "./profile.js";
+import { Selection } from "./selection.js";
+import { causeTotals } from "./totals.js";
 import { Tracks } from "./tracks.js";
 
 /**
@@ -42,7 +44,10 @@ export class Timeline {
     for (const id of ["from", "to"]) {
       element(id).addEventListener("change", () => {
         const to = input("to").value === "" ? this.whole[1] : 1e6 * input("to").valueAsNumber;
-        this.pick(1e6 * Number(input("from").value), to);
+        const from = 1e6 * Number(input("from").value);
+        const isInOrder = from < Math.min(to, this.whole[1]);
+        input(id).setCustomValidity(isInOrder ? "" : "The start has to be before the end, and within the recording.");
+        if (input(id).reportValidity()) this.pick(from, to);
       });
     }
     element("everything").addEventListener("click", () => address.change({ range: "", track: "", wait: "" }));
@@ -91,6 +96,7 @@ export class Timeline {
     this.range = picked ?? this.whole;
     const [from, to] = this.range;
     [input("from").value, input("to").value] = this.range.map((time) => `${Number((time / 1e6).toFixed(4))}`);
+    for (const id of ["from", "to"]) input(id).setCustomValidity("");
     input("everything").disabled = !picked && !threads;
     const percent = (/** @type {number} */ time) => `${(100 * time) / data.duration}%`;
     Object.assign(element("picked").style, { left: percent(from), width: percent(to - from) });
@@ -110,8 +116,10 @@ export class Timeline {
 
     const isPicked = (/** @type {number[]} */ [start, end, thread]) =>
       start < to && end > from && (!threads || threads.includes(thread));
-    const stalls = data.stalls.filter(([own]) => own.some(isPicked)).slice(0, MOST_STALLS);
-    const rows = stalls.map(([own, [when, ...cells]]) => {
+    const stalls = data.stalls.filter(([own]) => own.some(isPicked));
+    const listed = stalls.length > MOST_STALLS ? `the longest ${MOST_STALLS} of ` : "";
+    element("stall-count").textContent = `stalls (${listed}${stalls.length})`;
+    const rows = stalls.slice(0, MOST_STALLS).map(([own, [when, ...cells]]) => {
       const [start, end, thread] = own.find(isPicked) ?? own[0];
       const pick = () => this.pick(start, end, { track: `t${thread}`, zoom: "", wait: "" });
       return tableRow(2, button(when, pick), ...cells);
@@ -168,20 +176,24 @@ export class Timeline {
       `from ${moment(start, data.clock)}`,
       data.objects[waits.object[wait]],
     ];
-    element("wait-facts").textContent = facts.filter(Boolean).join(", ");
     const frames = this.profile.framesOf(samples.stack[sample]).reverse();
     element("wait-stack").textContent = frames.map((frame) => data.frames[frame][0]).join(" > ");
 
     /** @param {string} verb @param {number} thread */
     const lead = (verb, thread) =>
       button(`${verb} ${data.threads[thread][0]}`, () => this.pick(start, end, { track: `t${thread}`, zoom: "" }));
-    // The head of the chain is named only where all of such waits agree on it.
-    const heads = new Set(samples.causeThread.subarray(sample, waits.firstSample[wait + 1]));
-    const [head] = heads.size === 1 ? heads : [-1];
     const [waker, own] = [waits.waker[wait], waits.thread[wait]];
+    const during = new Selection(this.profile, [start, end], new Set([own]), false);
+    const causes = causeTotals(
+      during,
+      during.shown.filter((each) => samples.wait[each] === wait),
+    );
+    const [head] = causes.threads[0] ?? [-1];
+    const meanwhile = head >= 0 && `while ${data.threads[head][0]} was ${data.doings[causes.doings[0][0]]}`;
+    element("wait-facts").textContent = [...facts, meanwhile].filter(Boolean).join(", ");
     const leads = [
       waker >= 0 && lead(state === RUNNABLE ? "Go to who had the CPU:" : "Go to who ended it:", waker),
-      head >= 0 && head !== waker && lead("Go to who held that up:", head),
+      head >= 0 && head !== waker && lead("Go to who held it up:", head),
       end > start && lead("Go to this wait in", own),
       button("Close", () => this.address.change({ wait: "" })),
     ];

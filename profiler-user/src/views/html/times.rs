@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::profile::analysis::{Analysis, Awaited, pool_name, printable};
+use crate::profile::analysis::{Analysis, Awaited, Sites, pool_name, printable};
 use crate::profile::{Cause, IdentityId, Sample, State, WakerKind};
 use crate::views::summary::{awaited, stalls};
 
@@ -23,8 +23,11 @@ pub struct Times<'a> {
     /// Six numbers for each wait: how many samples its causes split it into; how many spans it has; its thread; and one more
     /// than its object, than the thread that ended it, and than its number as a cause, or 0.
     waits: Vec<u64>,
-    /// For each sample that has a cause: the number of that; and its thread, or -1.
+    /// For each sample that has a cause: the number of that.
+    sample_causes: Vec<u64>,
+    /// Two numbers for each: its thread, or -1; and its place in `doings`.
     causes: Vec<i64>,
+    doings: Vec<String>,
     /// Five numbers for each: the step from the start of the wait's span before, its length, its weight, its count, and
     /// its longest wait in nanoseconds, which is negative if it is merged.
     spans: Vec<i64>,
@@ -41,7 +44,7 @@ struct Numbers<'a> {
 }
 
 impl<'a> Times<'a> {
-    pub fn new(analysis: &'a Analysis) -> Self {
+    pub fn new(analysis: &'a Analysis, sites: &Sites) -> Self {
         let profile = analysis.profile;
         let clock = profile.start_ns as f64 / 1e6 + f64::from(profile.timeline.utc_offset_s) * 1e3;
         let mut times = Self {
@@ -52,7 +55,9 @@ impl<'a> Times<'a> {
             threads: Vec::new(),
             objects: Vec::new(),
             waits: Vec::new(),
+            sample_causes: Vec::new(),
             causes: Vec::new(),
+            doings: Vec::new(),
             spans: Vec::new(),
             stalls: Vec::new(),
             numbers: Numbers::default(),
@@ -63,18 +68,12 @@ impl<'a> Times<'a> {
         }
         profile.samples.iter().for_each(|sample| _ = times.thread(analysis, sample.identity));
 
-        let mut causes = FxHashMap::<Cause, i64>::default();
-        for cause in profile.samples.iter().filter_map(|sample| sample.cause) {
-            let next = causes.len() as i64;
-            let number = *causes.entry(cause).or_insert(next);
-            let thread = times.numbers.threads.get(&profile[cause.identity].thread);
-            times.causes.extend([number, thread.map_or(-1, |thread| *thread as i64)]);
-        }
+        let causes = times.add_causes(analysis, sites);
         for wait in profile.unsplit() {
             let sample @ &Sample { identity, trace, state, waker, .. } = &wait[0];
             let waker = waker.filter(|waker| waker.kind == WakerKind::Profiled).and_then(|waker| waker.identity);
             let waker = waker.and_then(|waker| times.numbers.threads.get(&profile[waker].thread).copied());
-            let as_cause = causes.get(&Cause { identity, trace, state }).map(|number| *number as u64);
+            let as_cause = causes.get(&Cause { identity, trace, state }).copied();
             let references = [times.object(analysis, sample), waker, as_cause].map(|it| it.map_or(0, |it| it + 1));
             let own = [wait.len() as u64, sample.spans.len.into(), times.thread(analysis, identity)];
             times.waits.extend(own.into_iter().chain(references));
@@ -94,6 +93,27 @@ impl<'a> Times<'a> {
             times.stalls.push((own, cells));
         }
         times
+    }
+
+    /// Gives their numbers.
+    fn add_causes(&mut self, analysis: &Analysis, sites: &Sites) -> FxHashMap<Cause, u64> {
+        let (profile, mut numbers, mut all) = (analysis.profile, FxHashMap::default(), Vec::new());
+        for cause in profile.samples.iter().filter_map(|sample| sample.cause) {
+            self.sample_causes.push(*numbers.entry(cause).or_insert_with(|| {
+                all.push(cause);
+                all.len() as u64 - 1
+            }));
+        }
+        let mut places = FxHashMap::default();
+        for (cause, doing) in all.iter().zip(analysis.describe_causes(&all, sites)) {
+            let place = *places.entry(doing).or_insert_with_key(|doing| {
+                self.doings.push(doing.clone());
+                self.doings.len() as i64 - 1
+            });
+            let thread = self.numbers.threads.get(&profile[cause.identity].thread);
+            self.causes.extend([thread.map_or(-1, |thread| *thread as i64), place]);
+        }
+        numbers
     }
 
     fn thread(&mut self, analysis: &Analysis, identity: IdentityId) -> u64 {
@@ -121,6 +141,7 @@ impl<'a> Times<'a> {
                 (_, Some(it)) if profile[it].pid == 0 && profile[it].process_name.starts_with("swapper") => {
                     ("", Awaited::IDLE_CPU)
                 }
+                (_, identity) if sample.state == State::Runnable => (verb, &*profile[identity?].process_name),
                 (_, identity) => (verb, pool_name(&profile[identity?].thread_name)),
             },
             (_, None) => return None,

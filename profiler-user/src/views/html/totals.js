@@ -1,6 +1,6 @@
 // What the tables show, added up over some of a selection's samples.
 
-import { RUNNING, STATE } from "./profile.js";
+import { BLOCKED, IDLE, RUNNING, STATE } from "./profile.js";
 import { remembered } from "./state.js";
 
 /**
@@ -147,6 +147,23 @@ export function rowTotals(selection, scope) {
     return { row, weight, count: Math.round(count), on: heaviestFirst(on), ...longestWaits(selection, waits) };
   });
   return totals.sort((one, other) => other.weight - one.weight);
+}
+
+/**
+ * What the threads that were waited for did meanwhile, and which those were; the heaviest first.
+ * @param {Selection} selection @param {Iterable<number>} scope
+ */
+export function causeTotals({ profile: { samples, causes }, weights }, scope) {
+  /** @type {Map<number, number>[]} */ const [doings, threads] = [new Map(), new Map()];
+  let weight = 0;
+  for (const sample of scope) {
+    const cause = samples.cause[sample];
+    if (cause < 0 || (samples.flags[sample] & (STATE | IDLE)) !== BLOCKED) continue;
+    weight += weights[sample];
+    addTo(doings, causes.doing[cause], weights[sample]);
+    addTo(threads, causes.thread[cause], weights[sample]);
+  }
+  return { weight, doings: heaviestFirst(doings), threads: heaviestFirst(threads) };
 }
 
 /** The p99 is known only where no spans are merged. @param {Selection} selection @param {Set<number>} wanted */

@@ -40,8 +40,8 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
     let profile = analysis.profile;
     let samples = analysis.shown();
     let mut blocks = vec![Block::Title(title(profile))];
-    // Each with the place where it goes. The first have the first claim to the screen.
-    let mut extras = Vec::new();
+    // These go in at one place, each in the first of its forms that the screen has room for.
+    let (mut place, mut extras) = (0, Vec::new());
     let empty = total(&samples) == 0 && profile.syscalls.is_empty();
     if empty {
         blocks.push(Block::Warning(why_empty(profile).into()));
@@ -55,10 +55,10 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
             _ => functions::blocks,
         };
         blocks.extend(own_blocks(analysis, &samples, options));
-        blocks.extend((!options.leaves_out_stalls).then(|| stalls::blocks(analysis, options)).into_iter().flatten());
-        extras.push((blocks.len(), parallelism::blocks(analysis, options)));
         let threads = threads::summary(analysis, options).filter(|_| profile.has_waits());
-        extras.push((blocks.len(), threads.into_iter().flat_map(|it| [Block::Space, Block::Table(it)]).collect()));
+        let threads = threads.into_iter().flat_map(|table| [Block::Space, Block::Table(table)]).collect();
+        let [parallelism, threads] = [parallelism::blocks(analysis, options), threads].map(|it| vec![it, Vec::new()]);
+        (place, extras) = (blocks.len(), vec![stalls::forms(analysis, options), parallelism, threads]);
         if options.whole && !profile.has_only_stacks() {
             let mut functions = analysis.functions_by_site(&samples);
             let ranked_by = |it: &FunctionTotal| if options.order == functions::Order::Own { it.own } else { it.total };
@@ -72,12 +72,11 @@ pub fn summary(analysis: &Analysis, options: &Options) -> Vec<Block> {
     blocks.extend(profile.notes.iter().cloned().map(Block::Text));
     blocks.extend((!empty).then(|| quality(profile, &samples)));
     let lines = |blocks: &[Block]| page::render(blocks, page::WIDTH, false).lines().count();
-    let mut added = 0;
-    for (place, extra) in extras {
-        if options.whole || lines(&blocks) + lines(&extra) <= SCREEN_LINES {
-            blocks.splice(place + added..place + added, extra.iter().cloned());
-            added += extra.len();
-        }
+    for mut forms in extras {
+        let fits = |form: &Vec<Block>| options.whole || lines(&blocks) + lines(form) <= SCREEN_LINES;
+        let form = forms.swap_remove(forms.iter().position(fits).unwrap_or(forms.len() - 1));
+        place += form.len();
+        blocks.splice(place - form.len()..place - form.len(), form);
     }
     blocks
 }

@@ -8,41 +8,43 @@ use unicode_width::UnicodeWidthStr;
 use super::{Options, awaited, waits};
 use crate::profile::Sample;
 use crate::profile::analysis::{Activity, Analysis, StallAccount, WaitTotal, total};
-use crate::views::page::{self, Block, Table};
+use crate::views::page::{self, Block, Table, shorten};
 use crate::views::units::{self, share, time};
 
 const ROWS: usize = 3;
-const SPARE_LINES: usize = 3;
+const NARROWEST_THREAD: usize = 16;
 /// The most that all of a report lists. JSON has more.
 const MOST: usize = 100;
 /// What the start and the length leave of a line.
 const ROOM: usize = page::WIDTH - " +12.34 s (14:03:07.112)  ≥ 612 ms  ".len();
 
-pub(super) fn blocks(analysis: &Analysis, options: &Options) -> Vec<Block> {
-    let accounts = analysis.stall_accounts();
+/// The list in ever shorter forms, for a screen that may lack room.
+pub(super) fn forms(analysis: &Analysis, options: &Options) -> Vec<Vec<Block>> {
+    let accounts = if options.leaves_out_stalls { Vec::new() } else { analysis.stall_accounts() };
+    let rows = if options.whole { MOST..=MOST } else { 1..=ROWS };
+    rows.rev().map(|rows| blocks(analysis, &accounts, rows)).collect()
+}
+
+fn blocks(analysis: &Analysis, accounts: &[StallAccount], rows: usize) -> Vec<Block> {
     // The longest of each kind go first, or one frequent kind would hide all others.
     let mut kinds = FxHashSet::default();
     let (firsts, repeats): (Vec<_>, Vec<_>) = accounts.iter().partition(|it| kinds.insert((it.activity(), it.site)));
-    let mut shown: Vec<&StallAccount> = firsts.into_iter().chain(repeats).take(options.rows(ROWS).min(MOST)).collect();
+    let mut shown: Vec<&StallAccount> = firsts.into_iter().chain(repeats).take(rows).collect();
     shown.sort_by_key(|account| Reverse(account.stall.length_ns()));
     if shown.is_empty() {
         return Vec::new();
     }
-    let (mut table, mut spare_lines) = (Table::new(&[">", ">", ""], []), SPARE_LINES);
+    let mut table = Table::new(&[">", ">", ""], []);
     for [start, length, thread, doing, why] in shown.iter().map(|account| cells(analysis, account)) {
-        let mut lines = page::wrap(&format!("{thread}  {doing}"), ROOM);
-        match lines.last_mut().filter(|last| last.width() + 1 + why.width() <= ROOM) {
-            Some(last) => *last += &format!(" {why}"),
-            None => lines.extend(page::wrap(&format!("  {why}"), ROOM).into_iter().filter(|line| !line.is_empty())),
-        }
-        table.rows.push(vec![start, length, lines.remove(0)]);
-        for line in lines.into_iter().take(options.rows(spare_lines.min(2))) {
-            // The same reason is given once.
-            let row = vec![String::new(), String::new(), line];
-            if options.whole || !table.rows.contains(&row) {
-                table.rows.push(row);
-                spare_lines = spare_lines.saturating_sub(1);
-            }
+        let first =
+            format!("{}  {doing}", shorten(&thread, ROOM.saturating_sub(doing.width() + 2).max(NARROWEST_THREAD)));
+        let fits = first.width() + 1 + why.width() <= ROOM;
+        table.rows.push(vec![start, length, if fits { format!("{first} {why}") } else { first }]);
+        // Its second clause goes where there is no room for it, and the same reason is given once.
+        let why = if why.width() + 2 <= ROOM { &why } else { why.split("; ").next().unwrap_or_default() };
+        let second = vec![String::new(), String::new(), format!("  {why}")];
+        if !fits && !why.is_empty() && (rows > ROWS || !table.rows.contains(&second)) {
+            table.rows.push(second);
         }
     }
     let all = accounts.iter().map(|account| account.stall.length_ns()).sum();

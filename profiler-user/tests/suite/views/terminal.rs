@@ -83,8 +83,8 @@ fn functions_open_both_ways_and_the_graph_zooms() {
 fn stalls_have_a_tab_below_a_strip_of_activity() {
     let lab = Lab::new();
     let screen = Screen::open(&lab, &format!("report {}", saved("version-6")));
-    screen.press(&["6"], &["activity │", "█", "│ 1.8 s", "300 ms loops/7151 running in rebuild_index"]);
-    screen.press(&["Down", "Enter"], &["198 ms, loops/7151", "was running in recount", "held by 100%"]);
+    screen.press(&["6"], &["activity │", "█", "│ 1.8 s", "300 ms loops/26647 running in rebuild_index"]);
+    screen.press(&["Down", "Enter"], &["192 ms, loops/26647", "was running in recount", "held by 100%"]);
     screen.check_restored(&["q", "q"]);
 }
 

@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use crate::profile::analysis::parts::clip;
 use crate::profile::analysis::plumbing::Class;
 use crate::profile::analysis::presence::Presence;
-use crate::profile::analysis::{Activity, Analysis, Causes, FrameId, Site, ranked, total};
+use crate::profile::analysis::{Activity, Analysis, Author, Causes, FrameId, Site, ranked, total};
 use crate::profile::{Profile, Reason, Sample, Span, Stall, State};
 
 /// A stall's function has all but one part in this many of its running time below it.
-const ELSEWHERE: u64 = 10;
+const ELSEWHERE: u64 = 5;
 
 pub struct StallAccount {
     pub stall: Stall,
@@ -87,15 +87,20 @@ impl Analysis<'_> {
         accounts
     }
 
+    /// In a program of Python, Java or JavaScript, its own function says more than the library's that it called.
     fn function_of_stall(&self, samples: &[&Sample]) -> Option<FrameId> {
-        let nearly_all = self.innermost_with(samples, total(samples) - total(samples) / ELSEWHERE);
-        nearly_all.or_else(|| self.main_function(samples)).map(|(function, _)| function)
+        let with = |is_wanted| self.innermost_with(samples, total(samples) - total(samples) / ELSEWHERE, is_wanted);
+        let is_programs = |frame: FrameId| self.frames[frame].author == Author::Program;
+        let found = with(&is_programs).or_else(|| with(&|_| true)).or_else(|| self.main_function(samples));
+        found.map(|(function, _)| function)
     }
 
     fn caller_of(&self, function: FrameId, samples: &[&Sample]) -> Option<FrameId> {
-        let callers = self.relatives(samples, function, true);
-        let mut frames = callers.pillar().into_iter().map(|node| callers[node].frame);
-        frames.find(|it| *it != function && self.class(*it) == Class::Telling && self.frames[*it].name != "main")
+        let (callers, author) = (self.relatives(samples, function, true), self.frames[function].author);
+        let mut frames = callers.pillar().into_iter().map(|node| callers[node].frame).filter(|it| *it != function);
+        frames.find(|it| {
+            self.class(*it) == Class::Telling && self.frames[*it].author == author && self.frames[*it].name != "main"
+        })
     }
 }
 

@@ -22,7 +22,9 @@ pub enum Branch {
     /// In the loop's own call for more work.
     Home,
     /// How deep its first function of the program's lies, and which that is.
-    Below(usize, Option<FrameId>),
+    Below(usize, FrameId),
+    /// It has none, and is the work of the loop itself or of its library: with the function that it starts at.
+    Plumbing(Option<FrameId>),
     /// Not in the loop at all.
     Outside,
 }
@@ -45,16 +47,16 @@ pub struct Run {
 
 impl<'a> Branches<'a> {
     pub fn new(analysis: &'a Analysis<'a>, seen: &[Seen], is_polling: &dyn Fn(Trace) -> bool) -> Self {
-        let heaviest = |is_wanted: &dyn Fn(&Sample) -> bool| {
+        let commonest = |is_wanted: &dyn Fn(&Sample) -> bool| {
             let wanted = seen.iter().filter(|it| it.sample.trace.truncation.is_none() && is_wanted(it.sample));
-            let stacks = ranked(wanted.map(|it| (it.sample.trace.stack, it.span.weight)));
+            let stacks = ranked(wanted.map(|it| (it.sample.trace.stack, it.span.count)));
             stacks.first().map(|(stack, _)| user_path(analysis, Trace { stack: *stack, truncation: None }))
         };
-        let idle = heaviest(&|sample| analysis.is_idle(sample) && sample.state != State::Runnable);
-        let beat = idle.is_none().then(|| beat(seen)).flatten().map(|trace| user_path(analysis, trace));
+        let idle = commonest(&|sample| analysis.is_idle(sample) && sample.state != State::Runnable);
+        let beat = beat(analysis, seen).map(|trace| user_path(analysis, trace));
         let has_beat = beat.is_some();
-        let polls = || heaviest(&|sample| sample.state == State::Running && is_polling(sample.trace));
-        let home = idle.or(beat).or_else(polls).filter(|path| !path.is_empty());
+        let polls = || commonest(&|sample| sample.state == State::Running && is_polling(sample.trace));
+        let home = beat.or(idle).or_else(polls).filter(|path| !path.is_empty());
         let (has_home, known) = (home.is_some(), FxHashMap::default());
         Self { analysis, anchor: home.unwrap_or_else(|| trunk(analysis, seen)), has_home, has_beat, known }
     }
@@ -66,7 +68,7 @@ impl<'a> Branches<'a> {
     }
 
     /// None if its stack does not say.
-    fn of(&mut self, trace: Trace) -> Option<Branch> {
+    pub fn of(&mut self, trace: Trace) -> Option<Branch> {
         if trace.truncation.is_some() || trace == Trace::default() {
             return None;
         }
@@ -77,10 +79,10 @@ impl<'a> Branches<'a> {
             match (*has_home, fork == anchor.len()) {
                 (true, true) => Branch::Home,
                 (false, false) => Branch::Outside,
-                _ => {
-                    let own = (fork..path.len()).find(|depth| analysis.class(path[*depth]).is_own());
-                    Branch::Below(own.unwrap_or(fork), path.get(own.unwrap_or(fork)).copied())
-                }
+                _ => match (fork..path.len()).find(|depth| analysis.class(path[*depth]) > Class::Runtime) {
+                    Some(depth) => Branch::Below(depth, path[depth]),
+                    None => Branch::Plumbing(path.get(fork).copied()),
+                },
             }
         }))
     }
@@ -110,17 +112,22 @@ pub fn polling(analysis: &Analysis) -> impl Fn(Trace) -> bool + use<> {
     move |trace| under.has(trace)
 }
 
-/// The wait for a timer or for the outside that a thread comes back to most often.
-fn beat(seen: &[Seen]) -> Option<Trace> {
+/// The wait for a timer or for the outside that a thread keeps coming back to, if it does not go home in between.
+fn beat(analysis: &Analysis, seen: &[Seen]) -> Option<Trace> {
     let sets_pace = |it: &&Seen| {
         matches!(it.sample.state, State::Blocked { reason: Reason::Poll | Reason::Sleep | Reason::Network, .. })
             && it.sample.trace.truncation.is_none()
+            && !analysis.is_idle(it.sample)
     };
     let counts = ranked(seen.iter().filter(sets_pace).map(|it| (it.sample.trace.stack, it.span.count)));
-    counts
-        .first()
-        .filter(|(_, count)| *count >= FEWEST_BEATS)
-        .map(|(stack, _)| Trace { stack: *stack, truncation: None })
+    let trace = Trace { stack: counts.first().filter(|(_, count)| *count >= FEWEST_BEATS)?.0, truncation: None };
+    let is_it = |it: &Seen| it.sample.trace == trace;
+    let (first, last) = (seen.iter().position(is_it)?, seen.iter().rposition(is_it)?);
+    let is_home = |it: &Seen| analysis.is_idle(it.sample) && it.sample.state != State::Runnable;
+    let length = |seen: &[Seen]| seen[seen.len() - 1].span.end_ns.saturating_sub(seen[0].span.start_ns);
+    // Else it may be one request with many queries.
+    let is_its_life = length(&seen[first..=last]) > length(seen) / 2 && !seen[first..=last].iter().any(is_home);
+    (is_its_life || !seen.iter().any(is_home)).then_some(trace)
 }
 
 fn user_path(analysis: &Analysis, trace: Trace) -> Vec<FrameId> {

@@ -14,8 +14,6 @@ use rustc_hash::FxHashMap;
 use super::Analysis;
 use crate::profile::{Reason, Sample, Span, Stall, State, Trace};
 
-/// How many are kept, the longest first.
-const MOST: usize = 1000;
 /// No noise looks like a runtime's pause, so shorter ones count.
 const SHORTEST_PAUSE_NS: u64 = 10_000_000;
 /// A thread is a runtime's if its work is outside the program's functions by this many to one.
@@ -39,7 +37,10 @@ impl StallRule {
     /// On a busy machine, any thread loses some tens of milliseconds now and then.
     pub const DEFAULT: Self = Self { shortest_ns: 50_000_000, factor: 10, fewest_turns: 5, is_eager: false };
 
-    /// For a user who has said what is too long.
+    /// A thread that has too few turns in this much time has no usual one.
+    pub const CONTEXT_NS: u64 = 5_000_000_000;
+
+    /// For a user who has said what is too long. A thread without a usual turn is held to that alone.
     pub fn at_least(shortest_ns: u64) -> Self {
         Self { shortest_ns, factor: 2, fewest_turns: 2, is_eager: true }
     }
@@ -47,6 +48,16 @@ impl StallRule {
     fn bar(self, usual_ns: u64) -> u64 {
         self.shortest_ns.max(usual_ns.saturating_mul(self.factor))
     }
+}
+
+/// A shell or a `make` waits for children and their output, and each of those takes as long as it takes.
+fn only_launches(seen: &[Seen]) -> bool {
+    let mut reasons = seen.iter().filter_map(|it| match it.sample.state {
+        State::Blocked { reason, .. } => Some(reason),
+        _ => None,
+    });
+    reasons.clone().any(|reason| reason == Reason::Child)
+        && reasons.all(|reason| !matches!(reason, Reason::Poll | Reason::Network | Reason::Lock | Reason::Sleep))
 }
 
 /// One span of a thread, with the first of its samples.
@@ -85,11 +96,11 @@ impl<'p> Analysis<'p> {
             overlaps
         });
         stalls.sort_by_key(|stall| (Reverse(stall.length_ns()), stall.start_ns, self.profile[stall.identity].tid));
-        stalls.truncate(MOST);
+        stalls.truncate(Stall::MOST);
         stalls
     }
 
-    /// What each thread did, in the order of time. A runtime's own threads hold up nothing by being slow.
+    /// What each thread did in each program, in the order of time. A runtime's own threads hold up nothing by being slow.
     fn programs_threads(&self) -> Vec<Vec<Seen<'p>>> {
         let profile = self.profile;
         let mut has_own = vec![false];
@@ -98,11 +109,11 @@ impl<'p> Analysis<'p> {
             has_own.push(has_own[caller.number()] || frames.any(|frame| self.class(frame).is_own()));
         }
         // Each with its work in the program's own functions, and outside them.
-        let mut threads = FxHashMap::<u32, ([u64; 2], Vec<Seen>)>::default();
+        let mut threads = FxHashMap::<(u32, &str), ([u64; 2], Vec<Seen>)>::default();
         for sample in profile.unsplit().map(|wait| &wait[0]) {
             let identity = &profile[sample.identity];
             if !identity.is_goroutines && identity.count == 1 {
-                let (work, seen) = threads.entry(identity.thread).or_default();
+                let (work, seen) = threads.entry((identity.thread, &identity.process_name)).or_default();
                 if !self.is_idle(sample) && sample.state != State::Runnable && sample.trace != Trace::default() {
                     work[usize::from(!has_own[sample.trace.stack.number()])] += sample.weight;
                 }
@@ -115,7 +126,9 @@ impl<'p> Analysis<'p> {
             0 => seen.iter().any(|it| has_own[it.sample.trace.stack.number()] || is_first(it.sample)),
             _ => own > other / RUNTIMES_PART || is_first(seen[0].sample),
         };
-        let threads = threads.into_values().filter(|(work, seen)| !seen.is_empty() && is_programs(*work, seen));
+        let threads = threads
+            .into_values()
+            .filter(|(work, seen)| !seen.is_empty() && is_programs(*work, seen) && !only_launches(seen));
         let mut threads: Vec<_> = threads.map(|(_, seen)| seen).collect();
         threads.iter_mut().for_each(|seen| seen.sort_by_key(|it| (it.span.start_ns, it.span.end_ns)));
         threads

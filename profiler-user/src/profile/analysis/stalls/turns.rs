@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::branches::{self, Branch, Branches, Run};
 use super::{Seen, StallRule};
 use crate::profile::analysis::{Analysis, FrameId};
-use crate::profile::{Lengths, Reason, Stall, State, Trace, Truncation};
+use crate::profile::{Lengths, Reason, Stall, State, ThreadIdentity, Trace, Truncation};
 
 /// A stretch in which one branch comes up this often is several turns.
 const RECURS: usize = 4;
@@ -37,15 +37,25 @@ struct Turns<'a> {
 
 pub fn long_turns(analysis: &Analysis, threads: &[Vec<Seen>], rule: StallRule) -> Vec<Stall> {
     let profile = analysis.profile;
-    let lives: FxHashMap<u32, _> =
-        profile.threads.iter().map(|times| (profile[times.identity].thread, times.life(profile.duration_ns))).collect();
+    let lives = profile.threads.iter().map(|times| (&profile[times.identity], times.life(profile.duration_ns)));
+    let lives: FxHashMap<u32, _> = lives.map(|(last, life)| (last.thread, (life, &*last.process_name))).collect();
+    let is_earlier = |it: &&ThreadIdentity| lives.get(&it.thread).is_some_and(|(_, last)| *last != it.process_name);
+    let execed = FxHashSet::from_iter(profile.identities.iter().filter(is_earlier).map(|it| it.thread));
     // A thread of Go runs one goroutine after another, and is at home only when there is none.
     let go = FxHashSet::from_iter(profile.identities.iter().filter(|it| it.is_goroutines).map(|it| it.pid));
     let is_polling = branches::polling(analysis);
     let threads = threads.iter().filter_map(|seen| {
         let identity = &profile[seen[0].sample.identity];
-        let life = lives.get(&identity.thread).filter(|life| life.end - life.start >= rule.shortest_ns)?;
-        (!go.contains(&identity.pid)).then(|| Turns::new(analysis, seen, life.clone(), &is_polling, rule))
+        let (mut life, last) = lives.get(&identity.thread).cloned()?;
+        // Each program that it ran has only a part of its life.
+        if execed.contains(&identity.thread) {
+            life.start = seen[0].span.start_ns;
+        }
+        if last != identity.process_name {
+            life.end = seen.iter().map(|it| it.span.end_ns).max()?;
+        }
+        let is_long_enough = life.end >= life.start + rule.shortest_ns;
+        (is_long_enough && !go.contains(&identity.pid)).then(|| Turns::new(analysis, seen, life, &is_polling, rule))
     });
     let threads: Vec<Turns> = threads.collect();
     let mut pools = FxHashMap::<_, Lengths>::default();
@@ -63,7 +73,7 @@ impl<'a> Turns<'a> {
     ) -> Self {
         let (profile, mut branches) = (analysis.profile, Branches::new(analysis, seen, is_polling));
         let (mut lengths, mut stretches, mut left_home) = (Lengths::default(), Vec::new(), None);
-        let (mut sleeps, mut polls, mut is_sampled) = (0u64, 0u64, false);
+        let (mut sleeps, mut polls, mut is_sampled, mut is_in_loop) = (0u64, 0u64, false, !branches.has_home);
         for Seen { span, sample } in seen {
             if !branches.is_at_home(sample) {
                 continue;
@@ -75,15 +85,16 @@ impl<'a> Turns<'a> {
                 lengths.add(span.length_ns().saturating_sub(span.weight) / (span.count - 1), span.count - 1);
             }
             match left_home {
-                Some(left) if left < span.start_ns => {
+                // What a thread does before it first comes to its loop is its start, and no turn.
+                Some(left) if left < span.start_ns && is_in_loop => {
                     lengths.add(span.start_ns - left, 1);
                     stretches.push(left..span.start_ns);
                 }
-                // What a new thread does before its first wait is its start, and no turn.
                 None if life.start <= AT_THE_START_NS && !rule.is_eager => stretches.push(life.start..span.start_ns),
                 _ => {}
             }
             left_home = left_home.max(Some(span.end_ns));
+            is_in_loop |= branches.of(sample.trace) == Some(Branch::Home);
         }
         let is_cut_off = !profile.is_whole_run && life.end + AT_THE_START_NS >= profile.duration_ns;
         match left_home {
@@ -91,12 +102,20 @@ impl<'a> Turns<'a> {
             None => stretches.push(life.clone()),
         }
 
+        let (stretches, brief): (Vec<_>, Vec<_>) =
+            stretches.into_iter().partition(|it| it.end.saturating_sub(it.start) >= rule.shortest_ns);
+        let in_brief = brief.iter().flat_map(|stretch| within(seen, stretch)).filter(|_| !stretches.is_empty());
+        let usual = FxHashSet::from_iter(in_brief.filter_map(|it| branches.of(it.sample.trace)));
+        // One request can loop too, but over functions of its own.
+        let shows_loop = |branch: &Branch| {
+            left_home.is_none() || usual.contains(branch) || matches!(branch, Branch::Plumbing(Some(_)))
+        };
         let (mut long, mut runs) = (Vec::new(), Vec::new());
-        for stretch in stretches.into_iter().filter(|it| it.end.saturating_sub(it.start) >= rule.shortest_ns) {
+        for stretch in stretches {
             let parts = branches.runs(within(seen, &stretch), &stretch);
             let mut counts = FxHashMap::<Branch, usize>::default();
             parts.iter().for_each(|run| *counts.entry(run.branch).or_default() += 1);
-            if counts.values().any(|count| *count >= RECURS) {
+            if counts.iter().any(|(branch, count)| *count >= RECURS && shows_loop(branch)) {
                 runs.extend(parts);
             } else if left_home.is_some() {
                 long.push(stretch);
@@ -110,6 +129,8 @@ impl<'a> Turns<'a> {
     fn stalls(&self, analysis: &Analysis, of_pool: &Lengths, rule: StallRule) -> Vec<Stall> {
         let lengths = [&self.lengths, of_pool].into_iter().find(|lengths| lengths.count() >= rule.fewest_turns);
         let bar = lengths.map(|it| rule.bar(it.percentile_ns(if self.is_sampled { USUAL_OF_SAMPLED } else { 50 })));
+        let is_quiet = rule.is_eager && self.has_home && analysis.profile.duration_ns >= StallRule::CONTEXT_NS;
+        let bar = bar.or(is_quiet.then_some(rule.shortest_ns));
         let run_bar = self.usual_run().map(|usual| rule.shortest_ns.max(usual.saturating_mul(RUN_FACTOR)));
         // A wait whose stack was lost may have been at home.
         let is_lost = |it: &&Seen| it.sample.state.is_waiting() && it.sample.trace.truncation == Some(Truncation::Lost);
