@@ -7,10 +7,11 @@ use crate::made::{MS, Made, blocked};
 use crate::support::{BPROF, Lab, has, saved};
 
 const HOSTILE: &str = "</script><img/src=x/onerror=document.title='owned'>]]>&@@script@@";
-/// Neither can look up a name, so neither calls home.
+/// Neither can look up a name, so neither calls home. Their sandboxes do not start for a root without capabilities.
 const CHROMIUM: &str = "chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
     --host-resolver-rules='MAP * ~NOTFOUND' --enable-logging=stderr --window-size=1200,900 --user-data-dir=$HOME";
-const FIREFOX: &str = "firefox-esr --headless --no-remote --width=1200 --height=900 --profile $HOME";
+const FIREFOX: &str =
+    "env MOZ_DISABLE_CONTENT_SANDBOX=1 firefox-esr --headless --no-remote --width=1200 --height=900 --profile $HOME";
 const FIREFOX_SETTINGS: &str = r#"
     user_pref("devtools.console.stdout.content", true);
     user_pref("network.dns.disabled", true);
@@ -28,7 +29,7 @@ fn read_in(browser: &str, lab: &Lab, file: &str, reader: &str) -> String {
     let (before, after) = page.split_at(end.unwrap());
     lab.put(&format!("read-{file}"), [before, &script, after].concat());
     lab.put("user.js", FIREFOX_SETTINGS);
-    let open = format!("timeout --foreground 200 {browser} file://$PWD/read-{file} 2>&1");
+    let open = format!("timeout --foreground 100 {browser} file://$PWD/read-{file} 2>&1");
     let command =
         format!("export HOME=$(mktemp -d -p $PWD); cp user.js $HOME; {open} | grep --line-buffered -o 'NOTES=[^\"]*'");
     let notes = lab.start(&["sh", "-c", &command]).first_line.clone();
