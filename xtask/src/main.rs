@@ -9,6 +9,7 @@ mod diagnose;
 mod digest;
 mod dist;
 mod jvm;
+mod kernels;
 mod notices;
 mod packages;
 mod python;

@@ -1,20 +1,16 @@
-//! Runs the `guest` tests on the oldest kernels that bprof supports. QEMU emulates the machine, so this needs
+//! Runs the `guest` tests on Debian's kernels, from the oldest to the newest. QEMU emulates the machine, so this needs
 //! neither KVM nor root, and the tests may change what they like in it.
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::cache;
+use crate::kernels::KERNELS;
 
-/// Each series, and Debian 12's package that depends on its latest build.
-const KERNELS: [(&str, &str); 2] = [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
-const PROGRAMS: [&str; 6] = ["calls", "cpu", "machine", "objects", "stalling", "waits"];
-/// The RAM disk's driver is an example of a module. FUSE is one in some kernels.
-const MODULES: [&str; 3] = ["brd.ko", "fuse.ko", "overlay.ko"];
+const PROGRAMS: [&str; 7] = ["calls", "cpu", "holder", "machine", "objects", "stalling", "waits"];
 /// What `init.sh` prints after the tests have passed.
 const PASSED: &str = "guest verdict: 0";
 const TIME_LIMIT: &str = "20m";
@@ -24,7 +20,7 @@ const MAX_BOOTS: usize = 5;
 #[derive(clap::Args)]
 pub struct Options {
     /// Boot only this kernel
-    #[arg(long, value_parser = KERNELS.map(|(series, _)| series))]
+    #[arg(long, value_parser = KERNELS.map(|kernel| kernel.series))]
     kernel: Option<String>,
     /// Run only the tests with one of these in their name
     filters: Vec<String>,
@@ -35,11 +31,13 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     let root = tempfile::tempdir()?;
     lay_out(sh, root.path())?;
     let mut failed = Vec::new();
-    for (series, package) in KERNELS {
-        if options.kernel.as_ref().is_none_or(|only| only == series)
-            && !passes(sh, root.path(), &kernel(sh, series, package)?, &options.filters)?
-        {
-            failed.push(series);
+    for kernel in KERNELS.iter().filter(|kernel| options.kernel.as_ref().is_none_or(|only| only == kernel.series)) {
+        let filters = match &options.filters[..] {
+            [] => vec![kernel.tests.to_owned()],
+            named => named.iter().filter(|name| name.contains(kernel.tests)).cloned().collect(),
+        };
+        if !filters.is_empty() && !passes(sh, root.path(), &kernel.fetch(sh)?, &filters)? {
+            failed.push(kernel.series);
         }
     }
     ensure!(failed.is_empty(), "the guest tests did not pass on Linux {}", failed.join(" and "));
@@ -88,36 +86,6 @@ fn lay_out(sh: &Shell, root: &Path) -> Result<()> {
     let libraries = needed.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
     let libraries = std::collections::BTreeSet::from_iter(libraries);
     Ok(cmd!(sh, "cp --dereference --parents {libraries...} {root}").quiet().run()?)
-}
-
-/// A folder with the kernel as `vmlinuz`, and those of `MODULES` that it has in `modules`.
-fn kernel(sh: &Shell, series: &str, package: &str) -> Result<PathBuf> {
-    let folder = cache()?.join(format!("linux-{series}"));
-    if folder.join("vmlinuz").exists() && folder.join("modules/overlay.ko").exists() {
-        return Ok(folder);
-    }
-    let depends = cmd!(sh, "apt-cache depends {package}").read().unwrap_or_default();
-    let image = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: ")).with_context(|| {
-        format!("apt does not know {package}. Use Debian 12, or put vmlinuz and modules/*.ko in {}", folder.display())
-    })?;
-    let download = tempfile::tempdir()?;
-    let _within = sh.push_dir(download.path());
-    cmd!(sh, "apt-get download -qq {image}").run()?;
-    let archives = sh.read_dir(".")?;
-    cmd!(sh, "dpkg-deb --extract {archives...} .").run()?;
-    let find = |name: &str| cmd!(sh, "find . -type f -name {name}").read();
-    sh.remove_path(&folder)?;
-    let modules = sh.create_dir(folder.join("modules"))?;
-    for name in MODULES {
-        for module in find(&format!("{name}*"))?.lines() {
-            if module.ends_with(".xz") {
-                cmd!(sh, "unxz {module}").run()?;
-            }
-            sh.copy_file(module.trim_end_matches(".xz"), modules.join(name))?;
-        }
-    }
-    sh.copy_file(find("vmlinuz-*")?, folder.join("vmlinuz"))?;
-    Ok(folder)
 }
 
 /// A guest that hangs, panics or says nothing has not passed.

@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::console::{Console, unless_reader_left};
+use crate::profile::Mode;
 use crate::sources::checks::{self, Check, Obstacle, Reach};
+use crate::sources::trial;
 use crate::views::page::{Block, Table};
 
 /// Fails only if not even the user's own programs can be profiled.
@@ -17,16 +19,20 @@ pub fn run() -> Result<ExitCode> {
     let [own, kernel, all_cpus] = &[Reach::OwnPrograms, Reach::Kernel, Reach::AllCpus].map(checks::perf_events);
     let own_proc = &checks::own_proc();
 
-    let bpf: Vec<_> = for_bpf.iter().collect();
-    let has_bpf = bpf.iter().all(|check| check.obstacle.is_none());
+    let may_try = for_bpf.iter().all(|check| check.obstacle.is_none());
+    let modes =
+        [("oncpu's programs", Mode::OnCpu), ("wall's programs", Mode::Wall), ("syscalls' programs", Mode::Syscalls)];
+    let trials: Vec<Check> = modes.into_iter().filter(|_| may_try).map(|(topic, mode)| trial(topic, mode)).collect();
+    let bpf: Vec<_> = for_bpf.iter().chain(&trials).collect();
+    let has_bpf = trials.first().is_some_and(|check| check.obstacle.is_none());
     let without_bpf = |needs: Vec<_>| if has_bpf { Vec::new() } else { needs };
     let abilities = [
         ("oncpu, top: your own programs", without_bpf(vec![own_proc, own])),
         ("oncpu, top: their time in the kernel", without_bpf(vec![own_proc, kernel, kernel_names])),
         ("offcpu, wall, syscalls", bpf.clone()),
-        ("oncpu, top: -a, --cgroup", without_bpf(vec![own_proc, other_users, all_cpus])),
-        ("oncpu, top: --comm", bpf.clone()),
-        ("other users' programs", [&bpf[..], &[other_users]].concat()),
+        ("oncpu, top: -a, --cgroup, --comm", without_bpf(vec![own_proc, other_users, all_cpus])),
+        ("Python's frames", without_bpf(bpf.clone())),
+        ("other users' programs", [without_bpf(vec![own]), vec![other_users]].concat()),
         ("stat: your own programs", vec![own]),
         ("stat -a", vec![all_cpus]),
         ("hardware events, such as -e cycles", vec![own, counters]),
@@ -48,11 +54,12 @@ pub fn run() -> Result<ExitCode> {
             }
             numbers.extend(obstacles.iter().position(|known| *known == obstacle).map(|index| (index + 1).to_string()));
         }
+        numbers.dedup();
         let verdict = if numbers.is_empty() { "yes".into() } else { format!("no: see {}", numbers.join(", ")) };
         verdicts.push(vec![ability.to_string(), verdict]);
     }
 
-    let facts = for_bpf.iter().chain(others).map(|check: &Check| vec![check.topic.into(), check.found.clone()]);
+    let facts = bpf.iter().copied().chain(others).map(|check: &Check| vec![check.topic.into(), check.found.clone()]);
     Console::Stdout.show(&[
         Block::Table(Table::new(&["check", "found"], facts)),
         Block::Space,

@@ -1,6 +1,6 @@
 //! A recording from its start to its last window.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
@@ -20,6 +20,7 @@ use crate::process::{Change, ChangeKind, proc};
 use crate::profile::{Profile, Unit};
 use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
 use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
+use crate::sources::checks::Obstacle;
 use crate::sources::perf_events::PerfEvents;
 use crate::sources::{Filters, Plan, Rate, Source, Target, Unwind, checks};
 use crate::symbols;
@@ -61,19 +62,12 @@ impl Session {
     /// A command has to be started by the calling thread.
     pub fn start(Request { plan, symbols, title, notes }: Request) -> Result<Self> {
         let (epoll, mut found) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Vec::new());
-        let (source, start, edges, mut recorder): (Box<dyn Source>, _, _, _) = match checks::obstacle_to_bpf() {
-            None => {
-                // Asking waits for a process that is stuck in an exec.
-                let named = plan.target.named();
-                let any_is_forbidden = move |(): &mut ()| named.into_iter().any(proc::is_forbidden);
-                if Worker::new("bprof-access").call(any_is_forbidden).unwrap_or(false) {
-                    checks::other_users().require()?;
-                }
-                let Started { source, start, edges, names, tables } = Bpf::start(&plan, epoll.as_fd())?;
+        let (source, start, edges, mut recorder): (Box<dyn Source>, _, _, _) = match start_bpf(&plan, epoll.as_fd())? {
+            Ok(Started { source, start, edges, names, tables }) => {
                 let loader = Loader::new(tables, Capacity::OF_KERNEL, plan.unwind == Unwind::InKernel);
                 (Box::new(source), start, Some(edges), Recorder::new(follow(&plan.target), names, Some(loader)))
             }
-            Some(obstacle) => {
+            Err(obstacle) => {
                 ensure!(PerfEvents::serve(&plan), obstacle);
                 let (source, start) = PerfEvents::start(&plan, &obstacle, epoll.as_fd(), &mut found)?;
                 (Box::new(source), start, None, Recorder::new(Follow::Everyone, PerfEvents::kernel_names(), None))
@@ -187,6 +181,19 @@ impl Drop for Session {
         self.edges = None;
         self.drain.order(Order::Quit);
     }
+}
+
+fn start_bpf(plan: &Plan, epoll: BorrowedFd) -> Result<Result<Started, Obstacle>> {
+    if let Some(obstacle) = checks::obstacle_to_bpf() {
+        return Ok(Err(obstacle));
+    }
+    // Asking waits for a process that is stuck in an exec.
+    let named = plan.target.named();
+    let any_is_forbidden = move |(): &mut ()| named.into_iter().any(proc::is_forbidden);
+    if Worker::new("bprof-access").call(any_is_forbidden).unwrap_or(false) {
+        checks::other_users().require()?;
+    }
+    Bpf::start(plan, epoll).map(Ok).or_else(|error| error.downcast().map(Err))
 }
 
 fn follow(target: &Target) -> Follow {

@@ -11,8 +11,11 @@ use perf_event::events::Software;
 use procfs::process::Process;
 use rustix::thread::CapabilitySet;
 
+use super::bpf;
 use super::event::{Event, Support, Tracefs};
 use super::kernel_version::KernelVersion;
+
+const ALLOW_BPF: &str = "allow bpf and perf_event_open in the seccomp or security profile that bprof runs under";
 
 pub struct Check {
     pub topic: &'static str,
@@ -57,31 +60,45 @@ impl Check {
     }
 }
 
-fn obstacle(cause: impl Into<String>, for_now: Option<&str>, for_good: impl Into<String>) -> Obstacle {
+pub(super) fn obstacle(cause: impl Into<String>, for_now: Option<&str>, for_good: impl Into<String>) -> Obstacle {
     Obstacle { cause: cause.into(), for_now: for_now.map(String::from), for_good: for_good.into() }
 }
 
 /// All that recording with BPF needs, the most basic first.
-pub const FOR_BPF: [fn() -> Check; 7] =
-    [kernel, btf, lockdown, own_proc, user_namespace, bpf_privilege, || perf_events(Reach::AllCpus)];
+pub const FOR_BPF: [fn() -> Check; 8] =
+    [features, kernel, btf, lockdown, own_proc, user_namespace, bpf_privilege, || perf_events(Reach::AllCpus)];
 
 /// All that `oncpu` needs to sample whole CPUs without BPF.
 pub const FOR_ALL_CPUS: [fn() -> Check; 3] = [own_proc, other_users, || perf_events(Reach::AllCpus)];
 
+/// Loading the programs checks the features anyway, so here they only go before another obstacle.
 pub fn obstacle_to_bpf() -> Option<Obstacle> {
-    FOR_BPF.iter().find_map(|check| check().obstacle)
+    let other = FOR_BPF[1..].iter().find_map(|check| check().obstacle)?;
+    features().obstacle.or(Some(other))
+}
+
+/// A security module may let the system call through, and still refuse what it asks for.
+pub fn as_obstacle_if_forbidden(error: anyhow::Error) -> anyhow::Error {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    if !causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
+        return error;
+    }
+    obstacle(format!("{error}, as BPF is forbidden"), None, ALLOW_BPF).into()
+}
+
+fn features() -> Check {
+    let obstacle = bpf::missing_features();
+    Check {
+        topic: "BPF features",
+        found: if obstacle.is_some() { "some are missing" } else { "none is missing" }.into(),
+        obstacle,
+    }
 }
 
 fn kernel() -> Check {
     let (version, release) = KernelVersion::running();
-    let is_too_old = version < KernelVersion(6, 1, 0);
-    Check::new("kernel", &release, !is_too_old && !version.deadlocks_in_user_reads(), || {
-        let cause = match is_too_old {
-            true => format!("the BPF programs need Linux 6.1 or later, and this is {release}"),
-            false => {
-                format!("Linux {release} has a bug by which a BPF program that reads a stack can hang the machine")
-            }
-        };
+    Check::new("kernel", &release, !version.deadlocks_in_user_reads(), || {
+        let cause = format!("Linux {release} has a bug by which a BPF program that reads a stack can hang the machine");
         obstacle(cause, None, "boot a newer kernel: 6.1.36, 6.3.10, or 6.4 and later")
     })
 }
@@ -172,8 +189,7 @@ fn bpf_privilege() -> Check {
     let reachable =
         !matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS));
     Check::new("capabilities", "enough for BPF", reachable, || {
-        let remedy = "allow bpf and perf_event_open in the seccomp or security profile that bprof runs under";
-        obstacle("the bpf system call is blocked", None, remedy)
+        obstacle("the bpf system call is blocked", None, ALLOW_BPF)
     })
 }
 

@@ -4,18 +4,21 @@ pub mod bpf;
 pub mod checks;
 pub mod counters;
 pub mod event;
+mod kept;
 mod kernel_version;
 pub mod perf_data;
 pub mod perf_events;
 mod perf_records;
 mod plan;
 pub mod tasks;
+mod trial;
 
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 pub use plan::{Filters, Plan, Rate, Sampling, Target, Unwind, most_hertz};
 use rustix::event::epoll;
+pub use trial::trial;
 
 use crate::events::Event;
 use crate::units::Nanos;

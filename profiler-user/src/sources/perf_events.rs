@@ -10,6 +10,7 @@ use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag, Sampler};
 use rustix::process::Resource;
 
 use super::checks::{self, Obstacle, Reach};
+use super::kept::{self, Kept};
 use super::perf_records::{self, Feed, Kallsyms, Layout, Order, Record, ask_for_changes, decode};
 use super::tasks::Tasks;
 use super::{Plan, Rate, Sampling, Sink, Source, Target, Unwind};
@@ -44,16 +45,6 @@ pub struct PerfEvents {
     fed_until: Nanos,
 }
 
-/// Whose samples count.
-#[derive(Clone, Copy, PartialEq)]
-enum Kept {
-    All,
-    /// The events watch whole CPUs: all but bprof's own, and those of other PID namespaces.
-    AllOthers,
-    /// A command inherits its events from bprof, so its children do too, wanted or not. With its PID, once known.
-    Command(Option<Pid>),
-}
-
 /// What the events are opened on.
 enum Scope {
     Tasks(Tasks),
@@ -66,10 +57,9 @@ impl PerfEvents {
         plan.mode == Mode::OnCpu
             && match plan.target {
                 Target::Command | Target::Processes(_) | Target::Threads(_) => true,
-                Target::Everything | Target::Cgroup { .. } => {
+                Target::Everything | Target::Cgroup { .. } | Target::Name(_) => {
                     checks::FOR_ALL_CPUS.iter().all(|check| check().obstacle.is_none())
                 }
-                Target::Name(_) => false,
             }
     }
 
@@ -124,6 +114,8 @@ impl PerfEvents {
         unseen.extend(matches!(scope, Scope::Tasks(_)).then(|| "tasks shorter than one sampling period".into()));
         unseen
             .extend((plan.unwind != Unwind::FramePointers).then(|| format!("stacks beyond {} KiB", stack_bytes >> 10)));
+        let is_long_name = matches!(&plan.target, Target::Name(name) if name.len() > kept::NAME_BYTES);
+        unseen.extend(is_long_name.then(|| format!("how names differ after {} bytes", kept::NAME_BYTES)));
         let unseen = if unseen.is_empty() { String::new() } else { format!(" It misses {}.", unseen.join(", ")) };
         let source = Self {
             layout: perf_records::layout_of(&sampler()),
@@ -132,9 +124,9 @@ impl PerfEvents {
             period: if let Rate::Period(period) = sampling.rate { period } else { 1 },
             order: Order::default(),
             feed,
+            measures_cpu_time: sampling.event.is_clock() && kept == Kept::All,
             kept,
             lost: [0; 2],
-            measures_cpu_time: sampling.event.is_clock() && kept == Kept::All,
             limits: format!("This was recorded without BPF: {}.{unseen}", no_bpf.in_a_line()),
             unseen: None,
             fed_until: Nanos(0),
@@ -145,15 +137,12 @@ impl PerfEvents {
     fn take(&mut self, time: Nanos, record: &[u8], sink: &mut dyn Sink) -> Result<()> {
         self.fed_until = time;
         let record = decode(record, &self.layout)?;
-        match (&record, self.kept) {
-            (Record::Sample(sample), Kept::Command(pid)) if Some(sample.pid) != pid => return Ok(()),
-            (Record::Sample(sample), Kept::AllOthers) if [Pid(0), Pid::own()].contains(&sample.pid) => return Ok(()),
-            (Record::Named { pid, .. }, Kept::Command(None)) => self.kept = Kept::Command(Some(*pid)),
-            (Record::Lost(count), _) => {
-                self.lost[0] += count;
-                sink.emit(Event::ChangesLost);
-            }
-            _ => {}
+        if !self.kept.admits(&record) {
+            return Ok(());
+        }
+        if let Record::Lost(count) = &record {
+            self.lost[0] += count;
+            sink.emit(Event::ChangesLost);
         }
         self.feed.take(record, time, self.period, sink);
         Ok(())
@@ -223,13 +212,19 @@ impl Source for PerfEvents {
 impl Scope {
     fn of(plan: &Plan) -> Result<(Self, Kept)> {
         Ok(match &plan.target {
-            Target::Processes(pids) => (Self::Tasks(Tasks::processes(pids, plan.follows_children)?), Kept::All),
+            Target::Processes(pids) => {
+                let mut tasks = Tasks::processes(pids, plan.follows_children)?;
+                let only =
+                    tasks.pass_to_children_if_need_be().then(|| Kept::Only(Some(pids.iter().copied().collect())));
+                (Self::Tasks(tasks), only.unwrap_or(Kept::All))
+            }
             Target::Threads(tids) => (Self::Tasks(Tasks::threads(tids)?), Kept::All),
             Target::Cgroup { folder, .. } => (Self::Cpus { cgroup: Some(File::open(folder)?) }, Kept::AllOthers),
-            Target::Everything | Target::Name(_) => (Self::Cpus { cgroup: None }, Kept::AllOthers),
+            Target::Everything => (Self::Cpus { cgroup: None }, Kept::AllOthers),
+            Target::Name(name) => (Self::Cpus { cgroup: None }, Kept::named(name, plan.follows_children)?),
             Target::Command => {
                 let tasks = Tasks::at_exec(Tid(rustix::thread::gettid().as_raw_pid() as u32), true);
-                (Self::Tasks(tasks), if plan.follows_children { Kept::All } else { Kept::Command(None) })
+                (Self::Tasks(tasks), if plan.follows_children { Kept::All } else { Kept::Only(None) })
             }
         })
     }

@@ -35,21 +35,18 @@ impl Tasks {
     /// Descendants that have become another user's are left out.
     pub fn processes(pids: &[Pid], follows_children: bool) -> Result<Self> {
         pids.iter().try_for_each(|pid| require_access(pid.leader()))?;
-        let mut children: FxHashMap<Pid, Vec<Pid>> = FxHashMap::default();
-        if follows_children {
-            // Unlike `stat`, `status` does not wait for a process that is stuck in an exec.
-            for status in procfs::process::all_processes()?.filter_map(|it| proc::status(Tid(it.ok()?.pid as u32))) {
-                children.entry(status.parent).or_default().push(status.pid);
-            }
-        }
-        let (mut unvisited, mut family) = (pids.to_vec(), FxHashSet::default());
-        while let Some(pid) = unvisited.pop() {
-            if pid != Pid::own() && family.insert(pid) {
-                unvisited.extend(children.remove(&pid).unwrap_or_default());
-            }
-        }
+        let family = family(pids, follows_children)?;
         let tids = family.into_iter().filter(|pid| is_accessible(pid.leader())).flat_map(proc::threads).collect();
         Ok(Self { tids, from_exec: false, follows_threads: true, follows_children })
+    }
+
+    /// Before Linux 5.13, events cannot pass to new threads without passing to children too. True if that is so here,
+    /// and children that are not wanted will get them.
+    pub fn pass_to_children_if_need_be(&mut self) -> bool {
+        let is_forced =
+            !self.follows_children && Builder::new(Software::DUMMY).inherit(true).inherit_thread(true).build().is_err();
+        self.follows_children |= is_forced;
+        is_forced
     }
 
     /// One event for each thread that is still there.
@@ -59,6 +56,24 @@ impl Tasks {
         let opened = self.tids.iter().map(|tid| builder.observe_pid(tid.0 as i32).build());
         opened.filter(|opened| !opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))).collect()
     }
+}
+
+/// These processes and, if children are followed, all their descendants; never bprof itself.
+pub fn family(pids: &[Pid], follows_children: bool) -> Result<FxHashSet<Pid>> {
+    let mut children: FxHashMap<Pid, Vec<Pid>> = FxHashMap::default();
+    if follows_children {
+        // Unlike `stat`, `status` does not wait for a process that is stuck in an exec.
+        for status in procfs::process::all_processes()?.filter_map(|it| proc::status(Tid(it.ok()?.pid as u32))) {
+            children.entry(status.parent).or_default().push(status.pid);
+        }
+    }
+    let (mut unvisited, mut family) = (pids.to_vec(), FxHashSet::default());
+    while let Some(pid) = unvisited.pop() {
+        if pid != Pid::own() && family.insert(pid) {
+            unvisited.extend(children.remove(&pid).unwrap_or_default());
+        }
+    }
+    Ok(family)
 }
 
 fn is_accessible(tid: Tid) -> bool {

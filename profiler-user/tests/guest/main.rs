@@ -15,6 +15,7 @@ mod stalls;
 #[path = "../suite/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
 mod support;
+mod without_bpf;
 
 use std::fs;
 

@@ -1,8 +1,6 @@
 //! What bprof does with no privilege, and with exactly the documented capabilities.
 
-use crate::support::{
-    CPU_SLACK, Folded, INCOMPLETE, LOST, Lab, ORDINARY_USER, OWN_PIDS, Recording, WITH_BPF, most, near, text,
-};
+use crate::support::*;
 
 fn words<'a>(user: &[&'a str], bprof: &'a str, arguments: &[&'a str]) -> Vec<&'a str> {
     [user, &[bprof, arguments[0], "-o", "out.folded", "-o", "out.json"], &arguments[1..]].concat()
@@ -120,6 +118,19 @@ fn a_foreign_proc_or_user_namespace_is_named() {
     ] {
         assert!(refusal(&lab, &prefix, &["offcpu", "--", "true"]).contains(cause));
     }
+}
+
+#[test]
+fn a_kernel_that_has_the_features_works_whatever_it_calls_itself() {
+    let lab = Lab::new();
+    let cpu = lab.build("cpu.c", &[]);
+    lab.put("release", "5.14.0-503.el9_5.x86_64\n");
+    let disguise = r#"mount --bind release /proc/sys/kernel/osrelease && exec "$@""#;
+    let there = [&OWN_PIDS[..], &["sh", "-c", disguise, "sh"]].concat();
+    let folded = record(&lab, &there, &["wall", "--", &cpu, "split"]).folded;
+    most("stage", folded.under(&["_start", "main", "stage"]), 1_000_000, 0.8);
+    let wanted = ["kernel 5.14.0", "wall's programs load and attach", "offcpu, wall, syscalls yes"];
+    has(&lab.run(&[&there[..], &[BPROF, "doctor"]].concat()), &wanted);
 }
 
 #[test]

@@ -85,7 +85,18 @@ impl<'a> Btf<'a> {
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
-        self.named.contains_key(&(TYPEDEF, format!("btf_trace_{name}").as_bytes()))
+        self.has_typedef(&format!("btf_trace_{name}"))
+    }
+
+    pub fn has_typedef(&self, name: &str) -> bool {
+        self.named.contains_key(&(TYPEDEF, name.as_bytes()))
+    }
+
+    pub fn tracepoint_arguments(&self, name: &str) -> Option<usize> {
+        let typedef = *self.named.get(&(TYPEDEF, format!("btf_trace_{name}").as_bytes()))?;
+        let pointer = self.resolve(word(self.types, typedef + 2))?;
+        // The function's first parameter is not the tracepoint's.
+        self.kind_and_items(self.resolve(word(self.types, pointer + 2))?).1.checked_sub(1)
     }
 
     /// BTF that has these typedefs and functions under their true ids, and blanks for the types before them. That is all
@@ -161,6 +172,7 @@ mod tests {
         assert_eq!(btf.bit_offset("pt_regs"), Some(21 * 64));
         assert_eq!(btf.bit_offset("pt_regs.nothing"), None);
         assert!(btf.has_tracepoint("sched_switch") && !btf.has_tracepoint("nothing"));
+        assert_eq!(["sched_waking", "sys_exit"].map(|name| btf.tracepoint_arguments(name)), [Some(1), Some(2)]);
         assert!(Btf::parse(&bytes[..1000]).is_err());
 
         let whole = aya::Btf::parse(&bytes, Default::default()).unwrap();

@@ -15,6 +15,7 @@ use profiler_common::sampling::Hits;
 use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
 
 use super::btf::{self, Btf, KERNEL_BTF};
+use super::features;
 use super::maps::{self, AsPod};
 use crate::events::Call;
 use crate::profile::WaitKind;
@@ -70,6 +71,8 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
         (EbpfLoader::new(), btf.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let btf = btf.with_context(|| format!("cannot read {KERNEL_BTF}"))?;
+    let lacking = features::lacking(&btf);
+    ensure!(lacking.is_empty(), features::obstacle(&lacking.join(", ")));
 
     let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
     let has_resume_hook = has_new_hooks && btf.has_tracepoint("sched_exit_tp");
@@ -194,7 +197,7 @@ fn settings(plan: &Plan, btf: &Btf) -> Result<Settings> {
     for (index, path) in Field::PATHS.iter().enumerate() {
         let found = path.split('|').find_map(|path| btf.bit_offset(path));
         let is_optional = index >= Field::FIRST_OPTIONAL as usize;
-        ensure!(found.is_some() || is_optional, "this kernel has no {path}, which bprof needs");
+        ensure!(found.is_some() || is_optional, features::obstacle(path));
         (settings.offsets[index], settings.bits[index]) =
             found.map_or((Field::ABSENT, 0), |bits| ((bits / 8).into(), bits as u8 % 8));
     }

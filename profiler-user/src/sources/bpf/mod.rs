@@ -6,6 +6,7 @@ mod cpus;
 mod decode;
 mod dither;
 mod edges;
+mod features;
 mod load;
 mod losses;
 mod maps;
@@ -32,6 +33,7 @@ use self::maps::{Array, AsPod, HashMap, PerCpuArray};
 use self::names::Namer;
 use self::sideband::Sideband;
 use self::tables::UnwindMaps;
+use super::checks::{self, Obstacle};
 use super::{Plan, Sink, Source, Unwind};
 use crate::events::{Event, KernelNames, StackName, UserStack};
 use crate::profile::Mode;
@@ -79,11 +81,18 @@ pub struct Started {
     pub tables: Box<dyn KernelTables>,
 }
 
+/// None if the kernel has all that the programs need, or does not say.
+pub fn missing_features() -> Option<Obstacle> {
+    let lacking = features::lacking(&btf::Btf::parse(&btf::of_kernel().ok()?).ok()?);
+    (!lacking.is_empty()).then(|| features::obstacle(&lacking.join(", ")))
+}
+
 impl Bpf {
-    /// The tasks that run already are no targets until `Edges::begin`.
+    /// The tasks that run already are no targets until `Edges::begin`. The error is an `Obstacle` if the kernel lacks or
+    /// forbids something.
     pub fn start(plan: &Plan, epoll: BorrowedFd) -> Result<Started> {
         let sizes = Sizes::of_this_machine()?;
-        let programs = Programs::new(load::load(plan, sizes)?);
+        let programs = Programs::new(load::load(plan, sizes).map_err(checks::as_obstacle_if_forbidden)?);
         // SAFETY: it only gives free pages back, of which parsing BTF has left many.
         unsafe { libc::malloc_trim(0) };
         let object = &mut *programs.lock();
