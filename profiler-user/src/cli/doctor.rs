@@ -22,10 +22,12 @@ pub fn run() -> Result<ExitCode> {
     let may_try = for_bpf.iter().all(|check| check.obstacle.is_none());
     let modes =
         [("oncpu's programs", Mode::OnCpu), ("wall's programs", Mode::Wall), ("syscalls' programs", Mode::Syscalls)];
-    let trials: Vec<Check> = modes.into_iter().filter(|_| may_try).map(|(topic, mode)| trial(topic, mode)).collect();
-    let bpf: Vec<_> = for_bpf.iter().chain(&trials).collect();
-    let has_bpf = trials.first().is_some_and(|check| check.obstacle.is_none());
-    let without_bpf = |needs: Vec<_>| if has_bpf { Vec::new() } else { needs };
+    let trials: Vec<_> = modes.into_iter().filter(|_| may_try).map(|(topic, mode)| trial(topic, mode)).collect();
+    let bpf: Vec<_> = for_bpf.iter().chain(trials.iter().map(|trial| &trial.check)).collect();
+    let without_bpf = |needs| match trials.first() {
+        Some(oncpu) if oncpu.is_fatal || oncpu.check.obstacle.is_none() => vec![&oncpu.check],
+        _ => needs,
+    };
     let abilities = [
         ("oncpu, top: your own programs", without_bpf(vec![own_proc, own])),
         ("oncpu, top: their time in the kernel", without_bpf(vec![own_proc, kernel, kernel_names])),

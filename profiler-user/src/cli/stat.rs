@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Parser;
 use tokio::process::Child;
 use tokio::time::{Instant, interval_at};
@@ -159,6 +159,11 @@ impl Stat<'_> {
 
     fn start(&self) -> Result<(Counters, Option<Child>)> {
         let (words, follows_children) = (&self.args.target.command, !self.args.target.no_inherit);
+        let is_inherited = matches!(self.target, Target::Command | Target::Processes(_));
+        ensure!(
+            follows_children || !is_inherited || Tasks::can_leave_out_children(),
+            "`stat -i` needs Linux 5.13 or later. Leave out -i, and children are counted too"
+        );
         let prepare = || command::prepare(words, self.user.clone(), self.inheritance);
         let on_cpus = |cgroup: Option<PathBuf>| -> Result<Scope> {
             let online = crate::sources::online_cpus;

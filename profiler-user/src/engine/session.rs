@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::event::epoll;
 
 use super::drain::{self, Draining, Order};
@@ -68,7 +68,9 @@ impl Session {
                 (Box::new(source), start, Some(edges), Recorder::new(follow(&plan.target), names, Some(loader)))
             }
             Err(obstacle) => {
-                ensure!(PerfEvents::serve(&plan), obstacle);
+                if let Some(obstacle) = PerfEvents::obstacle_to(&plan, &obstacle) {
+                    return Err(obstacle.into());
+                }
                 let (source, start) = PerfEvents::start(&plan, &obstacle, epoll.as_fd(), &mut found)?;
                 (Box::new(source), start, None, Recorder::new(Follow::Everyone, PerfEvents::kernel_names(), None))
             }

@@ -77,10 +77,17 @@ pub fn obstacle_to_bpf() -> Option<Obstacle> {
     features().obstacle.or(Some(other))
 }
 
+pub fn kernel_has_bpf() -> bool {
+    [kernel, btf, features].iter().all(|check| check().obstacle.is_none())
+}
+
 /// A security module may let the system call through, and still refuse what it asks for.
 pub fn as_obstacle_if_forbidden(error: anyhow::Error) -> anyhow::Error {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    if !causes.any(|cause| cause.raw_os_error() == Some(libc::EPERM)) {
+    // SELinux refuses with EACCES. So does the verifier, but never for a map.
+    let is_map = error.chain().any(|cause| cause.is::<aya::maps::MapError>());
+    let forbids = |errno| errno == libc::EPERM || is_map && errno == libc::EACCES;
+    if !causes.any(|cause| cause.raw_os_error().is_some_and(forbids)) {
         return error;
     }
     obstacle(format!("{error}, as BPF is forbidden"), None, ALLOW_BPF).into()

@@ -28,12 +28,19 @@ pub enum Kept {
 }
 
 impl Kept {
-    pub fn named(name: &str, follows_children: bool) -> Result<Self> {
+    pub fn named(name: &str, follows_children: bool) -> Self {
         let name = Comm::new(&name.as_bytes()[..name.len().min(NAME_BYTES)]);
-        let has_name = |pid: &Pid| proc::status(pid.leader()).is_some_and(|it| Comm::new(it.name.as_bytes()) == name);
+        Self::Named { name, follows_children, pids: FxHashSet::default() }
+    }
+
+    /// Finds the processes that no record tells of: call it once the events are on, and after records were lost.
+    pub fn search(&mut self) -> Result<()> {
+        let Self::Named { name, follows_children, pids } = self else { return Ok(()) };
+        let has_name = |pid: &Pid| proc::status(pid.leader()).is_some_and(|it| Comm::new(it.name.as_bytes()) == *name);
         let all = procfs::process::all_processes()?.flatten().map(|process| Pid(process.pid as u32));
-        let pids = tasks::family(&all.filter(has_name).collect::<Vec<_>>(), follows_children)?;
-        Ok(Self::Named { name, follows_children, pids })
+        let roots: Vec<_> = all.filter(|pid| pids.contains(pid) || has_name(pid)).collect();
+        pids.extend(tasks::family(&roots, *follows_children)?);
+        Ok(())
     }
 
     /// False for a sample that does not count. It has to see every record, in order.

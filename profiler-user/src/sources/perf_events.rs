@@ -37,6 +37,8 @@ pub struct PerfEvents {
     kept: Kept,
     /// As the records tell, and how many of the lost samples have been emitted.
     lost: [u64; 2],
+    /// The samples that were read, and those of them that were kept.
+    samples: [u64; 2],
     /// Whether the events' own counts are the target's CPU time.
     measures_cpu_time: bool,
     /// What this way of sampling does not see, and how much of the CPU time that is.
@@ -52,15 +54,17 @@ enum Scope {
 }
 
 impl PerfEvents {
-    /// Whether the plan can do without BPF.
-    pub fn serve(plan: &Plan) -> bool {
-        plan.mode == Mode::OnCpu
-            && match plan.target {
-                Target::Command | Target::Processes(_) | Target::Threads(_) => true,
-                Target::Everything | Target::Cgroup { .. } | Target::Name(_) => {
-                    checks::FOR_ALL_CPUS.iter().all(|check| check().obstacle.is_none())
-                }
+    /// What to tell the user, if the plan cannot do without BPF.
+    pub fn obstacle_to(plan: &Plan, no_bpf: &Obstacle) -> Option<Obstacle> {
+        match plan.target {
+            _ if plan.mode != Mode::OnCpu => Some(no_bpf.clone()),
+            Target::Command | Target::Processes(_) | Target::Threads(_) => None,
+            Target::Everything | Target::Cgroup { .. } | Target::Name(_) => {
+                let own = checks::FOR_ALL_CPUS.iter().find_map(|check| check().obstacle)?;
+                // Privilege is easier to get than another kernel.
+                Some(if checks::kernel_has_bpf() { no_bpf.clone() } else { own })
             }
+        }
     }
 
     pub fn kernel_names() -> Box<dyn KernelNames> {
@@ -78,7 +82,7 @@ impl PerfEvents {
             sampling.event =
                 narrowed.with_context(|| format!("cannot sample {}: {obstacle}", sampling.event.name()))?;
         }
-        let (scope, kept) = Scope::of(plan)?;
+        let (scope, mut kept) = Scope::of(plan)?;
         let cpus = super::online_cpus()?;
         let (rings, ring_bytes) = rings(&cpus)?;
         let stack_bytes = (ring_bytes / SAMPLES_IN_A_RING).clamp(8 << 10, MAX_STACK_BYTES);
@@ -101,6 +105,7 @@ impl PerfEvents {
         let (mut feed, start) = (Feed::default(), crate::process::now());
         if plan.target != Target::Command {
             events.iter_mut().try_for_each(Counter::enable)?;
+            kept.search()?;
             for (tid, status) in scope.threads()?.into_iter().filter_map(|tid| Some((tid, proc::status(tid)?))) {
                 if matches!(scope, Scope::Tasks(_)) {
                     sink.emit(Event::Change(Change { time: start, pid: status.pid, kind: ChangeKind::Found }));
@@ -127,6 +132,7 @@ impl PerfEvents {
             measures_cpu_time: sampling.event.is_clock() && kept == Kept::All,
             kept,
             lost: [0; 2],
+            samples: [0; 2],
             limits: format!("This was recorded without BPF: {}.{unseen}", no_bpf.in_a_line()),
             unseen: None,
             fed_until: Nanos(0),
@@ -137,7 +143,11 @@ impl PerfEvents {
     fn take(&mut self, time: Nanos, record: &[u8], sink: &mut dyn Sink) -> Result<()> {
         self.fed_until = time;
         let record = decode(record, &self.layout)?;
-        if !self.kept.admits(&record) {
+        let is_kept = self.kept.admits(&record);
+        if let Record::Sample(_) = record {
+            self.samples = [self.samples[0] + 1, self.samples[1] + u64::from(is_kept)];
+        }
+        if !is_kept {
             return Ok(());
         }
         if let Record::Lost(count) = &record {
@@ -162,7 +172,9 @@ impl PerfEvents {
                 }
             }
         }
-        self.order.end_round().into_iter().try_for_each(|(time, record)| self.take(time, &record, sink))
+        let lost = self.lost[0];
+        self.order.end_round().into_iter().try_for_each(|(time, record)| self.take(time, &record, sink))?;
+        if self.lost[0] > lost { self.kept.search() } else { Ok(()) }
     }
 }
 
@@ -194,7 +206,9 @@ impl Source for PerfEvents {
         // A loss is told of only before the next record, and none may come.
         let lost = self.lost[0].max(lost);
         if let new @ 1.. = lost.saturating_sub(std::mem::replace(&mut self.lost[1], lost)) {
-            sink.emit(Event::Lost(self.feed.weight_of(new, self.period)));
+            // The rings hold others' samples too, so only the target's share of a loss is its own.
+            let own = (new * (self.samples[1] + 1)).div_ceil(self.samples[0] + 1);
+            sink.emit(Event::Lost(self.feed.weight_of(own, self.period)));
         }
         let unseen = measured.saturating_sub(self.feed.weight + self.feed.weight_of(lost, self.period));
         self.unseen = (self.measures_cpu_time && unseen > measured / 50).then(|| {
@@ -221,7 +235,7 @@ impl Scope {
             Target::Threads(tids) => (Self::Tasks(Tasks::threads(tids)?), Kept::All),
             Target::Cgroup { folder, .. } => (Self::Cpus { cgroup: Some(File::open(folder)?) }, Kept::AllOthers),
             Target::Everything => (Self::Cpus { cgroup: None }, Kept::AllOthers),
-            Target::Name(name) => (Self::Cpus { cgroup: None }, Kept::named(name, plan.follows_children)?),
+            Target::Name(name) => (Self::Cpus { cgroup: None }, Kept::named(name, plan.follows_children)),
             Target::Command => {
                 let tasks = Tasks::at_exec(Tid(rustix::thread::gettid().as_raw_pid() as u32), true);
                 (Self::Tasks(tasks), if plan.follows_children { Kept::All } else { Kept::Only(None) })

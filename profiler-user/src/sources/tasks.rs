@@ -40,11 +40,15 @@ impl Tasks {
         Ok(Self { tids, from_exec: false, follows_threads: true, follows_children })
     }
 
-    /// Before Linux 5.13, events cannot pass to new threads without passing to children too. True if that is so here,
-    /// and children that are not wanted will get them.
+    /// Before Linux 5.13, events cannot pass to new threads without passing to children too.
+    pub fn can_leave_out_children() -> bool {
+        let opened = Builder::new(Software::DUMMY).inherit(true).inherit_thread(true).build();
+        !opened.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
+    }
+
+    /// True if children that are not wanted will get the events.
     pub fn pass_to_children_if_need_be(&mut self) -> bool {
-        let is_forced =
-            !self.follows_children && Builder::new(Software::DUMMY).inherit(true).inherit_thread(true).build().is_err();
+        let is_forced = !self.follows_children && !Self::can_leave_out_children();
         self.follows_children |= is_forced;
         is_forced
     }

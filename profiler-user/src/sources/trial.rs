@@ -5,14 +5,20 @@ use std::os::fd::AsFd;
 use rustix::event::epoll;
 
 use super::bpf::Bpf;
-use super::checks::{Check, obstacle};
+use super::checks::{Check, Obstacle, obstacle};
 use super::event::Event;
 use super::{Filters, Plan, Rate, Sampling, Target, Unwind};
 use crate::profile::Mode;
 use crate::units::Pid;
 
+pub struct Trial {
+    pub check: Check,
+    /// It failed in a way after which `oncpu` does not fall back to perf events.
+    pub is_fatal: bool,
+}
+
 /// Loads and attaches all that a recording in this mode would.
-pub fn trial(topic: &'static str, mode: Mode) -> Check {
+pub fn trial(topic: &'static str, mode: Mode) -> Trial {
     let clock = Sampling { event: Event::cpu_clock(), rate: Rate::Period(10_000_000), cpus: None };
     let plan = Plan {
         mode,
@@ -23,11 +29,14 @@ pub fn trial(topic: &'static str, mode: Mode) -> Check {
         filters: Filters::default(),
     };
     let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(anyhow::Error::from);
-    let failure = epoll.and_then(|epoll| Bpf::start(&plan, epoll.as_fd())).err().map(|error| {
+    let error = epoll.and_then(|epoll| Bpf::start(&plan, epoll.as_fd())).err();
+    let is_fatal = error.as_ref().is_some_and(|error| !error.is::<Obstacle>());
+    let failure = error.map(|error| {
         error.downcast().unwrap_or_else(|error| {
             let remedy = format!("`bprof {} true` prints the kernel's reasons: report them", mode.name());
             obstacle(format!("{error:#}").lines().next().unwrap_or_default(), None, remedy)
         })
     });
-    Check { topic, found: if failure.is_some() { "are refused" } else { "load and attach" }.into(), obstacle: failure }
+    let found = if failure.is_some() { "are refused" } else { "load and attach" }.into();
+    Trial { check: Check { topic, found, obstacle: failure }, is_fatal }
 }

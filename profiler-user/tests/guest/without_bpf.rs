@@ -46,6 +46,8 @@ fn a_command_is_sampled_and_the_other_modes_name_what_is_missing() {
     let wanted =
         ["oncpu, top: -a, --cgroup, --comm yes", "offcpu, wall, syscalls no", "other users' programs yes", cause];
     has(&lab.run(&[BPROF, "doctor"]), &wanted);
+    let counted = lab.command(&[BPROF, "stat", "-i", "--", "true"]).output().unwrap();
+    has(&text(&counted.stderr), &[if *is_posing { "task-clock" } else { "needs Linux 5.13" }]);
 }
 
 #[test]
