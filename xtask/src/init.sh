@@ -13,13 +13,11 @@ mount -t securityfs none /sys/kernel/security
 mount -t cgroup2 none /sys/fs/cgroup
 ip link set lo up
 
-# QEMU can miss it when one CPU patches the code that another runs, and each recording has the scheduler patched. So where
-# that crashes most boots, those hooks get two idle users now, while there is one CPU; a third changes no code.
-if grep -q btf_trace_sched_exit_tp /sys/kernel/btf/vmlinux; then
-    echo 0 >/sys/devices/system/cpu/cpu1/online
-    holder
-    echo 1 >/sys/devices/system/cpu/cpu1/online
-fi
+# QEMU can miss it when one CPU patches the code that another runs, and each recording has the scheduler patched. So
+# those hooks get two idle users now, while there is one CPU; a third changes no code.
+echo 0 >/sys/devices/system/cpu/cpu1/online
+holder
+echo 1 >/sys/devices/system/cpu/cpu1/online
 
 echo
 uname -sr

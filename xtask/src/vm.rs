@@ -13,7 +13,7 @@ use crate::kernels::KERNELS;
 const PROGRAMS: [&str; 7] = ["calls", "cpu", "holder", "machine", "objects", "stalling", "waits"];
 /// What `init.sh` prints after the tests have passed.
 const PASSED: &str = "guest verdict: 0";
-const TIME_LIMIT: &str = "20m";
+const TIME_LIMIT: &str = "10m";
 /// A guest is booted again only if QEMU itself has crashed it.
 const MAX_BOOTS: usize = 5;
 

@@ -1,6 +1,7 @@
 /* Keeps the kernel's hooks switched on in a guest, with programs and events that do nothing. It goes into the background. */
 #include "known.h"
 
+#include <errno.h>
 #include <linux/bpf.h>
 #include <linux/perf_event.h>
 
@@ -15,7 +16,7 @@ static void attach_idle_program(const char *tracepoint) {
     memset(&attach, 0, sizeof attach);
     attach.raw_tracepoint.name = (unsigned long)tracepoint;
     attach.raw_tracepoint.prog_fd = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
-    if (syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attach, sizeof attach) < 0) perror(tracepoint);
+    if (syscall(SYS_bpf, BPF_RAW_TRACEPOINT_OPEN, &attach, sizeof attach) < 0 && errno != ENOENT) perror(tracepoint);
 }
 
 int main(void) {
