@@ -39,6 +39,11 @@ impl KernelVersion {
         matches!(self, Self(6, 1, ..=35) | Self(6, 2, _) | Self(6, 3, ..=9))
     }
 
+    /// If it preempts kernel code at all. See `call_hooks`.
+    pub fn can_preempt_raw_call_hooks(self) -> bool {
+        self >= Self(7, 0, 0)
+    }
+
     /// See `Settings::reserves_storage`.
     pub fn allocates_task_storage_anywhere(self) -> bool {
         self >= Self(6, 4, 0)

@@ -127,19 +127,19 @@ fn wall_blames_the_head_of_a_chain() {
 }
 
 #[test]
-fn syscalls_are_counted_exactly_but_for_those_that_a_note_owns_up_to() {
+fn syscalls_are_counted_exactly() {
     let lab = lab();
     let recording = lab.record(&["syscalls", "--", "calls"]);
-    // Linux 7 can preempt the hook, and skips its other runs on that CPU meanwhile. Linux 6 never does.
-    let mut notes = recording.json["notes"].as_array().unwrap().iter();
-    let skipped = notes.find_map(|note| note.as_str()?.split_once(" events are missing")?.0.parse().ok()).unwrap_or(0);
-    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-    assert!(skipped == 0 || !release.starts_with("6."), "{skipped} events were skipped");
-    let (getppid, chdir) = (recording.row("syscalls", "getppid"), recording.row("syscalls", "chdir"));
-    for (counted, made) in [(&getppid["calls"], 200_000), (&chdir["calls"], 330), (&chdir["errnos"]["ENOENT"], 321)] {
-        let counted = number(counted);
-        assert!((counted..=counted + skipped).contains(&made), "{counted} of {made} calls, and {skipped} skipped");
-    }
+    assert_eq!(recording.row("syscalls", "getppid")["calls"], 200_000);
+    let chdir = recording.row("syscalls", "chdir");
+    assert_eq!((number(&chdir["calls"]), number(&chdir["errnos"]["ENOENT"])), (330, 321));
     let slow = recording.folded.under(&["_start", "main", "slow_sleep", r"\[clock_nanosleep\]"]);
     near("slow_sleep", slow, lab.truth()["slow_sleep"].iter().sum(), 0.1);
+}
+
+#[test]
+fn no_call_is_missed_where_callers_preempt_each_other() {
+    let recording = lab().record(&["syscalls", "--", "taskset", "1", "sh", "-c", "calls & calls & calls & wait"]);
+    // The shell makes one call of its own, for `$PPID`.
+    assert_eq!(recording.row("syscalls", "getppid")["calls"], 3 * 200_000 + 1);
 }

@@ -9,14 +9,15 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::PerCpuArray;
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use perf_event::Counter;
 use profiler_common::calls::{self, subject};
 use profiler_common::fields::Field;
 use profiler_common::sampling::Hits;
 use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
 
 use super::btf::{self, Btf, KERNEL_BTF};
-use super::features;
 use super::maps::{self, AsPod};
+use super::{call_hooks, features};
 use crate::events::Call;
 use crate::profile::WaitKind;
 use crate::profile::{CallKind, Subject};
@@ -32,15 +33,14 @@ const OLDEST_HOOKS: &str = "BPROF_OLDEST_HOOKS";
 
 /// The loaded object. Its hooks stay attached for as long as any thread holds this.
 #[derive(Clone)]
-pub struct Programs(Arc<Mutex<Ebpf>>);
+pub struct Programs {
+    object: Arc<Mutex<Ebpf>>,
+    _call_events: Arc<Option<Vec<Counter>>>,
+}
 
 impl Programs {
-    pub fn new(object: Ebpf) -> Self {
-        Self(Arc::new(Mutex::new(object)))
-    }
-
     pub fn lock(&self) -> MutexGuard<'_, Ebpf> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.object.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -63,7 +63,7 @@ impl Sizes {
     }
 }
 
-pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_bytes }: Sizes) -> Result<Ebpf> {
+pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_bytes }: Sizes) -> Result<Programs> {
     let bytes = btf::of_kernel().with_context(|| format!("cannot read {KERNEL_BTF}"))?;
     // aya parses the kernel's BTF for itself, which takes some 30 ms.
     let (mut loader, btf) = thread::scope(|scope| {
@@ -125,8 +125,13 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
             false => [("on_switch_alone", "sched_switch"), ("on_return", "sys_exit")],
         });
     }
+    let mut call_events = None;
     if plan.traces_calls() {
-        hooks.extend([("on_enter", "sys_enter"), ("on_exit", "sys_exit"), ("on_waking_caller", "sched_waking")]);
+        call_events = call_hooks::attach_if_needed(&mut object)?;
+        if call_events.is_none() {
+            hooks.extend([("on_enter", "sys_enter"), ("on_exit", "sys_exit")]);
+        }
+        hooks.push(("on_waking_caller", "sched_waking"));
     }
     let attach_points = hooks.iter().map(|(_, tracepoint)| format!("btf_trace_{tracepoint}"));
     let attach_points: Vec<_> = attach_points.chain(["bpf_iter_task".into()]).collect();
@@ -142,7 +147,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
         prepare(&mut object, name, |iterator: &mut Iter| iterator.load("task", &for_attaching))?;
     }
     prepare(&mut object, "name_address", RawTracePoint::load)?;
-    Ok(object)
+    Ok(Programs { object: Arc::new(Mutex::new(object)), _call_events: Arc::new(call_events) })
 }
 
 pub fn start_iterator(plan: &Plan) -> &'static str {

@@ -1,6 +1,7 @@
 //! Recording with the kernel programs: drains their ring and their counts.
 
 mod btf;
+mod call_hooks;
 mod calls;
 mod cpus;
 mod decode;
@@ -92,7 +93,7 @@ impl Bpf {
     /// forbids something.
     pub fn start(plan: &Plan, epoll: BorrowedFd) -> Result<Started> {
         let sizes = Sizes::of_this_machine()?;
-        let programs = Programs::new(load::load(plan, sizes).map_err(checks::as_obstacle_if_forbidden)?);
+        let programs = load::load(plan, sizes).map_err(checks::as_obstacle_if_forbidden)?;
         // SAFETY: it only gives free pages back, of which parsing BTF has left many.
         unsafe { libc::malloc_trim(0) };
         let object = &mut *programs.lock();
