@@ -68,6 +68,7 @@ fields! {
     NodeId = "kernfs_node.id",
 
     KernelStackPointer = crate::arch::KERNEL_STACK_POINTER_FIELD,
+    RobustList = "task_struct.robust_list",
     Next = "list_head.next",
     Threads = "signal_struct.thread_head",
     ThreadNode = "task_struct.thread_node",

@@ -48,7 +48,7 @@ extern "C" fn introduce_thread(index: u64) -> u64 {
     helpers::read_kernel_string(&mut names[0], task.address_of(Field::Comm));
     helpers::read_kernel_string(&mut names[1], task.follow(Field::Leader).address_of(Field::Comm));
     let words = [glimpse.enrolled_ns, glimpse.tid.into(), names[0][0], names[0][1], names[1][0], names[1][1]];
-    identity.thread_pointer = task.read(Field::ThreadPointer);
+    identity.thread_pointer = task.thread_pointer();
     identity.id = words.into_iter().fold(glimpse.serial ^ identity.thread_pointer, mix) | id::HASHED;
     let known = ring::introduce(identity.id, || {
         (identity.tag, identity.thread, identity.since_ns) = (tag::IDENTITY, glimpse.serial, glimpse.enrolled_ns);

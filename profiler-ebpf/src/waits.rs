@@ -122,7 +122,7 @@ fn describe_sleep(task: Task, sleep_state: u32, key: &mut CountKey) {
 #[inline(always)]
 fn returns_unchanged(task: Task) -> bool {
     let call = task.call_under_way();
-    call != calls::NONE && !numbers::is_exec(call)
+    call != calls::NONE && !numbers::is_exec(call) && (arch::SHOWS_END_OF_CALL || task.state() != 0)
 }
 
 /// The running task leaves its CPU. `sleep_state` is 0 if it stays runnable.

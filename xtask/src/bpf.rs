@@ -6,24 +6,26 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::arch::{self, Arch};
 use crate::{cache, digest};
 
-const OBJECT: &str = "profiler-user/bpf/profiler.o";
 const TARGET: &str = "bpfel-unknown-none";
 /// The last version that uses rustc's own LLVM. Later ones need one from the system.
 const LINKER_VERSION: &str = "0.10.4";
 
 pub fn build(sh: &Shell) -> Result<()> {
     let sources = digest::of_sources(&sh.current_dir()).context("cannot read the BPF sources")?;
-    update(sh, OBJECT, &compile(sh)?)?;
+    for arch in arch::ALL {
+        update(sh, &format!("profiler-user/bpf/{}.o", arch.name), &compile(sh, arch)?)?;
+    }
     update(sh, digest::RECORD, sources.as_bytes())
 }
 
 /// Gives the object, and leaves the committed one alone.
-pub fn compile(sh: &Shell) -> Result<Vec<u8>> {
-    cargo(sh, "build")?.run()?;
+pub fn compile(sh: &Shell, arch: Arch) -> Result<Vec<u8>> {
+    cargo(sh, arch, "build")?.run()?;
 
-    let built = format!("target/bpf/{TARGET}/release/profiler-ebpf");
+    let built = format!("{}/{TARGET}/release/profiler-ebpf", folder(arch));
     let objcopy = PathBuf::from(cmd!(sh, "rustc --print target-libdir").read()?).with_file_name("bin/rust-objcopy");
     cmd!(sh, "{objcopy} --strip-debug {built} {built}.o").run()?;
     let object = sh.read_binary_file(format!("{built}.o"))?;
@@ -43,23 +45,28 @@ fn update(sh: &Shell, path: &str, contents: &[u8]) -> Result<()> {
 }
 
 /// A cargo command on the BPF crate.
-pub fn cargo<'a>(sh: &'a Shell, subcommand: &str) -> Result<Cmd<'a>> {
-    let mut flags = Vec::from(
-        [r#"--cfg=bpf_target_arch="x86_64""#, "-Ctarget-cpu=v3", "-Cdebuginfo=2", "-Clink-arg=--btf"].map(String::from),
-    );
+pub fn cargo<'a>(sh: &'a Shell, arch: Arch, subcommand: &str) -> Result<Cmd<'a>> {
+    let mut flags = Vec::from(["-Ctarget-cpu=v3", "-Cdebuginfo=2", "-Clink-arg=--btf"].map(String::from));
+    flags.push(format!(r#"--cfg=bpf_target_arch="{}""#, arch.name));
     // With that expansion on, LLVM turns even a small `memset` into a call, which is a loop over bytes.
     flags.push("-Clink-arg=--disable-expand-memcpy-in-order".to_owned());
     flags.push(format!("-Clinker={}", linker(sh)?.display()));
     flags.extend(neutral_paths(sh)?.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())));
+    let folder = folder(arch);
     let command = cmd!(
         sh,
         "cargo {subcommand} --release --manifest-path profiler-ebpf/Cargo.toml --target {TARGET}
-         --target-dir target/bpf -Zbuild-std=core"
+         --target-dir {folder} -Zbuild-std=core"
     );
     Ok(command
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", library_source(sh)?))
+}
+
+/// Each has its own, as other flags would have `core` built again.
+fn folder(arch: Arch) -> String {
+    format!("target/bpf/{}", arch.name)
 }
 
 /// What stands in the object for this machine's folders; the last match wins. Our own files stay relative to the

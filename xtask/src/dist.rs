@@ -1,15 +1,20 @@
-//! Builds a tarball and a Debian package, and proves that each way of installing bprof gives one that works.
+//! Builds a tarball, a Debian package and an RPM for each architecture, and proves that each way of installing bprof on
+//! this machine gives one that works.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::arch::{self, Arch};
+use crate::debian::{Archive, cached};
 use crate::notices;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const DESCRIPTION: &str = "profiler for CPU time, waits and system calls
- bprof draws flame graphs of where a program runs, where it waits and why, and
+/// The oldest system that bprof supports, and the minor version of its glibc. RHEL 9 has 34.
+const OLDEST: (&str, u32) = ("bullseye", 31);
+const SUMMARY: &str = "profiler for CPU time, waits and system calls";
+const DESCRIPTION: &str = " bprof draws flame graphs of where a program runs, where it waits and why, and
  which system calls it makes. Its stacks need no frame pointers.";
 
 #[derive(clap::Args)]
@@ -20,62 +25,132 @@ pub struct Options {
 }
 
 pub fn build(sh: &Shell, options: &Options) -> Result<()> {
+    crate::packages::install(sh, "cpio rpm")?;
     let (profile, folder) = if options.debug { ("dev", "debug") } else { ("release", "release") };
-    let target = crate::target_dir(sh);
-    let out = sh.create_dir(target.join("dist"))?;
-    let stage = tempfile::tempdir()?;
-    let (stage, usr) = (stage.path(), stage.path().join("usr"));
-    let documents = sh.create_dir(usr.join("share/doc/bprof"))?;
+    let (out, stage) = (sh.create_dir(crate::target_dir(sh).join("dist"))?, tempfile::tempdir()?);
+    let stage = stage.path();
+    lay_out_documents(sh, stage)?;
+    for arch in arch::ALL {
+        link_for_oldest_system(sh, arch, profile)?;
+        let (built, strip) = (arch.built(sh, folder).join("bprof"), arch.tool("strip"));
+        cmd!(sh, "install -D --strip --strip-program={strip} {built} {stage}/usr/bin/bprof").run()?;
+        cmd!(sh, "chmod -R u=rwX,go=rX {stage}").run()?;
+        check_symbol_versions(sh, &stage.join("usr/bin/bprof"))?;
+        let packages = [tarball(sh, arch, stage, &out)?, deb(sh, arch, stage, &out)?, rpm(sh, arch, stage, &out)?];
+        try_out(sh, arch, &packages)?;
+        packages.iter().for_each(|package| println!("wrote {}", package.display()));
+    }
 
-    cmd!(sh, "cargo build --locked --profile {profile} --bins --example manuals").run()?;
-    cmd!(sh, "install -D --strip {target}/{folder}/bprof {usr}/bin/bprof").run()?;
-    cmd!(sh, "{target}/{folder}/examples/manuals {usr}/share").run()?;
-    cmd!(sh, "gzip -9nr {usr}/share/man").run()?;
+    let (checkout, target, elsewhere) = (sh.current_dir(), crate::target_dir(sh), tempfile::tempdir()?);
+    let _within = sh.push_dir(elsewhere.path());
+    cmd!(sh, "cargo install --git file://{checkout} bprof --locked --profile {profile} --target-dir {target} --root .")
+        .run()?;
+    profiles(sh, elsewhere.path().join("bin/bprof"))
+}
+
+fn lay_out_documents(sh: &Shell, stage: &Path) -> Result<()> {
+    let documents = sh.create_dir(stage.join("usr/share/doc/bprof"))?;
+    cmd!(sh, "cargo run --locked --workspace --example manuals -- {stage}/usr/share").run()?;
+    cmd!(sh, "gzip -9nr {stage}/usr/share/man").run()?;
     let manual = cmd!(sh, "git ls-files :(glob)*.md docs LICENSE-*").read()?;
     cmd!(sh, "cp --parents -t {documents}").args(manual.lines()).quiet().run()?;
     sh.write_file(documents.join("copyright"), sh.read_file("LICENSE-MIT")?)?;
-    sh.write_file(documents.join("THIRD-PARTY-NOTICES"), notices::collect(sh)?)?;
-    sh.write_file(stage.join("DEBIAN/control"), control(sh, &usr)?)?;
-    cmd!(sh, "chmod -R u=rwX,go=rX {stage}").run()?;
+    Ok(sh.write_file(documents.join("THIRD-PARTY-NOTICES"), notices::collect(sh)?)?)
+}
 
-    let name = format!("bprof-{VERSION}-x86_64-linux");
-    let (tarball, deb) = (out.join(format!("{name}.tar.gz")), out.join(format!("bprof_{VERSION}_amd64.deb")));
-    cmd!(sh, "tar -czf {tarball} --owner=0 --group=0 --sort=name --transform s/^usr/{name}/ -C {stage} usr").run()?;
-    cmd!(sh, "dpkg-deb --root-owner-group --build {stage} {deb}").run()?;
+/// A program asks for the versions of the C library that it was linked with, so that is the oldest system's.
+fn link_for_oldest_system(sh: &Shell, arch: Arch, profile: &str) -> Result<()> {
+    let root = cached(sh, &format!("{}-{}-libc", OLDEST.0, arch.debian), |folder| {
+        Archive::open(sh, OLDEST.0, arch)?.unpack(&["libc6", "libc6-dev"].map(String::from), folder)?;
+        // These would lead to this machine's own libraries.
+        for link in cmd!(sh, "find {folder} -lname /*").read()?.lines() {
+            let target = folder.join(std::fs::read_link(link)?.strip_prefix("/")?);
+            cmd!(sh, "ln --symbolic --relative --force {target} {link}").quiet().run()?;
+        }
+        Ok(())
+    })?;
+    let (root, name) = (root.display(), arch.name);
+    let libraries = format!("{root}/usr/lib/{name}-linux-gnu");
+    // The compiler's own `libgcc_s` needs a newer C library, which is no concern of the program's.
+    let flags = [
+        format!("--sysroot={root}"),
+        format!("-B{libraries}"),
+        format!("-L{libraries}"),
+        "-Wl,--allow-shlib-undefined".into(),
+    ];
+    let build = arch.cargo(sh, "rustc")?.args(["--package", "bprof", "--bin", "bprof", "--profile", profile, "--"]);
+    Ok(build.args(flags.map(|flag| format!("-Clink-arg={flag}"))).run()?)
+}
 
+fn check_symbol_versions(sh: &Shell, bprof: &Path) -> Result<()> {
+    let needed = cmd!(sh, "readelf --version-info {bprof}").read()?;
+    let minor = |word: &str| word.strip_prefix("GLIBC_2.")?.parse::<u32>().ok();
+    let glibc = needed.split_whitespace().filter_map(minor).max().context("the binary needs no version of glibc")?;
+    ensure!(glibc <= OLDEST.1, "the binary needs glibc 2.{glibc}, and Debian's {} has 2.{}", OLDEST.0, OLDEST.1);
+    Ok(())
+}
+
+fn folder_in_tarball(arch: Arch) -> String {
+    format!("bprof-{VERSION}-{}-linux", arch.name)
+}
+
+fn tarball(sh: &Shell, arch: Arch, stage: &Path, out: &Path) -> Result<PathBuf> {
+    let name = folder_in_tarball(arch);
+    let file = out.join(format!("{name}.tar.gz"));
+    cmd!(sh, "tar -czf {file} --owner=0 --group=0 --sort=name --transform s/^usr/{name}/ -C {stage} usr").run()?;
+    Ok(file)
+}
+
+fn deb(sh: &Shell, Arch { debian, .. }: Arch, stage: &Path, out: &Path) -> Result<PathBuf> {
+    let size = cmd!(sh, "du -sk --apparent-size {stage}/usr").read()?;
+    let (size, glibc) = (size.split_whitespace().next().unwrap_or_default(), OLDEST.1);
+    let control = format!(
+        "Package: bprof\nVersion: {VERSION}\nArchitecture: {debian}\nMaintainer: The bprof contributors\n\
+         Section: devel\nPriority: optional\nInstalled-Size: {size}\nDepends: libc6 (>= 2.{glibc}), libgcc-s1\n\
+         Description: {SUMMARY}\n{DESCRIPTION}\n"
+    );
+    sh.write_file(stage.join("DEBIAN/control"), control)?;
+    let file = out.join(format!("bprof_{VERSION}_{debian}.deb"));
+    cmd!(sh, "chmod 755 {stage}/DEBIAN").quiet().run()?;
+    cmd!(sh, "dpkg-deb --root-owner-group -Zgzip --build {stage} {file}").run()?;
+    Ok(file)
+}
+
+/// `rpmbuild` finds the libraries that it needs by itself.
+fn rpm(sh: &Shell, Arch { name, .. }: Arch, stage: &Path, out: &Path) -> Result<PathBuf> {
+    let work = tempfile::tempdir()?;
+    let (work, stage) = (work.path(), stage.display());
+    let spec = format!(
+        "%global __os_install_post %{{nil}}\n%global _build_id_links none\n%global _topdir {}\n\
+         Name: bprof\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: (MIT OR Apache-2.0) AND CDDL-1.0\n\
+         %description\n{DESCRIPTION}\n%install\ncp -a {stage}/usr %{{buildroot}}\n\
+         %files\n/usr/bin/bprof\n%doc /usr/share/doc/bprof\n/usr/share/man/man1/*\n/usr/share/*/*completions*/*\n/usr/share/zsh/*/*\n",
+        work.display()
+    );
+    sh.write_file(work.join("bprof.spec"), spec)?;
+    cmd!(sh, "rpmbuild --quiet -bb --target {name}-linux {work}/bprof.spec").run()?;
+    let file = format!("bprof-{VERSION}-1.{name}.rpm");
+    sh.copy_file(work.join("RPMS").join(name).join(&file), out)?;
+    Ok(out.join(file))
+}
+
+/// Unpacks each outside the checkout. Only this machine's own can be run.
+fn try_out(sh: &Shell, arch: Arch, [tarball, deb, rpm]: &[PathBuf; 3]) -> Result<()> {
     let elsewhere = tempfile::tempdir()?;
-    let (checkout, _within) = (sh.current_dir(), sh.push_dir(elsewhere.path()));
+    let _within = sh.push_dir(elsewhere.path());
     cmd!(sh, "tar -xzf {tarball}").run()?;
-    cmd!(sh, "dpkg-deb --extract {deb} .").run()?;
-    cmd!(
-        sh,
-        "cargo install --git file://{checkout} bprof --locked --profile {profile} --target-dir {target} --root git"
-    )
-    .run()?;
-    for prefix in [&*name, "usr"] {
+    cmd!(sh, "dpkg-deb --extract {deb} deb").run()?;
+    cmd!(sh, "cpio --quiet -idD rpm").stdin(cmd!(sh, "rpm2cpio {rpm}").output()?.stdout).run()?;
+    for prefix in [&*folder_in_tarball(arch), "deb/usr", "rpm/usr"] {
         for file in ["man/man1/bprof-offcpu.1.gz", "bash-completion/completions/bprof", "doc/bprof/THIRD-PARTY-NOTICES"]
         {
             ensure!(sh.path_exists(format!("{prefix}/share/{file}")), "{prefix} lacks {file}");
         }
+        if arch.is_native() {
+            profiles(sh, elsewhere.path().join(prefix).join("bin/bprof"))?;
+        }
     }
-    [&*name, "usr", "git"]
-        .iter()
-        .try_for_each(|prefix| profiles(sh, elsewhere.path().join(prefix).join("bin/bprof")))?;
-    println!("wrote {} and {}", tarball.display(), deb.display());
     Ok(())
-}
-
-fn control(sh: &Shell, usr: &Path) -> Result<String> {
-    let needed = cmd!(sh, "objdump -p {usr}/bin/bprof").read()?;
-    let minor = |word: &str| word.strip_prefix("GLIBC_2.")?.parse::<u32>().ok();
-    let glibc = needed.split_whitespace().filter_map(minor).max().context("the binary needs no version of glibc")?;
-    let size = cmd!(sh, "du -sk --apparent-size {usr}").read()?;
-    let size = size.split_whitespace().next().unwrap_or_default();
-    Ok(format!(
-        "Package: bprof\nVersion: {VERSION}\nArchitecture: amd64\nMaintainer: The bprof contributors\n\
-         Section: devel\nPriority: optional\nInstalled-Size: {size}\nDepends: libc6 (>= 2.{glibc}), libgcc-s1\n\
-         Description: {DESCRIPTION}\n"
-    ))
 }
 
 /// As root this goes through the embedded BPF object; otherwise through perf events.

@@ -1,15 +1,17 @@
 //! The project's chores, as `cargo xtask TASK`.
 
+mod arch;
 mod bench;
 mod bpf;
 mod completeness;
+mod debian;
 mod demo;
 mod diagnose;
 #[path = "../../profiler-user/bpf/digest.rs"]
 mod digest;
 mod dist;
+mod guests;
 mod jvm;
-mod kernels;
 mod notices;
 mod packages;
 mod python;
@@ -28,7 +30,7 @@ use xshell::Shell;
 enum Task {
     /// Measure what bprof costs, beside perf, libbpf-tools, bpftrace, strace, py-spy and async-profiler
     Bench(bench::Options),
-    /// Build the BPF object that bprof embeds
+    /// Build the BPF objects that bprof embeds
     Bpf,
     /// Print the share of complete stacks on real programs, beside those of perf and each language's profiler (as root)
     Completeness {
@@ -43,9 +45,9 @@ enum Task {
     Lint,
     /// Lint, build the BPF object afresh and run every test
     Test,
-    /// Run real profiles on Linux 6.1 and 6.12, under QEMU
+    /// Run real profiles on Debian's kernels, for each architecture, under QEMU
     Vm(vm::Options),
-    /// Build the tarball and the Debian package, and try each way of installing
+    /// Build the tarballs, the Debian packages and the RPMs, and try each way of installing
     Dist(dist::Options),
 }
 

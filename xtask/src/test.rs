@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{bpf, diagnose, packages};
+use crate::{arch, bpf, diagnose, packages};
 
 /// They build and run the tests' programs.
-const COMPILERS: &str = "default-jdk-headless g++ gcc-multilib golang-go libpython3-dev lld-19 mold musl-tools";
+const COMPILERS: &str = "default-jdk-headless g++ gcc-12-multilib golang-go libpython3-dev lld-19 mold musl-tools";
 /// The tests check bprof with them, or against them.
 const TOOLS: &str = "chromium debuginfod dwz elfutils firefox-esr iproute2 libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
                      redis-server redis-tools tmux xz-utils";
@@ -15,7 +15,7 @@ pub fn all(sh: &Shell) -> Result<()> {
     packages::install(sh, &format!("{COMPILERS} {TOOLS}"))?;
     lint(sh)?;
     // The tests run the committed object. Another Rust version gives other bytes, so a fresh one is only built.
-    bpf::compile(sh)?;
+    arch::ALL.into_iter().try_for_each(|arch| bpf::compile(sh, arch).map(drop))?;
     cmd!(sh, "cargo test --locked --workspace --lib --bins").run()?;
     let runner = rootless_runner(sh)?;
     cmd!(sh, "cargo test --locked --workspace --test rootless {runner...}").run()?;
@@ -33,7 +33,12 @@ pub fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path profiler-ebpf/Cargo.toml").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --test guest -- -D warnings").run()?;
-    bpf::cargo(sh, "clippy")?.args(["--locked", "--", "-D", "warnings"]).run()?;
+    for arch in arch::ALL {
+        if !arch.is_native() {
+            arch.cargo(sh, "clippy")?.args(["--lib", "--test", "guest", "--", "-D", "warnings"]).run()?;
+        }
+        bpf::cargo(sh, arch, "clippy")?.args(["--locked", "--", "-D", "warnings"]).run()?;
+    }
     let (jobs, built) = (diagnose::RUST_JOBS, crate::target_dir(sh).join("diagnose"));
     cmd!(sh, "cargo fmt --check --manifest-path {jobs}").run()?;
     cmd!(sh, "cargo clippy --locked --manifest-path {jobs} --target-dir {built} -- -D warnings").run()?;

@@ -1,112 +1,126 @@
-//! Runs the `guest` tests on Debian's kernels, from the oldest to the newest. QEMU emulates the machine, so this needs
+//! Runs the `guest` tests on Debian's kernels, for each architecture. QEMU emulates the machine, so this needs
 //! neither KVM nor root, and the tests may change what they like in it.
 
-use std::io::{BufRead, BufReader};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::kernels::KERNELS;
+use crate::arch::Arch;
+use crate::guests::{GUESTS, Guest, musl_flags, pack};
 
+const SOURCES: &str = "profiler-user/tests/programs";
 const PROGRAMS: [&str; 7] = ["calls", "cpu", "holder", "machine", "objects", "stalling", "waits"];
+/// The builds of `frames.c` that are single-stepped. Each is also made with signed return addresses, where there are any.
+const STEPPED: [(&str, &str); 2] = [
+    ("lazy", "-Wl,-z,lazy -fstack-clash-protection"),
+    ("bare", "-static -fno-asynchronous-unwind-tables -fno-unwind-tables"),
+];
 /// What `init.sh` prints after the tests have passed.
 const PASSED: &str = "guest verdict: 0";
-const TIME_LIMIT: &str = "10m";
+const TIME_LIMIT: &str = "15m";
 /// A guest is booted again only if QEMU itself has crashed it.
 const MAX_BOOTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Boot only this kernel
-    #[arg(long, value_parser = KERNELS.map(|kernel| kernel.series))]
+    /// Boot only this guest
+    #[arg(long, value_parser = GUESTS.map(|guest| guest.name))]
     kernel: Option<String>,
-    /// Run only the tests with one of these in their name
+    /// Run all the tests that each guest can, which takes about twice as long
+    #[arg(long)]
+    all: bool,
+    /// Run only the tests with one of these in their name, each with its module: `modes::wall`
     filters: Vec<String>,
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    crate::packages::install(sh, "busybox-static cpio python3 qemu-system-x86 xz-utils")?;
-    let root = tempfile::tempdir()?;
-    lay_out(sh, root.path())?;
     let mut failed = Vec::new();
-    for kernel in KERNELS.iter().filter(|kernel| options.kernel.as_ref().is_none_or(|only| only == kernel.series)) {
-        let filters = match &options.filters[..] {
-            [] => vec![kernel.tests.to_owned()],
-            named => named.iter().filter(|name| name.contains(kernel.tests)).cloned().collect(),
-        };
-        if !filters.is_empty() && !passes(sh, root.path(), &kernel.fetch(sh)?, &filters)? {
-            failed.push(kernel.series);
-        }
-    }
-    ensure!(failed.is_empty(), "the guest tests did not pass on Linux {}", failed.join(" and "));
-    Ok(())
-}
-
-/// The guest's whole file system.
-fn lay_out(sh: &Shell, root: &Path) -> Result<()> {
-    let bin = sh.create_dir(root.join("bin"))?;
-    cmd!(sh, "install -m755 xtask/src/init.sh {root}/init").quiet().run()?;
-    cmd!(sh, "chmod 755 {root}").quiet().run()?;
-    for program in PROGRAMS {
-        cmd!(sh, "gcc -O2 -fomit-frame-pointer -pthread profiler-user/tests/programs/{program}.c -o {bin}/{program}")
-            .quiet()
-            .run()?;
-    }
-    for (entry, bytes) in [("first", "200"), ("other", "900")] {
-        let source = "profiler-user/tests/programs/plugin.c";
-        cmd!(sh, "gcc -O2 -shared -fPIC -DENTRY={entry} -DFRAME_BYTES={bytes} {source} -o {bin}/{entry}.so")
-            .quiet()
-            .run()?;
-    }
-    let build =
-        cmd!(sh, "cargo test --locked --workspace --test guest --no-run --message-format=json-render-diagnostics");
-    for line in build.read()?.lines() {
-        let message: serde_json::Value = serde_json::from_str(line)?;
-        if let (Some(file), Some(name)) = (message["executable"].as_str(), message["target"]["name"].as_str()) {
-            sh.copy_file(file, bin.join(name))?;
-            // The tests know bprof by the path at which it was built.
-            if name == "bprof" {
-                cmd!(sh, "install -D {file} {root}{file}").quiet().run()?;
+    let guests = GUESTS.iter().filter(|guest| options.kernel.as_ref().is_none_or(|only| only == guest.name));
+    for guests in Vec::from_iter(guests).chunk_by(|one, next| one.arch == next.arch) {
+        let (arch, root) = (guests[0].arch, tempfile::tempdir()?);
+        crate::packages::install(sh, &format!("cpio default-jdk-headless golang-go xz-utils {}", arch.qemu_package))?;
+        lay_out(sh, arch, root.path())?;
+        for guest in guests {
+            if let Some(filters) = filters(guest, options)
+                && !passes(sh, guest, root.path(), &filters)?
+            {
+                failed.push(guest.name);
             }
         }
     }
-    for tool in ["busybox", "setpriv"] {
-        let path = cmd!(sh, "which {tool}").read().with_context(|| format!("install {tool}"))?;
-        sh.copy_file(path, bin.join(tool))?;
+    ensure!(failed.is_empty(), "the guest tests did not pass on {}", failed.join(" and "));
+    Ok(())
+}
+
+/// The test program's arguments. None if the guest has none of the tests that are named.
+fn filters(guest: &Guest, Options { all, filters: named, .. }: &Options) -> Option<String> {
+    let own = guest.more.filter(|_| *all || !named.is_empty()).map_or(guest.tests.join(" "), String::from);
+    let can_run = |name: &&str| own.split_whitespace().any(|part| name.contains(part));
+    let chosen = Vec::from_iter(named.iter().map(String::as_str).filter(can_run)).join(" ");
+    Some(if named.is_empty() { own } else { chosen }).filter(|filters| !filters.is_empty())
+}
+
+/// What is put over a guest's system: bprof, the tests and their fixtures.
+fn lay_out(sh: &Shell, arch: Arch, root: &Path) -> Result<()> {
+    let (bin, gcc) = (sh.create_dir(root.join("fixtures"))?, arch.tool("gcc"));
+    let build =
+        arch.cargo(sh, "test")?.args(["--test", "guest", "--no-run", "--message-format=json-render-diagnostics"]);
+    for line in build.args(arch.is_native().then_some("--workspace")).read()?.lines() {
+        let message: serde_json::Value = serde_json::from_str(line)?;
+        if let (Some(file), Some(name)) = (message["executable"].as_str(), message["target"]["name"].as_str()) {
+            // The tests know bprof by the path at which it was built.
+            let path = if name == "bprof" { root.join(&file[1..]) } else { bin.join(name) };
+            cmd!(sh, "install -D {file} {path}").quiet().run()?;
+        }
     }
-    let library = cmd!(sh, "/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))'").read()?;
-    let parts = sh.read_dir(&library)?.into_iter().filter(|part| !part.to_string_lossy().contains("/config-"));
-    cmd!(sh, "cp -r --preserve=timestamps --parents {parts...} {root}").quiet().run()?;
-    cmd!(sh, "install -D /usr/bin/python3 {root}/usr/bin/python3").quiet().run()?;
-    let extensions = sh.read_dir(format!("{library}/lib-dynload"))?;
-    let programs = [sh.read_dir(&bin)?, extensions, vec!["/usr/bin/python3".into()]].concat();
-    let needed = cmd!(sh, "ldd {programs...}").ignore_status().ignore_stderr().read()?;
-    let libraries = needed.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':'));
-    let libraries = std::collections::BTreeSet::from_iter(libraries);
-    Ok(cmd!(sh, "cp --dereference --parents {libraries...} {root}").quiet().run()?)
+    cmd!(sh, "install -m755 xtask/src/init.sh {root}/init").quiet().run()?;
+    let compile = |source: &str, name: &str, flags: &str| {
+        let command = cmd!(sh, "{gcc} -O2 -fomit-frame-pointer -pthread {SOURCES}/{source}.c -o {bin}/{name}");
+        command.args(flags.split_whitespace()).quiet().run()
+    };
+    let signing = arch.signing.join(" ");
+    PROGRAMS.iter().try_for_each(|program| compile(program, program, &signing))?;
+    compile("cpu", "cpu-framed", "-fno-omit-frame-pointer")?;
+    for (entry, bytes) in [("first", "200"), ("other", "900")] {
+        compile("plugin", &format!("{entry}.so"), &format!("-shared -fPIC -DENTRY={entry} -DFRAME_BYTES={bytes}"))?;
+    }
+    for (name, flags) in STEPPED {
+        compile("frames", name, flags)?;
+        compile("frames", &format!("{name}-signed"), &format!("{flags} {signing}"))?;
+    }
+    let musl = musl_flags(sh, arch)?;
+    compile("frames", "musl", &format!("{musl} -static -s -fno-asynchronous-unwind-tables -fno-unwind-tables"))?;
+    compile("gil", "gil", &format!("{musl} -static-pie -Wl,--export-dynamic"))?;
+    cmd!(sh, "javac --release 17 -encoding UTF-8 -d {bin} {SOURCES}/Orders.java").quiet().run()?;
+    cmd!(sh, "cp {SOURCES}/orders.js {bin}").quiet().run()?;
+    for program in ["orders", "cgo"] {
+        let go = cmd!(sh, "go build -o {bin}/{program} {SOURCES}/{program}.go").quiet();
+        go.envs([("GOARCH", arch.debian), ("CGO_ENABLED", "1"), ("CC", &gcc)]).run()?;
+    }
+    Ok(cmd!(sh, "chmod -R a+rX {root}").quiet().run()?)
 }
 
 /// A guest that hangs, panics or says nothing has not passed.
-fn passes(sh: &Shell, root: &Path, kernel: &Path, filters: &[String]) -> Result<bool> {
+fn passes(sh: &Shell, guest: &Guest, root: &Path, filters: &str) -> Result<bool> {
+    let (kernel, system, folder) = (guest.kernel(sh)?, guest.system(sh)?, tempfile::tempdir()?);
     sh.remove_path(root.join("modules"))?;
     cmd!(sh, "cp -r {kernel}/modules {root}").quiet().run()?;
-    let initramfs = tempfile::NamedTempFile::new()?;
-    let (initramfs, _within) = (initramfs.path(), sh.push_dir(root));
-    let files = cmd!(sh, "find .").read()?;
-    cmd!(sh, "cpio --quiet --create --format=newc --owner=0:0 -O {initramfs}").stdin(files).quiet().run()?;
+    let (own, initramfs) = (folder.path().join("own"), folder.path().join("whole"));
+    pack(sh, root, &own)?;
+    std::io::copy(&mut File::open(system)?.chain(File::open(own)?), &mut File::create(&initramfs)?)?;
 
-    let boot = format!(
-        "console=ttyS0 quiet panic=-1 oops=panic mitigations=off no_timer_check possible_cpus=64 bprof.guest=1 -- {}",
-        filters.join(" ")
-    );
+    let Arch { name, qemu_options, boot_options, .. } = guest.arch;
+    let boot = format!("{boot_options} quiet panic=-1 oops=panic mitigations=off bprof.guest=1 -- {filters}");
     let qemu = cmd!(
         sh,
-        "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -accel tcg -smp 2,sockets=64,cores=1,maxcpus=64 -m 2G -nodefaults -display none
+        "timeout --foreground {TIME_LIMIT} qemu-system-{name} -accel tcg -m 3G -nodefaults -display none
          -serial stdio -no-reboot -kernel {kernel}/vmlinuz -initrd {initramfs} -append {boot}"
     );
-    let mut qemu = Command::from(qemu);
+    let mut qemu = Command::from(qemu.args(qemu_options.split(' ')));
     for _ in 0..MAX_BOOTS {
         let (has_exited_well, console) = run_guest(&mut qemu)?;
         if !ran_stale_breakpoint(&console) {

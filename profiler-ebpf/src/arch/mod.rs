@@ -1,5 +1,69 @@
 //! All that is particular to an architecture. Each has a file that gives `Task` the same methods.
 
-mod x86_64;
+#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
+mod native;
 
-pub use x86_64::{UserSide, observe, publish};
+use aya_ebpf::helpers::generated::bpf_task_pt_regs;
+pub use native::{SHOWS_END_OF_CALL, fence};
+
+use crate::task::Task;
+
+pub enum UserSide {
+    /// An io_uring worker, or a new task that has not run an instruction yet.
+    None,
+    Compat,
+    Native,
+}
+
+/// The user's registers, as the task's last entry into the kernel saved them.
+#[derive(Clone, Copy)]
+struct Saved(*const u64);
+
+impl Saved {
+    #[inline(always)]
+    fn of(task: Task) -> Self {
+        // SAFETY: the verifier knows that this is a task.
+        Self(unsafe { bpf_task_pt_regs(task.0.cast()) } as *const u64)
+    }
+
+    #[inline(always)]
+    fn get(self, word: usize) -> u64 {
+        self.part(word)
+    }
+
+    /// The low bytes of a word that holds more than one member.
+    #[inline(always)]
+    fn part<T>(self, word: usize) -> T {
+        // SAFETY: the verifier checks the offset against BTF.
+        unsafe { self.0.add(word).cast::<T>().read_volatile() }
+    }
+}
+
+/// Whether these arguments of `mmap` map a file's code over whatever was at that address.
+#[inline(always)]
+fn maps_code_over(protection: u64, flags: u64) -> bool {
+    const PROT_EXEC: u64 = 0x4;
+    const MAP_FIXED: u64 = 0x10;
+    const MAP_ANONYMOUS: u64 = 0x20;
+    protection & PROT_EXEC != 0 && flags & (MAP_FIXED | MAP_ANONYMOUS) == MAP_FIXED
+}
+
+/// A store that other CPUs see after all earlier ones.
+#[inline(always)]
+pub fn publish(word: &mut u64, value: u64) {
+    fence();
+    // SAFETY: it touches `word` alone.
+    unsafe { core::arch::asm!("*(u64 *)({0} + 0) = {1}", in(reg) word, in(reg) value) };
+}
+
+/// A load that comes after all earlier ones and before all later ones.
+#[inline(always)]
+pub fn observe(word: &u64) -> u64 {
+    let value;
+    fence();
+    // SAFETY: it reads `word` alone.
+    unsafe { core::arch::asm!("{0} = *(u64 *)({1} + 0)", out(reg) value, in(reg) word) };
+    fence();
+    value
+}

@@ -1,11 +1,11 @@
 //! x86-64: the saved user registers, and the order of stores.
 
-use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use profiler_common::arch::Registers;
 use profiler_common::calls::{self, COMPAT};
 use profiler_common::fields::Field;
 
-use crate::task::Task;
+use super::{Saved, UserSide, maps_code_over};
+use crate::task::{Pointer, Task};
 
 // Words of `struct pt_regs`, whose layout is part of the ptrace ABI.
 const BX: usize = 5;
@@ -25,42 +25,13 @@ const USER_CS: u16 = 0x33;
 const TS_COMPAT: u32 = 0x2;
 const ENOSYS: u64 = -38i64 as u64;
 
-pub enum UserSide {
-    /// An io_uring worker, or a new task that has not run an instruction yet.
-    None,
-    Compat,
-    Native,
-}
-
-/// The user's registers, as the task's last entry into the kernel saved them.
-#[derive(Clone, Copy)]
-struct Saved(*const u64);
-
-impl Saved {
-    #[inline(always)]
-    fn get(self, register: usize) -> u64 {
-        // SAFETY: the verifier checks the offset against BTF.
-        unsafe { self.0.add(register).read_volatile() }
-    }
-
-    /// Newer kernels share its word with other bits.
-    #[inline(always)]
-    fn code_segment(self) -> u16 {
-        // SAFETY: as above.
-        unsafe { self.0.add(CS).cast::<u16>().read_volatile() }
-    }
-}
+/// The entry code puts -ENOSYS in rax, where it stays until the call has its result.
+pub const SHOWS_END_OF_CALL: bool = true;
 
 impl Task {
     #[inline(always)]
-    fn saved(self) -> Saved {
-        // SAFETY: the verifier knows that this is a task.
-        Saved(unsafe { bpf_task_pt_regs(self.0.cast()) } as *const u64)
-    }
-
-    #[inline(always)]
     pub fn user_registers(self, registers: &mut Registers) -> UserSide {
-        let saved = self.saved();
+        let saved = Saved::of(self);
         for (value, index) in registers.values.iter_mut().zip(BY_DWARF_NUMBER) {
             *value = saved.get(index);
         }
@@ -73,7 +44,7 @@ impl Task {
         let is_newborn = matches!(call, 56 | 435) && saved.get(AX) == 0;
         if ip == 0 || is_newborn {
             UserSide::None
-        } else if saved.code_segment() == USER_CS {
+        } else if saved.part::<u16>(CS) == USER_CS {
             UserSide::Native
         } else {
             UserSide::Compat
@@ -88,13 +59,12 @@ impl Task {
     /// The call that it last entered, finished or not. Means nothing after an interrupt or a fault.
     #[inline(always)]
     pub fn last_call(self) -> u64 {
-        self.call_numbered(self.saved().get(ORIG_AX))
+        self.call_numbered(Saved::of(self).get(ORIG_AX))
     }
 
-    /// The entry code puts -ENOSYS in rax, where it stays until the call has its result.
     #[inline(always)]
     pub fn call_under_way(self) -> u64 {
-        let saved = self.saved();
+        let saved = Saved::of(self);
         let number = saved.get(ORIG_AX);
         if saved.get(AX) == ENOSYS && number as i64 >= 0 { self.call_numbered(number) } else { calls::NONE }
     }
@@ -103,19 +73,14 @@ impl Task {
     #[inline(always)]
     pub fn is_mapping_code_over(self) -> bool {
         const MMAP: u64 = 9;
-        const PROT_EXEC: u64 = 0x4;
-        const MAP_FIXED: u64 = 0x10;
-        const MAP_ANONYMOUS: u64 = 0x20;
-        let saved = self.saved();
-        saved.get(ORIG_AX) == MMAP
-            && saved.get(DX) & PROT_EXEC != 0
-            && saved.get(R10) & (MAP_FIXED | MAP_ANONYMOUS) == MAP_FIXED
+        let saved = Saved::of(self);
+        saved.get(ORIG_AX) == MMAP && maps_code_over(saved.get(DX), saved.get(R10))
     }
 
     /// The first three. They stay in their registers until the call has returned.
     #[inline(always)]
     pub fn arguments(self, call: u64) -> [u64; 3] {
-        let saved = self.saved();
+        let saved = Saved::of(self);
         let (native, compat) = ([saved.get(DI), saved.get(SI)], [saved.get(BX), saved.get(CX)]);
         let [first, second] = if call & COMPAT == 0 { native } else { compat };
         [first, second, saved.get(DX)]
@@ -123,22 +88,18 @@ impl Task {
 
     #[inline(always)]
     pub fn user_stack_pointer(self) -> u64 {
-        self.saved().get(SP)
+        Saved::of(self).get(SP)
     }
 }
 
-/// A store that the compiler keeps after all earlier ones, as x86-64 then does too.
-#[inline(always)]
-pub fn publish(word: &mut u64, value: u64) {
-    // SAFETY: it touches `word` alone.
-    unsafe { core::arch::asm!("*(u64 *)({0} + 0) = {1}", in(reg) word, in(reg) value) };
+impl Pointer {
+    /// A task's `pthread_t`.
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        self.read(Field::ThreadPointer)
+    }
 }
 
-/// A load that the compiler keeps before all later ones, as x86-64 then does too.
+/// x86-64 keeps loads in their order, and stores in theirs.
 #[inline(always)]
-pub fn observe(word: &u64) -> u64 {
-    let value;
-    // SAFETY: it reads `word` alone.
-    unsafe { core::arch::asm!("{0} = *(u64 *)({1} + 0)", out(reg) value, in(reg) word) };
-    value
-}
+pub fn fence() {}

@@ -3,7 +3,6 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use profiler_common::fields::Field;
 
 use super::{Memory, Walk};
 use crate::helpers::{Flow, repeat};
@@ -40,7 +39,7 @@ impl Walk {
     pub(super) fn find_thread<R: Reader>(&mut self, memory: Memory<R>) {
         let (layout, search) = (&self.lesson.layout, &mut self.search);
         self.frame = 0;
-        search.thread_pointer = memory.task.pointer().read(Field::ThreadPointer);
+        search.thread_pointer = memory.task.pointer().thread_pointer();
         let Some((known, check)) = place_of(search.thread_pointer, self.salt) else { return };
         search.interpreter = memory.word(self.lesson.runtime, layout.runtime_interpreters);
         search.next_state = memory.word(search.interpreter, layout.interpreter_threads);

@@ -89,7 +89,7 @@ fn height(task: Task, stack: &UserStack, reader: impl Reader) -> u64 {
     let sp = stack.registers.sp();
     let main_thread = task.pointer().follow(Field::Mm).read::<u64>(Field::StartStack).wrapping_sub(sp);
     // glibc and musl put a thread's control block on top of its stack.
-    let other_thread = task.pointer().read::<u64>(Field::ThreadPointer).wrapping_sub(sp);
+    let other_thread = task.pointer().thread_pointer().wrapping_sub(sp);
     let height = main_thread.min(other_thread);
     if height <= MAX_STACK_BYTES {
         return height;

@@ -7,6 +7,7 @@ use profiler_common::unwind_table::{
     BLOCK_ENTRIES, Block, Entry, MAX_BLOCKS, MAX_RANGES, MAX_RULES, Mapping, Mappings, RANGE_BITS, RangeKey, Run,
 };
 
+use crate::arch;
 use crate::helpers::{self, Flow, repeat};
 use crate::maps::{self, ON_DEMAND};
 
@@ -71,7 +72,7 @@ impl Rules {
             None => Flow::Break,
         });
         // Checked last: the kernel may reuse a replaced value's memory at once.
-        if self.mapping.end == 0 || mappings.generation != generation {
+        if self.mapping.end == 0 || arch::observe(&mappings.generation) != generation {
             return None;
         }
 
@@ -92,6 +93,7 @@ impl Rules {
         });
         let rule = *RULES.get(entry(self.low)?.rule.into())?;
         // User space evicts a run before it reuses the entries: if the run is still there, they were its own.
+        arch::fence();
         (*maps::value(RUNS.get_ptr_mut(key))? == run).then_some(rule)
     }
 }

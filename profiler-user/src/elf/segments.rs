@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader32, FileHeader64, PF_W, PF_X, PT_GNU_EH_FRAME, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
-use profiler_common::arch::PAGE_BYTES;
+use profiler_common::arch::LARGEST_PAGE_BYTES;
 
 use crate::units::{ElfAddress, FileOffset};
 
@@ -17,6 +17,8 @@ pub struct Segments {
     loaded: Vec<Segment>,
     /// The writable ones, with the zeros that the file does not hold.
     data: Vec<Range<u64>>,
+    /// The processor that it is for, as its header numbers them.
+    pub machine: u16,
     pub entry: u64,
     pub eh_frame_hdr: Option<u64>,
 }
@@ -56,6 +58,7 @@ impl Segments {
         Some(Self {
             data: data.collect(),
             loaded: loaded.collect(),
+            machine: header.e_machine(LE),
             entry: header.e_entry(LE).into(),
             eh_frame_hdr: of_type(PT_GNU_EH_FRAME).next().map(|header| header.p_vaddr(LE).into()),
         })
@@ -75,7 +78,7 @@ impl Segments {
     pub fn addresses_at(&self, FileOffset(offset): FileOffset) -> impl Iterator<Item = ElfAddress> {
         let holds = move |segment: &&Segment| {
             let end = segment.offset.saturating_add(segment.addresses.end - segment.addresses.start);
-            (segment.offset & !(PAGE_BYTES - 1)..end).contains(&offset)
+            (segment.offset & !(LARGEST_PAGE_BYTES - 1)..end).contains(&offset)
         };
         let address = move |it: &Segment| ElfAddress(it.addresses.start.wrapping_sub(it.offset).wrapping_add(offset));
         self.loaded.iter().filter(holds).map(address)

@@ -19,6 +19,8 @@ use super::{Root, sigbus};
 use crate::elf::{Elf, GoFunction, GoTable, Segments, Symbol, SymbolTable};
 use crate::workers::{self, Resource};
 
+/// The path of the kernel's own library.
+pub const VDSO: &str = "[vdso]";
 /// Larger files are not read through to see whether they are copies of each other.
 const MAX_COMPARED_BYTES: usize = 128 << 20;
 

@@ -10,7 +10,7 @@ mod recorded;
 mod root;
 mod sigbus;
 
-pub use binary::{Binary, BinaryId, map_untrusted};
+pub use binary::{Binary, BinaryId, VDSO, map_untrusted};
 pub use change::{Change, ChangeKind, FileId, Region};
 pub use clock::now;
 pub use invoker::{Invoker, Login};

@@ -181,6 +181,18 @@ pub fn read_memory(pid: Pid, address: VirtualAddress, into: &mut [u8]) -> usize 
     unsafe { libc::process_vm_readv(pid.0 as i32, &local, 1, &remote, 1, 0) }.max(0) as usize
 }
 
+/// Whether the process is past running its own code. Its threads may still be on their way out.
+pub fn has_lost_its_memory(pid: Pid) -> bool {
+    let mut byte = 0u8;
+    let [local, remote] =
+        [(&raw mut byte).cast(), std::ptr::null_mut()].map(|iov_base| libc::iovec { iov_base, iov_len: 1 });
+    // SAFETY: the call writes at most `byte`.
+    let has_failed = || unsafe { libc::process_vm_readv(pid.0 as i32, &local, 1, &remote, 1, 0) } < 0;
+    approach_memory(pid).is_some()
+        && has_failed()
+        && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+}
+
 /// Reads these addresses and lengths one after another, up to the first that cannot be read.
 pub fn gather_memory(pid: Pid, spans: &[(u64, usize)]) -> Vec<u8> {
     let mut bytes = vec![0u8; spans.iter().map(|(_, length)| length).sum()];

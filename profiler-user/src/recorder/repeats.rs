@@ -27,8 +27,10 @@ struct Known {
     finished: Finished,
 }
 
-/// The frames that the source found, and the `ip` and the frame pointer from which the walk went on.
-type Start = (Vec<VirtualAddress>, u64, Option<Word>);
+/// The frames that the source found, and the `ip` and the other registers from which the walk went on.
+type Start = (Vec<VirtualAddress>, u64, Others);
+/// The frame pointer and the link register.
+type Others = (Option<Word>, Option<u64>);
 
 /// Threads have their stacks at different addresses.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,20 +46,21 @@ impl Word {
 }
 
 /// None for a stack that was interrupted, whose walk may depend on any register.
-fn begin(stack: &Unfinished) -> Option<(&Registers, StackReader<'_>, Option<Word>)> {
+fn begin(stack: &Unfinished) -> Option<(&Registers, StackReader<'_>, Others)> {
     let (registers, copy) = stack.rest.as_ref().filter(|(registers, _)| registers.after_call != 0)?;
     let mut reader = StackReader::new(copy);
     let frame_pointer = registers.get(FRAME_POINTER, &mut reader).map(|value| Word::new(value, registers.sp()));
-    Some((registers, reader, frame_pointer))
+    let link = registers.link(&mut reader);
+    Some((registers, reader, (frame_pointer, link)))
 }
 
 impl Repeats {
     pub fn recognise(&mut self, stack: &Unfinished, time: Nanos) -> Option<Finished> {
-        let (registers, mut reader, frame_pointer) = begin(stack)?;
+        let (registers, mut reader, others) = begin(stack)?;
         let sp = registers.sp();
         self.0.retain(|known| known.time + TRUST >= time);
-        let known = self.0.iter().find(|Known { start: (frames, ip, pointer), words, .. }| {
-            (*ip, *pointer, frames) == (registers.ip, frame_pointer, &stack.found.frames)
+        let known = self.0.iter().find(|Known { start: (frames, ip, its_others), words, .. }| {
+            (*ip, *its_others, frames) == (registers.ip, others, &stack.found.frames)
                 && words
                     .iter()
                     .all(|(at, word)| reader.read(sp.wrapping_add(*at)).map(|it| Word::new(it, sp)) == Some(*word))
@@ -74,7 +77,7 @@ impl Repeats {
             return self.0.clear();
         }
         let is_whole = finished.unwound.truncation.is_none() && finished.unwound.wrong_tables.is_empty();
-        let Some((registers, _, frame_pointer)) = begin(stack).filter(|_| is_whole && self.0.len() < MAX_STACKS) else {
+        let Some((registers, _, others)) = begin(stack).filter(|_| is_whole && self.0.len() < MAX_STACKS) else {
             return;
         };
         let sp = registers.sp();
@@ -82,7 +85,7 @@ impl Repeats {
             reads.iter().map(|(address, value)| (address.wrapping_sub(sp), Word::new(*value, sp))).collect();
         words.sort_unstable();
         words.dedup();
-        let start = (stack.found.frames.clone(), registers.ip, frame_pointer);
+        let start = (stack.found.frames.clone(), registers.ip, others);
         self.0.push(Known { time, start, sp, words, finished: finished.clone() });
     }
 }

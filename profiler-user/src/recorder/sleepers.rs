@@ -7,7 +7,7 @@ use profiler_common::unwind::Memory as _;
 use rustc_hash::FxHashMap;
 
 use super::jobs::Unfinished;
-use crate::arch::hotspot::returned_to;
+use crate::arch;
 use crate::process::proc::{self, Asleep};
 use crate::runtimes::Memory;
 use crate::units::{Pid, Tid, VirtualAddress};
@@ -36,9 +36,11 @@ impl Sleepers {
             let mut slots = StackReader::new(&copy);
             let points_up = |slot: &u64| slots.read(*slot).is_some_and(|it| it.wrapping_sub(*slot) < MAX_BYTES as u64);
             let guesses = (0..SEARCHED_SLOTS).map(|slot| sp.wrapping_add(8 * slot)).filter(points_up).take(MAX_GUESSES);
+            let guesses = guesses
+                .filter_map(|slot| arch::sleeper_with_frame_pointer(*ip, *sp, slot, &mut StackReader::new(&copy)));
             // The C library has mostly saved it, and then none is needed.
-            std::iter::once(0).chain(guesses).any(|frame_pointer| {
-                let rest = Some((Box::new(returned_to(*ip, *sp, frame_pointer)), copy.clone()));
+            std::iter::once(arch::returned_to(*ip, *sp, 0)).chain(guesses).any(|registers| {
+                let rest = Some((Box::new(registers), copy.clone()));
                 walk(&Unfinished { found: Unwound::default(), method: Method::Tables, rest, recurs: false })
             });
         }

@@ -126,6 +126,10 @@ impl<T: Cached> Cache<T> {
                 (entry.confirmed, entry.gone) = (now, Nanos::MAX);
                 return entry.at(sight.time);
             }
+            // The last stacks of its threads come after that, and its code was not freed.
+            if process::proc::has_lost_its_memory(sight.memory.0) {
+                return entry.at(sight.time);
+            }
             entry.gone = entry.gone.min(now);
         }
         let (now, mut witness) = (process::now(), Witness::default());
@@ -133,7 +137,7 @@ impl<T: Cached> Cache<T> {
         let time = std::mem::replace(&mut sight.time, PRESENT);
         let found = read(sight, &mut witness);
         sight.time = time;
-        // With nothing new in its place, it was freed after the stack was taken, or its process has ended.
+        // With nothing new in its place, it was freed after the stack was taken.
         let Some((extent, value)) = found else { return old?.at(sight.time) };
         let old = old.filter(|old| !old.value.is_same(&value));
         let doubtful = old.as_ref().map(|old| old.confirmed..now).filter(|between| now - between.start < DOUBT);
@@ -198,5 +202,20 @@ mod tests {
         word.store(2, Relaxed);
         at(before_it_was_freed);
         assert_eq!(at(process::now()), Some(2));
+    }
+
+    #[test]
+    fn what_a_process_had_at_its_end_serves_the_stacks_of_its_dying_threads() {
+        let mut ended = std::process::Command::new("true").spawn().unwrap();
+        ended.wait().unwrap();
+        let (word, mut cache, mut sight) = (7u64, Cache::default(), Sight::new(Memory(Pid::own()), TRUST));
+        let address = (&raw const word).expose_provenance() as u64;
+        for memory in [sight.memory, Memory(Pid(ended.id())), Memory(Pid(ended.id()))] {
+            (sight.memory, sight.time) = (memory, process::now());
+            let read = |sight: &mut Sight, witness: &mut Witness| {
+                Some((point(address), witness.get(sight.memory, address, 0)?))
+            };
+            assert_eq!(cache.get(&mut sight, address, Check::Now, read).as_deref(), Some(&word));
+        }
     }
 }

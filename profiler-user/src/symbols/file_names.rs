@@ -19,10 +19,9 @@ use super::{Options, file_name};
 use crate::arch::code;
 use crate::demangle::Name;
 use crate::elf::{Elf, GoLine, Symbol, SymbolTable};
-use crate::process::Binary;
+use crate::process::{Binary, VDSO};
 use crate::unwind::UnwindInfo;
 
-const VDSO: &str = "[vdso]";
 const MAX_MINI_DEBUG_INFO: u64 = 256 << 20;
 
 pub(super) struct FileNames {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::file_names::FileNames;
 use super::{Options, hex};
-use crate::arch::code::{self, Disassembled};
+use crate::arch::disassembly::{Disassembled, disassemble};
 use crate::process::Binary;
 use crate::profile::Module;
 use crate::unwind::UnwindInfo;
@@ -47,7 +47,10 @@ pub fn listing(
     let mut instructions: Vec<Instruction> = Vec::new();
     for (start, end) in parts {
         let done = instructions.last().map_or(0, |last| last.address + last.length);
-        let part = code::disassemble(binary.bytes_at(start), start).take_while(|it| (start..end).contains(&it.address));
+        let part = disassemble(binary.segments().machine, binary.bytes_at(start), start);
+        let part =
+            part.with_context(|| format!("{} is for a processor whose instructions bprof cannot read", module.path))?;
+        let part = part.take_while(|it| (start..end).contains(&it.address));
         for Disassembled { address, length, mut text, target } in part.filter(|it| it.address >= done) {
             if let Some(target) = target.filter(|target| !(start..end).contains(target)) {
                 text += &format!(" <{}>", names.frames(target)[0].name.short);

@@ -29,9 +29,9 @@ impl Plt {
     pub fn parse(elf: &Elf) -> Self {
         let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"].into_iter().filter_map(|name| {
             let section = elf.section_by_name(name)?;
-            let size =
-                code::plt_stub_bytes(section.data().ok()?, section.elf_section_header().sh_entsize(LittleEndian));
-            Some((section.address()..section.address().checked_add(section.size())?, size))
+            let (head, size) =
+                code::plt_layout(section.data().ok()?, section.elf_section_header().sh_entsize(LittleEndian));
+            Some((section.address().checked_add(head)?..section.address().checked_add(section.size())?, size))
         });
         Self { sections: sections.collect(), ..Self::default() }
     }

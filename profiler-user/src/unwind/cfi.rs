@@ -7,7 +7,7 @@ use object::{Object, ObjectSection};
 use profiler_common::arch::Rule;
 
 use super::expression::Computed;
-use crate::arch::{Span, row};
+use crate::arch::{DWARF_VENDOR, Span, row};
 use crate::elf::{Bytes, Elf, Segments, read_section, u32_at};
 
 type Fde<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
@@ -48,7 +48,7 @@ impl Cfi {
 
     pub fn debug_frame(elf: &Elf, segments: &Segments) -> Option<Self> {
         let bytes = read_section(elf, ".debug_frame")?;
-        let index = build_index(&DebugFrame::new(&bytes, LittleEndian), &BaseAddresses::default(), segments);
+        let index = build_index(&debug_frame_in(&bytes), &BaseAddresses::default(), segments);
         Some(Self { section: Section::DebugFrame(bytes), index })
     }
 
@@ -74,9 +74,7 @@ impl Cfi {
                 let (section, bases) = eh_frame_at(file, segments, *address);
                 parse_fde(&section, &bases, offset)
             }
-            Section::DebugFrame(bytes) => {
-                parse_fde(&DebugFrame::new(bytes, LittleEndian), &BaseAddresses::default(), offset)
-            }
+            Section::DebugFrame(bytes) => parse_fde(&debug_frame_in(bytes), &BaseAddresses::default(), offset),
         }?;
         (fde.initial_address() <= address).then(|| fde.initial_address()..fde.end_address())
     }
@@ -90,7 +88,7 @@ impl Cfi {
                 append_spans(&section, &bases, entries, range, spans);
             }
             Section::DebugFrame(bytes) => {
-                append_spans(&DebugFrame::new(bytes, LittleEndian), &BaseAddresses::default(), entries, range, spans);
+                append_spans(&debug_frame_in(bytes), &BaseAddresses::default(), entries, range, spans);
             }
         }
     }
@@ -104,7 +102,7 @@ impl Cfi {
                 computed_in(&section, &bases, offset, address)
             }
             Section::DebugFrame(bytes) => {
-                computed_in(&DebugFrame::new(bytes, LittleEndian), &BaseAddresses::default(), offset, address)
+                computed_in(&debug_frame_in(bytes), &BaseAddresses::default(), offset, address)
             }
         }
     }
@@ -136,7 +134,15 @@ impl Cfi {
 }
 
 fn eh_frame_at<'a>(file: &'a [u8], segments: &Segments, address: u64) -> (EhFrame<Bytes<'a>>, BaseAddresses) {
-    (EhFrame::new(segments.bytes_at(file, address), LittleEndian), BaseAddresses::default().set_eh_frame(address))
+    let mut section = EhFrame::new(segments.bytes_at(file, address), LittleEndian);
+    section.set_vendor(DWARF_VENDOR);
+    (section, BaseAddresses::default().set_eh_frame(address))
+}
+
+fn debug_frame_in(bytes: &[u8]) -> DebugFrame<Bytes<'_>> {
+    let mut section = DebugFrame::new(bytes, LittleEndian);
+    section.set_vendor(DWARF_VENDOR);
+    section
 }
 
 trait Frames<'a>: UnwindSection<Bytes<'a>> + gimli::Section<Bytes<'a>> {
@@ -163,7 +169,8 @@ fn parse_fde<'a, S: Frames<'a>>(section: &S, bases: &BaseAddresses, offset: usiz
 
 fn computed_in<'a>(section: &impl Frames<'a>, bases: &BaseAddresses, offset: usize, address: u64) -> Option<Computed> {
     let (fde, mut context) = (parse_fde(section, bases, offset)?, UnwindContext::new());
-    Computed::of_row(section, fde.unwind_info_for_address(section, bases, &mut context, address).ok()?)
+    let row = fde.unwind_info_for_address(section, bases, &mut context, address).ok()?;
+    Computed::of_row(section, row, fde.cie().return_address_register())
 }
 
 fn build_index<'a, S: Frames<'a>>(section: &S, bases: &BaseAddresses, segments: &Segments) -> Index {
@@ -207,7 +214,7 @@ fn append_spans<'a, S: Frames<'a>>(
             && row.start_address() < range.end
         {
             if row.end_address() > range.start.max(row.start_address()) {
-                let rule = row::to_rule(section, row).unwrap_or(Rule::UNKNOWN);
+                let rule = row::to_rule(section, row, fde.cie().return_address_register()).unwrap_or(Rule::UNKNOWN);
                 spans.push((row.start_address()..row.end_address().min(covered), rule));
             }
         }

@@ -39,6 +39,8 @@ pub enum Method {
     #[default]
     Tables,
     FramePointers,
+    /// With the link register. It has the caller of a leaf, which those pass over.
+    FramePointersAndLink(u64),
     /// The CPU's own record of the last calls.
     Branches,
 }
@@ -220,6 +222,7 @@ impl Checker {
 
     fn frame<'a>(&mut self, pc: VirtualAddress, space: &'a impl AddressSpace) -> Option<Frame<'a>> {
         let Code::File { info, address: ElfAddress(pc) } = space.code_at(pc) else { return None };
+        info.is_native().then_some(())?;
         let site = *with_room(&mut self.sites).entry((info.binary().id().0, pc)).or_insert_with(|| {
             let (ip, go_function) = (pc.wrapping_add(1), info.binary().go_function(pc));
             let (callee, may_be_indirect) =
@@ -315,8 +318,8 @@ fn can_lead_to(caller: &UnwindInfo, target: u64, callee: &UnwindInfo, start: u64
     }
     // An exception can land in a function's cold part, which no jump leads to.
     let returns_at_once =
-        || derive::until_plain_return(&callee.reader(), start).is_some_and(|rule| audit::is_rule_on_entry(&rule));
-    !audit::is_rule_on_entry(&callee.rule_at(start)) && !returns_at_once()
+        || derive::until_plain_return(&callee.reader(), start).is_some_and(|rule| rule == Rule::ON_ENTRY);
+    callee.rule_at(start) != Rule::ON_ENTRY && !returns_at_once()
 }
 
 /// Code that the kernel, the C library or Go has a function return to. Its frame has the return address itself.
@@ -332,7 +335,7 @@ fn is_trampoline(frame: Frame) -> bool {
 fn is_planted(frame: Frame) -> bool {
     let ip = frame.pc.wrapping_add(1);
     match frame.info.described_at(ip) {
-        Some(function) if function.start == ip => audit::is_rule_on_entry(&frame.info.rule_at(ip)),
+        Some(function) if function.start == ip => frame.info.rule_at(ip) == Rule::ON_ENTRY,
         Some(_) => frame.site.callee.is_none() && frame.info.rule_at(ip) == Rule::ENTRY,
         None => frame.site.callee.is_none(),
     }

@@ -20,10 +20,10 @@ pub(super) struct Computed {
 }
 
 impl Computed {
-    pub fn of_row<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row) -> Option<Self> {
+    pub fn of_row<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row, link: gimli::Register) -> Option<Self> {
         let CfaRule::Expression(expression) = row.cfa() else { return None };
         let expression = Some(expression.get(section).ok()?.0).filter(|it| it.len() <= MAX_BYTES)?.to_vec();
-        Some(Self { expression, saves: row::saves(section, row)? })
+        Some(Self { expression, saves: row::saves(section, row, link)? })
     }
 
     /// The rule that holds for these very registers.

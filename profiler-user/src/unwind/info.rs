@@ -8,8 +8,8 @@ use profiler_common::arch::Rule;
 
 use super::cfi::Cfi;
 use super::expression::Computed;
-use crate::arch::{Span, derive, go, idioms};
-use crate::process::Binary;
+use crate::arch::{self, Span, derive, go, idioms};
+use crate::process::{Binary, VDSO};
 use crate::units::ElfAddress;
 
 #[derive(Debug)]
@@ -23,8 +23,8 @@ pub struct UnwindInfo {
 #[derive(Debug)]
 struct Stated {
     cfi: Vec<Cfi>,
-    /// The program's first instructions, which the dynamic loader and musl leave without a rule.
-    entry: Range<u64>,
+    /// The program's first instructions, which the dynamic loader and musl leave without a rule; and stubs without one.
+    fixed: Vec<Span>,
 }
 
 impl UnwindInfo {
@@ -34,6 +34,11 @@ impl UnwindInfo {
 
     pub fn binary(&self) -> &Arc<Binary> {
         &self.binary
+    }
+
+    /// Whether its instructions are this machine's. Those of a file from another one cannot be followed.
+    pub fn is_native(&self) -> bool {
+        self.binary.segments().machine == arch::ELF_MACHINE
     }
 
     /// Each rule with its first address, ascending from `range.start`. Gaps are `Rule::UNKNOWN`.
@@ -67,8 +72,8 @@ impl UnwindInfo {
         if let Some(function) = stated.as_ref().filter(|function| function.contains(&address)) {
             return Some(function.start);
         }
-        let targets =
-            self.call_targets.get_or_init(|| derive::call_targets(self.binary.bytes(), self.binary.segments()));
+        let sweep = || derive::call_targets(self.binary.bytes(), self.binary.segments());
+        let targets = self.call_targets.get_or_init(|| if self.is_native() { sweep() } else { Vec::new() });
         let target = *targets[..targets.partition_point(|target| *target <= address)].last()?;
         stated.is_none_or(|function| function.end <= target).then_some(target)
     }
@@ -124,14 +129,24 @@ impl UnwindInfo {
             let debug_frame =
                 binary.elf().filter(|_| binary.go().is_none()).and_then(|elf| Cfi::debug_frame(&elf, segments));
             let cfi = Cfi::eh_frame(binary.bytes(), segments).into_iter().chain(debug_frame).collect();
-            Stated { cfi, entry: idioms::program_entry(binary.bytes_at(segments.entry), segments.entry) }
+            let mut fixed = vec![(idioms::program_entry(binary.bytes_at(segments.entry), segments.entry), Rule::ENTRY)];
+            let is_vdso = binary.path() == VDSO;
+            if let Some(elf) = binary.elf()
+                && let Some(section) = elf.section_by_name(if is_vdso { ".text" } else { ".plt" })
+            {
+                let spans = if is_vdso { idioms::vdso_spans } else { idioms::plt_spans };
+                fixed.extend(spans(section.data().unwrap_or_default(), section.address()));
+            }
+            Stated { cfi, fixed }
         })
     }
 
     /// Ascending by their starts.
     fn spans(&self, range: &Range<u64>) -> Vec<Span> {
         let (stated, file) = (self.stated(), self.binary.bytes());
-        let mut spans = vec![(stated.entry.clone(), Rule::ENTRY)];
+        let touches = |(span, _): &&Span| span.start < range.end && range.start < span.end;
+        let mut spans: Vec<Span> = stated.fixed.iter().filter(touches).cloned().collect();
+        let fixed = spans.len();
         if let Some(table) = self.binary.go() {
             let mut covered = 0;
             // One byte more, for a signal trampoline that begins just after the range.
@@ -148,7 +163,7 @@ impl UnwindInfo {
         // Each new thread's first stack lies there, and would have to be copied.
         let is_continued = |index: usize| spans.get(index + 1).is_some_and(|next| next.0.start == spans[index].0.end);
         let ends = (0..spans.len()).filter(|index| !is_continued(*index)).map(|index| spans[index].0.end);
-        let is_covered = spans[1..].iter().any(|(span, _)| span.contains(&range.start));
+        let is_covered = spans[fixed..].iter().any(|(span, _)| span.contains(&range.start));
         let ends = ends.chain((!is_covered).then(|| self.described_before(range.start)).flatten().map(|it| it.end));
         let clones: Vec<Span> = ends.filter_map(|end| idioms::end_of_clone(self.binary.bytes_at(end), end)).collect();
         spans.extend(clones);

@@ -5,8 +5,9 @@
 
 use std::ops::RangeInclusive;
 
-use profiler_common::arch::register::FRAME_POINTER;
+use profiler_common::arch::register::{FRAME_POINTER, SP};
 use profiler_common::arch::{Registers, Rule};
+use profiler_common::unwind::Memory;
 use rustc_hash::FxHashMap;
 
 use super::code::with_room;
@@ -105,8 +106,9 @@ impl Unwinder {
     ) -> Outcome {
         let site = self.jit.at(registers, space);
         let slot = site.until_return.and_then(|rule| audit::return_slot(&rule, registers, stack));
+        // A frame pointer points just below the return address.
         let has_own_pointer =
-            slot.is_some() && slot.map(audit::frame_pointer_below) == registers.get(FRAME_POINTER, stack);
+            slot.is_some() && slot.map(|slot| slot.wrapping_sub(8)) == registers.get(FRAME_POINTER, stack);
         let rule = site.until_return.filter(|_| exact_sp || has_own_pointer);
         let by_rule = rule.and_then(|rule| Some((self.try_rule(&rule, registers, stack, space)?, rule)));
 
@@ -130,8 +132,7 @@ impl Unwinder {
         }
         match self.try_frame_pointer(registers, stack, space) {
             Some(mut caller) if is_sure => {
-                let exact_sp =
-                    is_interpreted && audit::restore_interpreters_caller(registers, &mut caller, stack).is_some();
+                let exact_sp = is_interpreted && restore_interpreters_caller(registers, &mut caller, stack).is_some();
                 Outcome::Caller { registers: caller, exact_sp }
             }
             Some(ancestor) => Outcome::Ancestor(ancestor),
@@ -145,4 +146,11 @@ impl Unwinder {
             },
         }
     }
+}
+
+/// HotSpot's interpreter takes more of its caller's stack, and keeps the caller's own stack pointer in its frame.
+fn restore_interpreters_caller(frame: &Registers, caller: &mut Registers, memory: &mut impl Memory) -> Option<()> {
+    const MOST_TAKEN: u64 = 1 << 20;
+    let own = frame.get(FRAME_POINTER, memory).and_then(|pointer| memory.read(pointer.wrapping_sub(8)))?;
+    (own.wrapping_sub(caller.sp()) < MOST_TAKEN).then(|| caller.values[usize::from(SP)] = own)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use profiler_common::arch::register::{self, FRAME_POINTER, RESULT};
+use profiler_common::arch::register::{FRAME_POINTER, RESULT};
 use profiler_common::arch::{Registers, Rule, kind, step};
 use profiler_common::unwind::{MAX_FRAMES, Memory, Step};
 use rustc_hash::FxHashMap;
@@ -14,7 +14,7 @@ use super::jit::JitRules;
 use super::stack_copy::StackReader;
 use super::{AddressSpace, Code, JitLayout, Method, UnwindInfo, Unwound};
 use crate::arch::idioms::Vicinity;
-use crate::arch::{audit, v8};
+use crate::arch::{audit, slots, v8};
 use crate::profile::Truncation;
 use crate::units::{ElfAddress, VirtualAddress};
 
@@ -66,6 +66,9 @@ impl Unwinder {
         space: &impl AddressSpace,
         mut layout: Option<&mut (dyn JitLayout + 'static)>,
     ) -> Unwound {
+        if let Method::FramePointersAndLink(link) = method {
+            return self.complete_with_link(found, link, space);
+        }
         let from_source = found.frames.len();
         let mut stack = found.clone();
         for tries_left in (0..=MAX_MENDED).rev() {
@@ -79,6 +82,17 @@ impl Unwinder {
             }
             stack = Unwound { wrong_tables: stack.wrong_tables, ..found.clone() };
         }
+        stack
+    }
+
+    fn complete_with_link(&mut self, mut found: Unwound, link: u64, space: &impl AddressSpace) -> Unwound {
+        let is_leaf = matches!(found.frames.first().map(|pc| space.code_at(*pc)),
+            Some(Code::File { info, address }) if audit::returns_by_link(&info.rule_at(address.0)));
+        if is_leaf {
+            found.frames.insert(1, VirtualAddress(link.wrapping_sub(1)));
+        }
+        let mut stack = self.complete(found, Method::FramePointers, None, space, None);
+        stack.gaps.retain(|gap| *gap > 0 || !is_leaf);
         stack
     }
 
@@ -168,10 +182,10 @@ impl Unwinder {
         registers: &Registers,
         stack: &mut StackReader,
     ) -> bool {
-        let Some(slot) = audit::return_slot(rule, registers, stack).filter(|slot| *slot >= registers.sp()) else {
-            return false;
-        };
-        stack.read(slot) == Some(0) && self.checker.table_fits_code(info, pc)
+        let slot = audit::return_slot(rule, registers, stack).filter(|slot| *slot >= registers.sp());
+        let is_zero =
+            slot.is_some_and(|slot| stack.read(slot) == Some(0)) || audit::finds_cleared_link(rule, registers, stack);
+        is_zero && self.checker.table_fits_code(info, pc)
     }
 
     fn stated(&mut self, info: &UnwindInfo, pc: u64, registers: &Registers) -> Stated {
@@ -184,6 +198,9 @@ impl Unwinder {
             let (rule, planted) = match info.rule_at(pc) {
                 _ if is(&|vicinity| vicinity.is_signal_return(after_call)) => (Rule::SIGNAL, false),
                 _ if is(&Vicinity::is_context_start) => (Rule::ENTRY, true),
+                rule if !after_call && let Some(mended) = vicinity.as_ref().and_then(|it| it.mend(rule)) => {
+                    (mended, false)
+                }
                 Rule::UNKNOWN if is(&Vicinity::is_thread_start) => (Rule::ENTRY, false),
                 // Go's runtime fakes calls: from a function's first byte, where it was preempted or left its stack.
                 Rule::UNKNOWN if info.binary().go_function(ip).is_some_and(|it| it.addresses.start == ip) => {
@@ -226,8 +243,10 @@ impl Unwinder {
                 return Outcome::Caller { registers: caller, exact_sp: rule.base != FRAME_POINTER };
             }
         }
-        if derived.begins_fiber && self.try_rule(&Rule::offset_from(register::SP, 8), registers, stack, space).is_none()
-        {
+        if derived.proposals.iter().flatten().any(|rule| audit::finds_cleared_link(rule, registers, stack)) {
+            return Outcome::Entry;
+        }
+        if derived.begins_fiber && self.try_rule(&Rule::ON_ENTRY, registers, stack, space).is_none() {
             return Outcome::Entry;
         }
         if let Some(caller) = derived.until_jump.and_then(|rule| self.try_guess(&rule, registers, stack, space)) {
@@ -249,7 +268,7 @@ impl Unwinder {
         let is_in_v8 =
             |it: &Registers| matches!(code_of(it, space), Code::File { info, address } if info.is_v8_routine(address));
         let caller =
-            caller.or_else(|| v8::caller_of_stub(registers, stack).filter(|it| is_in_v8(registers) && is_in_v8(it)));
+            caller.or_else(|| slots::caller_of_stub(registers, stack).filter(|it| is_in_v8(registers) && is_in_v8(it)));
         caller.map_or(Outcome::Stuck(truncation), |registers| Outcome::Caller { registers, exact_sp: false })
     }
 
@@ -284,7 +303,9 @@ impl Unwinder {
         space: &impl AddressSpace,
     ) -> Option<Registers> {
         let mut caller = *registers;
-        let moved_up = step(&mut caller, rule, stack) == Step::Caller && caller.sp() > registers.sp();
+        // Only a return address in a register takes no room on the stack.
+        let lowest = registers.sp().saturating_add((rule.return_in == Rule::CFA).into());
+        let moved_up = step(&mut caller, rule, stack) == Step::Caller && caller.sp() >= lowest;
         let plausible = moved_up
             && match code_of(&caller, space) {
                 Code::File { info, address: ElfAddress(address) } => {

@@ -1,6 +1,8 @@
 //! The tests that `cargo xtask vm` runs in a guest: every mode on an older kernel, and all that must not be done to
 //! a machine that others use. The fixtures are already built there, and on the path.
 
+#[path = "../suite/arch/mod.rs"]
+mod arch;
 mod machine;
 mod modes;
 #[path = "../suite/objects.rs"]
@@ -8,13 +10,20 @@ mod objects;
 #[path = "../suite/python/orders.rs"]
 mod orders;
 mod privilege;
+mod programs;
 #[path = "../suite/python/waits.rs"]
 mod python;
 mod quotas;
+mod runtimes;
 mod stalls;
+mod stepping;
+#[path = "../suite/steps.rs"]
+mod steps;
 #[path = "../suite/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the suite uses the rest")]
 mod support;
+#[path = "../suite/tracee.rs"]
+mod tracee;
 mod without_bpf;
 
 use std::fs;

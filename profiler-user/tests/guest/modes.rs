@@ -31,7 +31,9 @@ fn oncpu_unwinds_through_signals_recursion_and_system_calls() {
 
 #[test]
 fn a_library_that_replaces_another_gets_its_own_name() {
-    let folded = lab().record(&["oncpu", "-F", "199", "--", "cpu", "plugins", "/bin/first.so", "/bin/other.so"]).folded;
+    let folded = lab()
+        .record(&["oncpu", "-F", "199", "--", "cpu", "plugins", "/fixtures/first.so", "/fixtures/other.so"])
+        .folded;
     for entry in ["first", "other"] {
         sampled(&folded, &["_start", "main", "run_plugin", entry], 300_000);
     }
@@ -40,7 +42,7 @@ fn a_library_that_replaces_another_gets_its_own_name() {
 #[test]
 fn a_program_that_overlayfs_has_copied_up_keeps_its_names() {
     let lab = lab();
-    lab.sh("insmod /modules/overlay.ko; mkdir lower upper work merged; cp /bin/cpu lower");
+    lab.sh("insmod /modules/overlay.ko; mkdir lower upper work merged; cp /fixtures/cpu lower");
     lab.sh("mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work merged; chmod 755 merged/cpu");
     let folded = lab.record(&["oncpu", "-F", "99", "--", "merged/cpu", "split"]).folded;
     lab.sh("umount merged");

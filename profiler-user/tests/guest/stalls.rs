@@ -23,7 +23,7 @@ impl<'l> Mount<'l> {
             lab.run(&["insmod", "/modules/fuse.ko"]);
         }
         fs::create_dir(lab.path("remote")).unwrap();
-        Self { daemon: Some(lab.start(&["stalling", "/bin/cpu", "remote"])), lab }
+        Self { daemon: Some(lab.start(&["stalling", "/fixtures/cpu", "remote"])), lab }
     }
 
     fn stall(&self, how: Signal) {

@@ -53,7 +53,9 @@ fn a_command_is_sampled_and_the_other_modes_name_what_is_missing() {
 #[test]
 fn every_kind_of_target_is_sampled() {
     let OldKernel { lab, .. } = &OldKernel::new();
-    lab.sh("cp /bin/cpu stranger; echo +pids >/sys/fs/cgroup/cgroup.subtree_control; mkdir -p /sys/fs/cgroup/plain");
+    lab.sh(
+        "cp /fixtures/cpu stranger; echo +pids >/sys/fs/cgroup/cgroup.subtree_control; mkdir -p /sys/fs/cgroup/plain",
+    );
     let (target, _stranger) = (lab.start(&["cpu", "serve"]), lab.start(&["./stranger", "serve"]));
     fs::write("/sys/fs/cgroup/plain/cgroup.procs", &target.pid).unwrap();
     let pid = &*target.pid;

@@ -68,9 +68,9 @@ public class Orders {
     static int survey(Shape[] shapes, int side) { return measure(shapes[side % 3], side) + measure(shapes[side % 2], side); }
 
     /** Does next to nothing but build frames and take them down. */
-    static void churn() {
+    static void churn(long millis) {
         Shape[] shapes = {new Square(), new Line(), new Dot()};
-        for (long end = System.nanoTime() + 1_000_000_000; System.nanoTime() < end; )
+        for (long end = System.nanoTime() + millis * 1_000_000; System.nanoTime() < end; )
             for (int side = 0; side < 10_000; side++) sink += survey(shapes, side);
     }
 
@@ -161,7 +161,7 @@ public class Orders {
         cpuMillis();
         switch (arguments[0]) {
             case "kinds": kinds(); return;
-            case "churn": churn(); return;
+            case "churn": churn(arguments.length > 1 ? Long.parseLong(arguments[1]) : 1000); return;
             case "stuck": stuckUntilExit(); return;
             case "generated": generated(); return;
             case "garbage": garbage(); return;

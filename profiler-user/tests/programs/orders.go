@@ -126,10 +126,23 @@ func download(all *sync.WaitGroup) {
 	all.Done()
 }
 
+var kept [256][]byte
+
+// Much of its time is on the thread's own stack: in the allocator, and in the kernel's clock.
+//
+//go:noinline
+func garbage() {
+	for start, i := time.Now(), 0; time.Since(start) < 3*time.Second; i++ {
+		kept[i%len(kept)] = make([]byte, 40_000)
+	}
+}
+
 func main() {
 	switch os.Args[1] {
 	case "inlined":
 		checksum()
+	case "garbage":
+		garbage()
 	case "shop":
 		runtime.SetBlockProfileRate(1)
 		shop(100, 3*time.Second)

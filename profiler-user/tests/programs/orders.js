@@ -74,7 +74,7 @@ const scenarios = {
   },
   // Does next to nothing but build frames and take them down.
   churn() {
-    const end = Date.now() + 1000;
+    const end = Date.now() + Number(process.argv[3] ?? 1000);
     while (Date.now() < end) for (let side = 0; side < 10000; side++) sink += survey(side) & 1;
   },
   garbage() {

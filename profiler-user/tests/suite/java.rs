@@ -43,19 +43,8 @@ fn check_kinds(lab: &Lab, java: &str) {
 }
 
 fn check_calls(lab: &Lab, java: &str, flags: &[&str]) {
-    let possible = [
-        "churn survey",
-        "survey measure",
-        "measure Square.area",
-        "measure Line.area",
-        "measure Dot.area",
-        "Square.area times",
-        "Line.area copy",
-        "Dot.area fail",
-    ];
-    let own = |frame: &str| Some(frame.strip_prefix("Orders")?.get(1..)?.split('_').next()?.into());
     let recording = lab.record(&[&["oncpu", "-F", "4999", "--", java], flags, &["Orders", "churn"]].concat());
-    recording.check_calls(&format!("{java} {flags:?}"), own, &possible);
+    recording.check_java_calls(&format!("{java} {flags:?}"));
 }
 
 fn check_locks(lab: &Lab, java: &str) {

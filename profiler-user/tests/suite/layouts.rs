@@ -88,6 +88,8 @@ fn the_vdso_is_unwound_and_named() {
 #[test]
 fn a_32_bit_program_gets_its_leaf_and_a_mark() {
     let lab = Lab::new();
-    let folded = lab.record(&["oncpu", "--", &lab.build("cpu.c", &["-m32"]), "split"]).folded;
+    let folded = lab
+        .record(&["oncpu", "--", &lab.build("cpu.c", &["-m32", "-idirafter/usr/include/x86_64-linux-gnu"]), "split"])
+        .folded;
     most("marked leaves", folded.under(&[INCOMPLETE, "sixty|thirty|ten"]), folded.total(), 0.9);
 }

@@ -1,6 +1,7 @@
 //! Runs the built binary on programs whose answer is known. It needs root, and a quiet machine: `cargo xtask test`.
 
 mod answers;
+mod arch;
 mod by_hand;
 mod damage;
 mod debuginfod;
@@ -21,6 +22,7 @@ mod processes;
 mod python;
 mod stat;
 mod stepping;
+mod steps;
 #[allow(dead_code, unused_imports, reason = "the other test programs use the rest")]
 mod support;
 mod syscalls;

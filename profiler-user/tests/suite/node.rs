@@ -46,17 +46,7 @@ fn check_kinds(node: &str) {
 }
 
 fn check_calls(node: &[&str]) {
-    let possible = [
-        "churn survey",
-        "survey measure",
-        "measure square",
-        "measure label",
-        "measure spread",
-        "spread square",
-        "square times",
-    ];
-    let own = |frame: &str| Some(frame.split_once(" orders.js:")?.0.into());
-    run(&Lab::new(), &["oncpu", "-F", "4999"], node, "churn").check_calls(&node.join(" "), own, &possible);
+    run(&Lab::new(), &["oncpu", "-F", "4999"], node, "churn").check_node_calls(&node.join(" "));
 }
 
 fn check_collections(node: &str) {

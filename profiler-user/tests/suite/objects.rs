@@ -34,6 +34,12 @@ fn a_socket_is_named_however_it_is_waited_for() {
     }
 }
 
+/// Where the kernel has only the newer form of a call, the C library makes that.
+fn row_of<'a>(recording: &'a Recording, call: &str) -> &'a serde_json::Value {
+    let newer = if call == "poll" { "ppoll" } else { "epoll_pwait" };
+    recording.row("syscalls", if recording.rows("syscalls").any(|row| row["name"] == call) { call } else { newer })
+}
+
 #[test]
 fn system_calls_name_their_sockets_too() {
     let lab = Lab::new();
@@ -41,7 +47,7 @@ fn system_calls_name_their_sockets_too() {
     let [slow, silent] = ["slow", "silent"].map(|name| on_port(&lab, name));
     let recording = lab.record(&["syscalls", "-p", &server.pid, "-d", "1"]);
     let on = |call: &str, name: &str| {
-        let objects = recording.row("syscalls", call)["on"].as_array().unwrap();
+        let objects = row_of(&recording, call)["on"].as_array().unwrap();
         objects.iter().find(|it| it["name"] == name).map_or(0, |it| number(&it["total_us"]))
     };
     let duration = number(&recording.json["duration_us"]);
@@ -49,7 +55,7 @@ fn system_calls_name_their_sockets_too() {
         near(call, on(call, &slow), duration, 0.25);
     }
     near("the hung request", on("epoll_wait", &silent), duration, 0.25);
-    near("the wait for work", number(&recording.row("syscalls", "epoll_wait")["idle_us"]), duration, 0.25);
+    near("the wait for work", number(&row_of(&recording, "epoll_wait")["idle_us"]), duration, 0.25);
 
     let focused = lab.record(&["syscalls", "-p", &server.pid, "-d", "0.3", "--focus", &silent]).folded;
     most("what --focus finds", focused.under(&["hung_in_epoll"]), focused.total(), 1.0);
@@ -62,9 +68,9 @@ fn the_polls_that_a_storm_keeps_have_their_sockets() {
     let peer = on_port(&lab, "quick");
     let recording = lab.record(&["syscalls", "-p", &server.pid, "-d", "3"]);
     for call in ["poll", "epoll_wait"] {
-        let row = recording.row("syscalls", call);
+        let row = row_of(&recording, call);
         assert_eq!(row["on"][0]["name"], peer, "{row}");
-        most(call, number(&row["on"][0]["total_us"]), number(&row["total_us"]), 0.9);
+        most(call, number(&row["on"][0]["total_us"]), number(&row["total_us"]) - number(&row["idle_us"]), 0.9);
     }
 }
 

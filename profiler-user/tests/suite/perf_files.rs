@@ -129,7 +129,8 @@ fn any_fields_and_side_records_of_script_give_the_same_samples() {
     ];
     for stacks in ["--call-graph dwarf", ""] {
         let more = "--switch-events --namespaces -d --phys-data -I --sample-cpu -k mono";
-        let lab = lab_with(&["-g"], &format!("RECORD {more} {stacks} -F 99 -o perf.data ./cpu split"));
+        // With `--show-round-events` perf does not sort, and has no names for samples that pass their mappings on another CPU.
+        let lab = lab_with(&["-g"], &format!("taskset -c 0 RECORD {more} {stacks} -F 99 -o perf.data ./cpu split"));
         let count = |function: &str| {
             lab.script(&format!("perf script -G -F ip,sym | grep -c ' {function}$'")).trim().parse::<u64>().unwrap()
         };

@@ -1,62 +1,12 @@
-//! The unwinder against the truth, at every instruction. A program is single-stepped from its first instruction to
-//! its last while its calls and returns are counted, which gives each stack without unwinding anything.
+//! The unwinder against the truth at every instruction, in programs built in many ways; and against elfutils.
 
-use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
 
-use iced_x86::{Decoder, Mnemonic};
-
+use crate::steps::check_every_instruction;
 use crate::support::Lab;
 use crate::tracee::Tracee;
 
 const NO_TABLES: [&str; 2] = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"];
-
-/// Fails on any false frame, and if fewer than `wanted` of the stacks are complete.
-fn check_every_instruction(command: &mut Command, wanted: f64) {
-    let mut tracee = Tracee::start(command.env_clear());
-    let mut callers: Vec<u64> = Vec::new();
-    let mut incomplete: BTreeMap<String, usize> = BTreeMap::new();
-    let (mut steps, mut signal) = (0, 0);
-    let first_sp = tracee.registers().sp();
-    loop {
-        let registers = tracee.registers();
-        // musl's loader never returns: it resets the stack and jumps to the program.
-        if registers.sp() == first_sp {
-            callers.clear();
-        }
-        let truth: Vec<u64> = [registers.ip].into_iter().chain(callers.iter().rev().copied()).collect();
-        let (frames, truncation) = tracee.unwind(registers);
-        let is_true = if truncation.is_none() { truth == frames } else { truth.starts_with(&frames) };
-        assert!(is_true, "found {} ({truncation:?})\ntruth {}", tracee.describe(&frames), tracee.describe(&truth));
-        if let Some(truncation) = truncation {
-            *incomplete
-                .entry(format!("{}{truncation:?}", tracee.describe(&frames[frames.len() - 1..])))
-                .or_default() += 1;
-        }
-        steps += 1;
-
-        let code = tracee.read(registers.ip..registers.ip + 15);
-        let instruction = Decoder::with_ip(64, &code, registers.ip, 0).decode();
-        let Some(stop) = tracee.resume(libc::PTRACE_SINGLESTEP, signal) else { break };
-        let delivered = std::mem::replace(&mut signal, if stop == libc::SIGUSR1 { stop } else { 0 });
-        match instruction.mnemonic() {
-            // It stopped for a signal before the instruction ran.
-            _ if stop != libc::SIGTRAP => {}
-            _ if delivered != 0 => {
-                let sp = tracee.registers().sp();
-                callers.extend([registers.ip, u64::from_le_bytes(tracee.read(sp..sp + 8).try_into().unwrap())]);
-            }
-            Mnemonic::Call => callers.push(instruction.next_ip() - 1),
-            Mnemonic::Ret => _ = callers.pop(),
-            Mnemonic::Syscall if registers.values[0] == libc::SYS_rt_sigreturn as u64 => _ = callers.pop(),
-            Mnemonic::Syscall => tracee.read_mappings(),
-            _ => {}
-        }
-    }
-    let complete = 1.0 - incomplete.values().sum::<usize>() as f64 / f64::from(steps);
-    println!("{complete:.5} of {steps} stacks are complete; the others end at {incomplete:#?}");
-    assert!(steps > 1000 && complete >= wanted);
-}
 
 fn check_build(compiler: &str, flags: &[&str], wanted: f64) {
     let lab = Lab::new();

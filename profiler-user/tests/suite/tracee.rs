@@ -79,17 +79,7 @@ impl Tracee {
     }
 
     pub fn registers(&self) -> Registers {
-        // SAFETY: zeros are valid registers, and the kernel fills in exactly this structure.
-        let it = unsafe {
-            let mut registers: libc::user_regs_struct = std::mem::zeroed();
-            assert_eq!(libc::ptrace(libc::PTRACE_GETREGS, self.pid(), 0usize, &raw mut registers), 0);
-            registers
-        };
-        let values = [
-            it.rax, it.rdx, it.rcx, it.rbx, it.rsi, it.rdi, it.rbp, it.rsp, it.r8, it.r9, it.r10, it.r11, it.r12,
-            it.r13, it.r14, it.r15,
-        ];
-        Registers { values, ip: it.rip, known: u16::MAX, in_memory: 0, after_call: 0 }
+        crate::arch::registers(self.pid())
     }
 
     /// The main thread's frames, innermost first.

@@ -99,9 +99,7 @@ fn compare(bench: &Bench, title: &str, measure: impl FnMut(Option<Tool>) -> Resu
 fn regex_syntax(bench: &Bench) -> Result<String> {
     let _checkout = bench.sh.push_dir(&bench.checkout);
     let listing =
-        cmd!(bench.sh, "cargo metadata --locked --format-version 1 --filter-platform x86_64-unknown-linux-gnu")
-            .quiet()
-            .read()?;
+        cmd!(bench.sh, "cargo metadata --locked --format-version 1 --filter-platform host-tuple").quiet().read()?;
     let listing: serde_json::Value = serde_json::from_str(&listing)?;
     let package =
         listing["packages"].as_array().into_iter().flatten().find(|package| package["name"] == "regex-syntax");

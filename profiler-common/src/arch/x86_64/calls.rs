@@ -1,12 +1,6 @@
 //! The numbers of the few system calls that the kernel programs treat apart.
 
-use crate::calls::COMPAT;
-
-#[inline(always)]
-fn is_one_of<const N: usize, const M: usize>(call: u64, native: [u32; N], compat: [u32; M]) -> bool {
-    let is_it = |number| call as u32 == number;
-    if call & COMPAT == 0 { native.into_iter().any(is_it) } else { compat.into_iter().any(is_it) }
-}
+use crate::arch::is_one_of;
 
 #[inline(always)]
 pub fn is_exec(call: u64) -> bool {

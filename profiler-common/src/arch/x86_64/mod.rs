@@ -7,8 +7,7 @@ pub use step::{Registers, Rule, kind, register, step};
 
 /// A leaf function may keep saved registers this far below its stack pointer.
 pub const RED_ZONE: u64 = 128;
-/// The smallest size of a page.
-pub const PAGE_BYTES: u64 = 4096;
+pub const LARGEST_PAGE_BYTES: u64 = 4096;
 
 /// The kernel's members that tell whether a task is in a 32-bit call, where its thread control block is, and where its
 /// kernel stack ends while it sleeps.

@@ -59,6 +59,12 @@ impl Registers {
         let value = self.values[index];
         if self.in_memory >> index & 1 == 0 { Some(value) } else { memory.read(value) }
     }
+
+    /// No call leaves its return address in a register.
+    #[inline(always)]
+    pub fn link(&self, _: &mut impl Memory) -> Option<u64> {
+        None
+    }
 }
 
 /// How a rule finds the CFA: the stack pointer as it was before the call.
@@ -102,6 +108,8 @@ impl Rule {
     pub const UNKNOWN: Self = Self::of_kind(kind::UNKNOWN);
     pub const ENTRY: Self = Self::of_kind(kind::ENTRY);
     pub const SIGNAL: Self = Self::of_kind(kind::SIGNAL);
+    /// At a function's first instruction.
+    pub const ON_ENTRY: Self = Self::offset_from(SP, 8);
     pub const FRAME_POINTER: Self =
         Self { saved: [-2, Self::LOST, Self::LOST, Self::LOST, Self::LOST, Self::LOST], ..Self::offset_from(BP, 16) };
 

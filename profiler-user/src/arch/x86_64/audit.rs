@@ -7,22 +7,18 @@ use profiler_common::arch::register::{BP, SP};
 use profiler_common::arch::{Registers, Rule, kind};
 use profiler_common::unwind::Memory;
 
-/// Longer functions are generated, and are taken on trust.
-const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+use crate::arch::fetch::{self, function_in};
 
 /// `code` starts at the function's first instruction.
 fn instructions<'a>(code: &'a [u8], function: &Range<u64>) -> impl Iterator<Item = Instruction> + use<'a> {
-    let length = (function.end - function.start).min(MAX_FUNCTION_BYTES) as usize;
-    Decoder::with_ip(64, &code[..length.min(code.len())], function.start, 0)
-        .into_iter()
-        .take_while(|it| !it.is_invalid())
+    Decoder::with_ip(64, function_in(code, function), function.start, 0).into_iter().take_while(|it| !it.is_invalid())
 }
 
 /// Whether the rules follow each move of the stack pointer wherever they go by it, save the frame pointer before it is
 /// overwritten, and take no function that returns for a thread's first. If they do, gives the end of the last whole
 /// instruction in `part`. `code` starts there too, and `rules` ascend by their first address.
 pub fn fit_rules_to_code(code: &[u8], part: &Range<u64>, rules: &[(u64, Rule)]) -> Option<u64> {
-    let rule_at = |address: u64| Some(&rules[..rules.partition_point(|(start, _)| *start <= address)].last()?.1);
+    let rule_at = |address| fetch::rule_at(rules, address);
     let by_stack_pointer = |address| rule_at(address).filter(|it| it.kind == kind::OFFSET && it.base == SP);
     let fits = |it: &Instruction| match it.flow_control() {
         FlowControl::Return => rule_at(it.ip()) != Some(&Rule::ENTRY),
@@ -100,11 +96,6 @@ pub fn jumps_out_of(code: &[u8], function: &Range<u64>) -> Option<Vec<u64>> {
     (previous.next_ip() == function.end && !falls_through).then_some(targets)
 }
 
-/// Whether this is the rule of a function's first instruction. A cold part begins with its function's frame.
-pub fn is_rule_on_entry(rule: &Rule) -> bool {
-    *rule == Rule::offset_from(SP, 8)
-}
-
 pub fn states_save_of_frame_pointer(rule: &Rule) -> bool {
     rule.saved[0] != Rule::UNCHANGED
 }
@@ -120,19 +111,17 @@ pub fn return_slot(rule: &Rule, registers: &Registers, memory: &mut impl Memory)
     Some(registers.get(rule.base, memory).filter(|_| is_plain)?.wrapping_add_signed(i64::from(rule.offset) - 8))
 }
 
-/// Where the frame pointer points in a frame that keeps one.
-pub fn frame_pointer_below(return_slot: u64) -> u64 {
-    return_slot.wrapping_sub(8)
+/// Each function has a return address on the stack, and only a stack that was made by hand has 0 there.
+pub fn finds_cleared_link(_: &Rule, _: &Registers, _: &mut impl Memory) -> bool {
+    false
+}
+
+/// No call leaves its return address in a register.
+pub fn returns_by_link(_: &Rule) -> bool {
+    false
 }
 
 /// Whether the frame has its caller's frame pointer where a frame that keeps one does.
 pub fn saves_frame_pointer(rule: &Rule) -> bool {
     rule.saved[0] == Rule::FRAME_POINTER.saved[0]
-}
-
-/// HotSpot's interpreter takes more of its caller's stack, and keeps the caller's own stack pointer in its frame.
-pub fn restore_interpreters_caller(frame: &Registers, caller: &mut Registers, memory: &mut impl Memory) -> Option<()> {
-    const MOST_TAKEN: u64 = 1 << 20;
-    let own = frame.get(BP, memory).and_then(|pointer| memory.read(pointer.wrapping_sub(8)))?;
-    (own.wrapping_sub(caller.sp()) < MOST_TAKEN).then(|| caller.values[usize::from(SP)] = own)
 }

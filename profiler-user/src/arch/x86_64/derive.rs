@@ -9,16 +9,13 @@ use profiler_common::arch::register::{BP, PRESERVED, SP};
 use profiler_common::arch::{Rule, kind};
 use rustc_hash::FxHashSet;
 
-use super::machine::{Machine, Sum, Value};
+use super::machine::{COMPUTED, Machine, Sum, Value};
 use super::row::slot_at;
+pub use crate::arch::fetch::ReadCode;
+use crate::arch::fetch::{Fetcher, MAX_INSTRUCTIONS, starts_of_functions};
 use crate::elf::Segments;
 
-const MAX_INSTRUCTIONS: usize = 4000;
-/// Larger files are not swept for the starts of their functions.
-const MAX_SWEPT_BYTES: usize = 8 << 20;
-
-/// Fills a buffer with the code at an address, and says how many bytes there were.
-pub type ReadCode<'a> = &'a dyn Fn(u64, &mut [u8]) -> usize;
+const LONGEST_INSTRUCTION: u64 = 15;
 
 /// One way through the code.
 #[derive(Clone)]
@@ -99,22 +96,16 @@ fn rule_on_arrival(read: ReadCode, start: u64, ip: u64, in_call: bool) -> Option
 
 /// Every address in the file's code that the code calls or takes the address of: the starts of functions, ascending.
 pub fn call_targets(file: &[u8], segments: &Segments) -> Vec<u64> {
-    let code: Vec<_> = segments.code().map(|code| (code.start, segments.bytes_at(file, code.start))).collect();
-    if code.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > MAX_SWEPT_BYTES {
-        return Vec::new();
-    }
-    let instructions = code.into_iter().flat_map(|(start, bytes)| Decoder::with_ip(64, bytes, start, 0));
-    let targets = instructions.filter_map(|it| match it.mnemonic() {
+    let target = |it: Instruction| match it.mnemonic() {
         Mnemonic::Call if it.op0_kind() == OpKind::NearBranch64 => Some(it.near_branch64()),
         Mnemonic::Lea if it.is_ip_rel_memory_operand() => Some(it.ip_rel_memory_address()),
         // Code at a fixed address has its pointers as constants. Alignment tells them from most numbers.
         Mnemonic::Mov => it.try_immediate(1).ok().filter(|constant| *constant >= 0x20_0000 && constant % 16 == 0),
         _ => None,
-    });
-    let mut targets: Vec<u64> = targets.chain([segments.entry]).filter(|target| segments.is_code(*target)).collect();
-    targets.sort_unstable();
-    targets.dedup();
-    targets
+    };
+    starts_of_functions(file, segments, |code, start, targets| {
+        targets.extend(Decoder::with_ip(64, code, start, 0).into_iter().filter_map(target));
+    })
 }
 
 impl Path {
@@ -143,10 +134,10 @@ fn explore<T>(
     let mut paths = VecDeque::from([first]);
     let mut seen = FxHashSet::default();
     let mut factory = InstructionInfoFactory::new();
-    let mut code = Fetcher { read, start: 0, length: 0, bytes: [0; _] };
+    let mut code = Fetcher::new(read);
     while let Some(mut path) = paths.pop_front() {
         while seen.len() < MAX_INSTRUCTIONS && seen.insert(path.ip) {
-            let instruction = code.decode(path.ip);
+            let instruction = Decoder::with_ip(64, code.at(path.ip, LONGEST_INSTRUCTION), path.ip, 0).decode();
             if let Some(answer) = visit(&path, &instruction) {
                 return Some(answer);
             }
@@ -186,25 +177,6 @@ fn advance(
     ControlFlow::Continue(())
 }
 
-/// Reads ahead, as a read of JIT code is a system call.
-struct Fetcher<'a> {
-    read: ReadCode<'a>,
-    start: u64,
-    length: usize,
-    bytes: [u8; 1024],
-}
-
-impl Fetcher<'_> {
-    fn decode(&mut self, ip: u64) -> Instruction {
-        const LONGEST_INSTRUCTION: u64 = 15;
-        if ip < self.start || (ip - self.start).saturating_add(LONGEST_INSTRUCTION) > self.length as u64 {
-            self.start = ip;
-            self.length = (self.read)(ip, &mut self.bytes);
-        }
-        Decoder::with_ip(64, &self.bytes[(ip - self.start) as usize..self.length], ip, 0).decode()
-    }
-}
-
 /// The rule, if this instruction leaves the function.
 fn rule_on_leaving(read: ReadCode, machine: &Machine, instruction: &Instruction) -> Option<Rule> {
     let through_got = instruction.is_ip_rel_memory_operand();
@@ -231,12 +203,12 @@ fn rule_at_return(machine: &Machine, above: i64) -> Option<Rule> {
     }
     let cfa = slot.offset.checked_add(8)?;
     let mut rule = match (slot.base, machine.computed_from) {
-        (Sum::COMPUTED, Value::Loaded(from, addend)) => Rule {
+        (COMPUTED, Value::Loaded(from, addend)) => Rule {
             kind: kind::INDIRECT,
             addend: addend.checked_add(cfa)?.try_into().ok()?,
             ..Rule::offset_from(from.base, from.offset.try_into().ok()?)
         },
-        (Sum::COMPUTED, _) => return None,
+        (COMPUTED, _) => return None,
         (base, _) => Rule::offset_from(base, cfa.try_into().ok()?),
     };
     rule.saved = PRESERVED.map(|register| match machine.get(register) {

@@ -73,16 +73,20 @@ fn away_from_own_frame(function: &GoFunction, code: &[u8]) -> Range<u64> {
     first..writes.last().unwrap_or(end)
 }
 
-/// The addresses of the variables that this code loads a word from.
-pub fn words_read(code: &[u8], address: u64) -> Vec<u64> {
-    let loads = iced_x86::Decoder::with_ip(64, code, address, 0).into_iter().filter(|it| {
-        it.is_ip_rel_memory_operand() && it.op0_register().is_gpr64() && it.mnemonic() != iced_x86::Mnemonic::Lea
-    });
-    loads.map(|it| it.ip_rel_memory_address()).collect()
+/// A frame of a goroutine that is on no thread.
+pub struct Parked<'a> {
+    pub ip: u64,
+    /// From its stack pointer on.
+    stack: &'a [u8],
 }
 
-/// Of the frame at the start of `stack`; and the stack from its caller on.
-pub fn return_address(stack: &[u8], frame_bytes: u64) -> Option<(u64, &[u8])> {
-    let (address, rest) = stack.get(frame_bytes as usize..)?.split_first_chunk()?;
-    Some((u64::from_le_bytes(*address), rest))
+impl<'a> Parked<'a> {
+    pub fn new(ip: u64, _link: u64, stack: &'a [u8]) -> Self {
+        Self { ip, stack }
+    }
+
+    pub fn caller(&self, frame_bytes: u64, _is_injected: bool) -> Option<Self> {
+        let (address, stack) = self.stack.get(frame_bytes as usize..)?.split_first_chunk()?;
+        Some(Self { ip: u64::from_le_bytes(*address), stack })
+    }
 }

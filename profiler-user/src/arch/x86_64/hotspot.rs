@@ -3,10 +3,11 @@
 
 use iced_x86::{Decoder, FlowControl, Instruction, Mnemonic, Register};
 use profiler_common::arch::register::{AX, BP, BX, DI, SP};
-use profiler_common::arch::{Registers, Rule, step};
-use profiler_common::unwind::{Memory, Step};
+use profiler_common::arch::{Registers, Rule};
+use profiler_common::unwind::Memory;
 
 use super::derive::{self, ReadCode};
+use crate::arch::ways::{Phase, Source, Way};
 
 /// The interpreter's bytecode pointer; and on the way into a method, the caller's stack pointer.
 const R13: u8 = 13;
@@ -17,81 +18,16 @@ const MAX_PUSHED: i32 = 8;
 /// From the stack pointer's last move to the return, with the poll for a safepoint.
 const MAX_EPILOGUE_INSTRUCTIONS: usize = 7;
 
-/// How to get from a frame to its caller.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Way {
-    Rule(Rule),
-    Parts { ip: Source, sp: Source, fp: Source },
-}
+/// The interpreter's register for it.
+pub const METHOD: u8 = BX;
+/// On the way into the interpreter and out of an adapter, the return address is on the stack or has been popped.
+pub const ENTERING: [Way; 2] = [Way::unbuilt(Source::Slot(SP, 0), R13), Way::unbuilt(Source::Register(AX), R13)];
+/// While the slots below the frame pointer are being filled.
+pub const FILLING: [Way; 2] = [Way::INTERPRETED, Way::by_frame_pointer(Source::Register(R13))];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
-    Register(u8),
-    /// At this offset from a register.
-    Slot(u8, i64),
-}
-
-/// How far the interpreter is with a frame.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Phase {
-    /// The frame pointer is still the caller's.
-    Entering,
-    /// It is the frame's own, and the slots below it are being filled.
-    Filling,
-    Built,
-    /// It is the caller's again.
-    Leaving(Way),
-}
-
-impl Source {
-    pub fn get(self, registers: &Registers, stack: &mut impl Memory) -> Option<u64> {
-        match self {
-            Self::Register(register) => registers.get(register, stack),
-            Self::Slot(base, offset) => {
-                let address = registers.get(base, stack)?.wrapping_add_signed(offset);
-                (address >= registers.sp()).then(|| stack.read(address))?
-            }
-        }
-    }
-}
-
-impl Way {
-    /// The interpreter takes more of its caller's stack, and keeps the caller's own stack pointer in its frame.
-    pub const INTERPRETED: Self = Self::by_frame_pointer(Source::Slot(BP, -8));
-    pub const FRAME_POINTER: Self = Self::Rule(Rule::FRAME_POINTER);
-    pub const FRAMELESS: Self = Self::Rule(Rule::offset_from(SP, 8));
-    /// On the way into the interpreter and out of an adapter, the return address is on the stack or has been popped.
-    pub const ENTERING: [Self; 2] = [Self::unbuilt(Source::Slot(SP, 0), R13), Self::unbuilt(Source::Register(AX), R13)];
-
-    /// A compiled frame of this size, which includes the return address.
-    pub fn sized(bytes: i32) -> Self {
-        Self::Rule(Rule { base: SP, offset: bytes, ..Rule::FRAME_POINTER })
-    }
-
-    const fn by_frame_pointer(sp: Source) -> Self {
-        Self::Parts { ip: Source::Slot(BP, 8), sp, fp: Source::Slot(BP, 0) }
-    }
-
-    const fn unbuilt(ip: Source, sp: u8) -> Self {
-        Self::Parts { ip, sp: Source::Register(sp), fp: Source::Register(BP) }
-    }
-
-    pub fn take(self, registers: &Registers, stack: &mut impl Memory) -> Option<Registers> {
-        let mut caller = *registers;
-        match self {
-            Self::Rule(rule) => (step(&mut caller, &rule, stack) == Step::Caller).then_some(())?,
-            Self::Parts { ip, sp, fp } => {
-                caller = returned_to(ip.get(registers, stack)?, sp.get(registers, stack)?, fp.get(registers, stack)?);
-            }
-        }
-        (caller.sp() >= registers.sp() && (caller.sp(), caller.ip) != (registers.sp(), registers.ip)).then_some(caller)
-    }
-}
-
-pub fn returned_to(ip: u64, sp: u64, fp: u64) -> Registers {
-    let mut registers = Registers { ip, after_call: 1, known: 1 << SP | 1 << BP, ..bytemuck::Zeroable::zeroed() };
-    (registers.values[usize::from(SP)], registers.values[usize::from(BP)]) = (sp, fp);
-    registers
+/// A compiled frame of this size, which includes the return address.
+pub fn rule_of_sized(bytes: i32) -> Rule {
+    Rule { base: SP, offset: bytes, ..Rule::FRAME_POINTER }
 }
 
 /// For compiled code that may not be in a call. `entry..complete` builds the frame, and a check may come before it.
@@ -123,7 +59,7 @@ pub fn ways_out_of_stub(read: ReadCode, ip: u64, in_call: bool, frame_bytes: i32
     let derived = derive::until_return(read, ip, in_call, None).or_else(|| derive::until_indirect_jump(read, ip));
     let sized = (frame_bytes > 0).then(|| Way::sized(frame_bytes));
     // The stub that passes an exception to a caller has no frame, whatever it says, and only aligns the stack.
-    let unbuilt = if in_call { vec![Way::Rule(Rule::offset_from(SP, 16))] } else { Way::ENTERING.into() };
+    let unbuilt = if in_call { vec![Way::Rule(Rule::offset_from(SP, 16))] } else { ENTERING.into() };
     derived.map(Way::Rule).into_iter().chain(sized).chain([Way::FRAMELESS]).chain(unbuilt).collect()
 }
 
@@ -156,37 +92,10 @@ fn sets_frame_pointer(it: &Instruction) -> bool {
     (it.mnemonic(), it.op0_register(), it.op1_register()) == (Mnemonic::Mov, Register::RBP, Register::RSP)
 }
 
-impl Phase {
-    pub fn ways_out(self) -> Vec<Way> {
-        match self {
-            Self::Entering => Way::ENTERING.into(),
-            Self::Filling => vec![Way::INTERPRETED, Way::by_frame_pointer(Source::Register(R13))],
-            Self::Built => vec![Way::INTERPRETED],
-            Self::Leaving(way) => vec![way],
-        }
-    }
-
-    /// The frame's `Method`.
-    pub fn method(self, registers: &Registers, stack: &mut impl Memory) -> Option<u64> {
-        const SLOT: Source = Source::Slot(BP, -24);
-        match self {
-            Self::Entering => registers.get(BX, stack),
-            Self::Filling => SLOT.get(registers, stack).or_else(|| registers.get(BX, stack)),
-            Self::Built => SLOT.get(registers, stack),
-            Self::Leaving(_) => None,
-        }
-    }
-}
-
 /// The address of the bytecode that an interpreted frame is at. The slot is up to date only during a call.
 pub fn bytecode_pointer(registers: &Registers, stack: &mut impl Memory, version: u32) -> Option<u64> {
     let slot = Source::Slot(BP, if version == 8 { -56 } else { -64 });
     if registers.after_call != 0 { slot } else { Source::Register(R13) }.get(registers, stack)
-}
-
-/// The callers that the stack may have within so many bytes, for where nothing says how large a frame is.
-pub fn possible_callers(bytes: i32) -> impl Iterator<Item = Way> {
-    (16..bytes).step_by(8).map(Way::sized)
 }
 
 #[cfg(test)]

@@ -75,6 +75,11 @@ impl Vicinity {
         code.strip_prefix(ENDBR64).unwrap_or(code).starts_with(&[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24])
     }
 
+    /// glibc's own tables are true at every instruction.
+    pub fn mend(&self, _stated: Rule) -> Option<Rule> {
+        None
+    }
+
     /// The few instructions after the `clone` call, which the parent and the new thread share.
     pub fn follows_clone(&self) -> bool {
         const GLIBC: [&[u8]; 2] = [&[0xb8, 56, 0, 0, 0, 0x0f, 0x05], &[0xb8, 0xb3, 1, 0, 0, 0x0f, 0x05]];
@@ -100,6 +105,16 @@ impl Vicinity {
 pub fn end_of_clone(code: &[u8], address: u64) -> Option<Span> {
     let is_it = matches!(code, [0x0f, 0x05, 0x48, 0x85, 0xc0, 0x7c, _, 0x74, 0x01, 0xc3, ..]);
     is_it.then_some((address..address.saturating_add(10), Rule { kind: kind::CLONE, ..Rule::offset_from(SP, 8) }))
+}
+
+/// Linkers give the PLT its own unwind information, or else its instructions do.
+pub fn plt_spans(_code: &[u8], _address: u64) -> Vec<Span> {
+    Vec::new()
+}
+
+/// The vDSO has its own.
+pub fn vdso_spans(_code: &[u8], _address: u64) -> Vec<Span> {
+    Vec::new()
 }
 
 /// The straight code at a file's entry point. Empty in a library, whose entry may point at any function.

@@ -3,50 +3,17 @@
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use profiler_common::arch::register::{self, BP, PRESERVED, SP};
 
-/// A register's value when the run began, plus an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sum {
-    pub base: u8,
-    pub offset: i64,
-}
+pub(super) use crate::arch::value::{Sum, Value};
 
-impl Sum {
-    /// The base of a stack pointer that was aligned or computed. Pushes and pops still pair up on it.
-    pub const COMPUTED: u8 = register::COUNT as u8;
-
-    fn plus(self, offset: i64) -> Self {
-        Self { offset: self.offset.wrapping_add(offset), ..self }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Value {
-    Is(Sum),
-    /// What the memory at that address held when the run began, plus a constant.
-    Loaded(Sum, i64),
-    Unknown,
-}
-
-impl Value {
-    pub fn initial(register: u8) -> Self {
-        Self::Is(Sum { base: register, offset: 0 })
-    }
-
-    pub fn plus(self, offset: i64) -> Self {
-        match self {
-            Self::Is(sum) => Self::Is(sum.plus(offset)),
-            Self::Loaded(address, addend) => Self::Loaded(address, addend.wrapping_add(offset)),
-            Self::Unknown => Self::Unknown,
-        }
-    }
-}
+/// The base of a stack pointer that was aligned or computed. Pushes and pops still pair up on it.
+pub(super) const COMPUTED: u8 = register::COUNT as u8;
 
 #[derive(Clone, Debug)]
 pub(super) struct Machine {
     registers: [Value; register::COUNT],
     /// The words written so far.
     pub stores: Vec<(Sum, Value)>,
-    /// What the stack pointer was when it became `Sum::COMPUTED`.
+    /// What the stack pointer was when it became `COMPUTED`.
     pub computed_from: Value,
 }
 
@@ -120,12 +87,11 @@ impl Machine {
 
     fn set(&mut self, register: u8, mut value: Value) {
         if register == SP && !matches!(value, Value::Is(_)) {
-            let is_stale =
-                |value: &Value| matches!(value, Value::Is(at) | Value::Loaded(at, _) if at.base == Sum::COMPUTED);
-            self.stores.retain(|(at, stored)| at.base != Sum::COMPUTED && !is_stale(stored));
+            let is_stale = |value: &Value| matches!(value, Value::Is(at) | Value::Loaded(at, _) if at.base == COMPUTED);
+            self.stores.retain(|(at, stored)| at.base != COMPUTED && !is_stale(stored));
             self.registers.iter_mut().filter(|it| is_stale(it)).for_each(|it| *it = Value::Unknown);
             self.computed_from = if is_stale(&value) { Value::Unknown } else { value };
-            value = Value::initial(Sum::COMPUTED);
+            value = Value::initial(COMPUTED);
         }
         self.registers[usize::from(register)] = value;
     }

@@ -20,3 +20,8 @@ pub fn registers(value: impl Fn(u32) -> Option<u64>) -> Option<Registers> {
     registers.after_call = u32::from(registers.values[usize::from(register::CX)] == registers.ip);
     Some(registers)
 }
+
+/// There is no link register.
+pub fn link(_: impl Fn(u32) -> Option<u64>) -> Option<u64> {
+    None
+}

@@ -10,7 +10,8 @@ use crate::elf::Bytes;
 
 pub type Row = gimli::UnwindTableRow<usize>;
 
-pub fn to_rule<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row) -> Option<Rule> {
+/// The column of the return address is always the same.
+pub fn to_rule<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row, _: Register) -> Option<Rule> {
     if row.register(X86_64::RA) == Some(RegisterRule::Undefined) {
         return Some(Rule::ENTRY);
     }
@@ -24,7 +25,7 @@ pub fn to_rule<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row) -> Option
 }
 
 /// Where a row saves registers, whatever its CFA is.
-pub fn saves<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row) -> Option<Rule> {
+pub fn saves<'a>(section: &impl UnwindSection<Bytes<'a>>, row: &Row, _: Register) -> Option<Rule> {
     with_saves(section, row, Rule::offset_from(SP, 0)).filter(|rule| rule.saved_base == Rule::CFA)
 }
 

@@ -1,67 +1,39 @@
-//! V8's frames. Below the frame pointer lies a context if the frame runs a function, and else a small number.
+//! V8's frames while they are built and removed.
 
 use iced_x86::{Decoder, FlowControl, Mnemonic, Register};
-use profiler_common::arch::register::{BP, SP};
-use profiler_common::arch::{Registers, Rule, step};
-use profiler_common::unwind::{Memory, Step};
+use profiler_common::arch::register::SP;
+use profiler_common::arch::{Registers, Rule};
+use profiler_common::unwind::Memory;
 
 use super::derive::ReadCode;
 use super::machine::number;
+use crate::arch::slots::Slots;
 
 /// Baseline code begins with two moves and the call of a routine that builds its frame.
 const BASELINE_PROLOGUE_BYTES: u64 = 20;
 /// Optimised code has built its frame by then.
 const MAX_PROLOGUE_BYTES: usize = 256;
 const MAX_EPILOGUE_INSTRUCTIONS: usize = 8;
-const FRAMELESS: Rule = Rule::offset_from(SP, 8);
 
-/// Of a frame that runs a JavaScript function.
-#[derive(Clone, Copy)]
-pub struct Slots {
-    pub context: u64,
-    pub function: u64,
-    /// Only an unoptimised frame has it there.
-    pub bytecode: Option<u64>,
-    /// Such a frame may have its feedback vector in one of these.
-    pub vectors: [Option<u64>; 2],
+/// Whether a frame's pointer is its own, and not an outer frame's.
+pub fn is_own_frame_pointer(pointer: u64, caller: &Registers) -> bool {
+    caller.sp() == pointer.wrapping_add(16)
 }
 
-impl Slots {
-    /// None unless the frame pointer is the frame's own, as its caller's stack pointer shows.
-    pub fn of(frame: &Registers, caller: Option<&Registers>, stack: &mut impl Memory) -> Option<Self> {
-        let pointer =
-            frame.get(BP, stack).filter(|pointer| caller.is_none_or(|it| it.sp() == pointer.wrapping_add(16)))?;
-        let mut slot =
-            |below: u64| pointer.checked_sub(below).filter(|at| *at >= frame.sp()).and_then(|at| stack.read(at));
-        // Other frames have a small integer there, and V8's hand-written assembly has anything.
-        let is_object = |word: &u64| word & 7 == 1;
-        let (context, function) = (slot(8).filter(is_object)?, slot(16).filter(is_object)?);
-        Some(Self { context, function, bytecode: slot(32), vectors: [slot(40), slot(48)] })
-    }
-}
-
-/// Of a frame in the compiled JavaScript that begins at `start`. `bytecode` is that of baseline code.
-pub fn caller(
-    frame: &Registers,
-    start: u64,
-    bytecode: Option<u64>,
-    read: ReadCode,
-    stack: &mut impl Memory,
-) -> Option<Registers> {
+/// For a frame in the compiled JavaScript that begins at `start`. `bytecode` is that of baseline code.
+pub fn rule(frame: &Registers, start: u64, bytecode: Option<u64>, read: ReadCode, stack: &mut impl Memory) -> Rule {
     let (offset, in_call) = (frame.ip.wrapping_sub(start), frame.after_call != 0);
-    let rule = match bytecode {
+    match bytecode {
         Some(_) if in_call && offset == BASELINE_PROLOGUE_BYTES => {
             let is_built = Slots::of(frame, None, stack).is_some_and(|slots| slots.bytecode == bytecode);
-            if is_built { Rule::FRAME_POINTER } else { FRAMELESS }
+            if is_built { Rule::FRAME_POINTER } else { Rule::ON_ENTRY }
         }
-        Some(_) if offset < BASELINE_PROLOGUE_BYTES => FRAMELESS,
+        Some(_) if offset < BASELINE_PROLOGUE_BYTES => Rule::ON_ENTRY,
         None if !in_call => {
             in_prologue(read, start, frame.ip).or_else(|| in_epilogue(read, frame.ip)).unwrap_or(Rule::FRAME_POINTER)
         }
         _ => Rule::FRAME_POINTER,
-    };
-    let mut caller = *frame;
-    (step(&mut caller, &rule, stack) == Step::Caller).then_some(caller)
+    }
 }
 
 fn in_prologue(read: ReadCode, start: u64, ip: u64) -> Option<Rule> {
@@ -82,7 +54,7 @@ pub fn in_epilogue(read: ReadCode, ip: u64) -> Option<Rule> {
     for instruction in Decoder::with_ip(64, &code[..length], ip, 0).into_iter().take(MAX_EPILOGUE_INSTRUCTIONS) {
         let register = instruction.op0_register();
         match (instruction.mnemonic(), instruction.flow_control()) {
-            (Mnemonic::Ret, _) if pushed == popped => return Some(FRAMELESS),
+            (Mnemonic::Ret, _) if pushed == popped => return Some(Rule::ON_ENTRY),
             (Mnemonic::Ret, _) if popped.is_none() => {
                 return Some(Rule { return_in: number(pushed?)?, ..Rule::offset_from(SP, 0) });
             }
@@ -104,12 +76,4 @@ pub fn keeping_frame_pointer(mut rule: Rule) -> Rule {
         rule.saved[0] = Rule::UNCHANGED;
     }
     rule
-}
-
-/// Of one of V8's routines that has a frame of its own.
-pub fn caller_of_stub(frame: &Registers, stack: &mut impl Memory) -> Option<Registers> {
-    let pointer = frame.get(BP, stack).filter(|pointer| *pointer > frame.sp())?;
-    stack.read(pointer.wrapping_sub(8)).filter(|marker| marker & 1 == 0 && *marker < 128)?;
-    let mut caller = *frame;
-    (step(&mut caller, &Rule::FRAME_POINTER, stack) == Step::Caller).then_some(caller)
 }

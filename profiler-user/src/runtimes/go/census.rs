@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::stacks::{Stacks, Wait};
 use super::{Layout, Program};
+use crate::arch::go;
 use crate::process;
 use crate::profile::Truncation;
 use crate::runtimes::memory::{Memory, member};
@@ -71,6 +72,7 @@ struct Goroutine {
 struct Parked {
     sp: u64,
     ip: u64,
+    link: u64,
     stack_bytes: usize,
     is_runnable: bool,
 }
@@ -144,7 +146,8 @@ impl Census {
                     (stack.len() == parked.stack_bytes).then_some(stack)
                 });
                 let stayed = before.zip(stack).filter(|_| before == after);
-                let wait = stayed.and_then(|(parked, stack)| self.stacks.walk(parked.ip, stack, parked.is_runnable));
+                let wait = stayed
+                    .and_then(|(it, stack)| self.stacks.walk(go::Parked::new(it.ip, it.link, stack), it.is_runnable));
                 // It may also have run and come back to the same place.
                 let is_torn = wait.as_ref().is_some_and(|wait| wait.truncation == Some(Truncation::UnknownCode));
                 if tries_left > 0 && (is_torn || before.is_some() && stayed.is_none()) {
@@ -186,6 +189,7 @@ impl Census {
             (matches!(status, RUNNABLE | WAITING | PREEMPTED | LEAKED) && thread? == 0).then_some(Parked {
                 sp: sp?,
                 ip: ip?,
+                link: member(record, self.layout.link)?,
                 stack_bytes: top?.checked_sub(sp?)?.min(MAX_STACK_BYTES) as usize,
                 is_runnable: matches!(status, RUNNABLE | PREEMPTED),
             })

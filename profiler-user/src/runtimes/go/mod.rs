@@ -27,6 +27,8 @@ struct Layout {
     list: u64,
     /// The offset of `atomicstatus` in each.
     status: u64,
+    /// And of the link register, among those that it has saved.
+    link: u64,
 }
 
 impl Program {
@@ -42,7 +44,8 @@ impl Program {
         };
         let list = self.list().ok_or_else(|| unread("lacks the names of Go's runtime"))?;
         // 1.23 added `syscallbp`, and 1.25 took `ret` out of the saved registers.
-        Ok(Layout { list: list.wrapping_add(self.bias), status: if matches!(version, 23 | 24) { 152 } else { 144 } })
+        let (status, link) = (if matches!(version, 23 | 24) { 152 } else { 144 }, if version < 25 { 96 } else { 88 });
+        Ok(Layout { list: list.wrapping_add(self.bias), status, link })
     }
 
     /// A stripped program has no names for its variables, but the function that adds to the list has one.
@@ -53,7 +56,7 @@ impl Program {
             .binary
             .bytes_at(addresses.start)
             .get(..addresses.end.saturating_sub(addresses.start).min(4096) as usize)?;
-        let read = arch::go::words_read(code, addresses.start);
+        let read = arch::code::words_read(code, addresses.start);
         read.iter().copied().find(|slice| [8, 16].iter().all(|offset| read.contains(&slice.wrapping_add(*offset))))
     }
 }

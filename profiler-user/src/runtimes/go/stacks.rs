@@ -4,7 +4,7 @@ use profiler_common::unwind::MAX_FRAMES;
 use rustc_hash::FxHashMap;
 
 use super::Program;
-use crate::arch;
+use crate::arch::go::Parked;
 use crate::profile::{Reason, State, Truncation};
 use crate::units::VirtualAddress;
 use crate::unwind::with_room;
@@ -53,21 +53,21 @@ impl Stacks {
         Self { program, sites: FxHashMap::default() }
     }
 
-    /// `stack` begins at the saved stack pointer. None for one of the runtime's helpers.
-    pub fn walk(&mut self, mut ip: u64, mut stack: &[u8], is_runnable: bool) -> Option<Wait> {
+    /// None for one of the runtime's helpers.
+    pub fn walk(&mut self, mut frame: Parked, is_runnable: bool) -> Option<Wait> {
         let (mut frames, mut reason, mut last) = (Vec::new(), None, None::<Site>);
         let truncation = loop {
-            let Some(site) = self.site(ip) else { break Some(Truncation::UnknownCode) };
+            let Some(site) = self.site(frame.ip) else { break Some(Truncation::UnknownCode) };
             let is_exact = site.is_entry || last.is_some_and(|callee| callee.is_injected);
-            frames.push(VirtualAddress(ip - u64::from(!is_exact)));
+            frames.push(VirtualAddress(frame.ip - u64::from(!is_exact)));
             reason = reason.or(site.reason);
             if site.is_top {
                 last.is_some_and(|first| !first.is_runtimes).then_some(())?;
                 break None;
             }
-            match arch::go::return_address(stack, site.frame_bytes) {
+            match frame.caller(site.frame_bytes, site.is_injected) {
                 _ if frames.len() == MAX_FRAMES => break Some(Truncation::TooDeep),
-                Some(caller) => ((ip, stack), last) = (caller, Some(site)),
+                Some(caller) => (frame, last) = (caller, Some(site)),
                 None => break Some(Truncation::Unreadable),
             }
         };

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::compiled::{self, Compiled};
 use super::methods::Methods;
 use super::structs::Structs;
-use crate::arch::hotspot::Way;
+use crate::arch::ways::Way;
 use crate::runtimes::cache::{Cache, Cached, Check, Sight};
 use crate::runtimes::memory::{Memory, Witness, member};
 use crate::symbols::SourceLocation;

@@ -12,8 +12,9 @@ use super::interpreter::Interpreter;
 use super::methods::{Method, Methods};
 use super::structs::Structs;
 use super::threads::Threads;
-use crate::arch::hotspot::{self, Phase, Way};
+use crate::arch::hotspot;
 use crate::arch::idioms::Vicinity;
+use crate::arch::ways::{self, Phase, Way};
 use crate::profile::{CodeKind, Truncation};
 use crate::runtimes::cache::{Check, Sight};
 use crate::runtimes::memory::Memory;
@@ -148,7 +149,7 @@ impl Frames {
 
     /// The frame that has mounted a virtual thread. That thread's older frames are in the heap.
     fn carrier(&mut self, frame: &Registers, stack: &mut StackReader) -> Option<Registers> {
-        hotspot::possible_callers(MAX_BYTES_TO_CARRIER).find_map(|way| {
+        ways::possible_callers(MAX_BYTES_TO_CARRIER).find_map(|way| {
             let caller = way.take(frame, stack).filter(|it| self.code.has(it.ip) && self.is_true(*it, PROOF, stack))?;
             let location = self.locate(&Frame { registers: &caller, caller: None, is_jit: true }, stack)?;
             (location.lines.last()?.0.name == CARRIER).then_some(caller)

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::structs::Structs;
-use crate::arch::hotspot::{self, Phase};
+use crate::arch::hotspot;
+use crate::arch::ways::Phase;
 use crate::runtimes::memory::{Memory, member};
 
 /// Ten times its size.

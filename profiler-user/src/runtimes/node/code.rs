@@ -75,7 +75,7 @@ fn start_before(heap: &Heap, layout: &Layout, pc: u64) -> Option<u64> {
         }
         let map = Tagged(member(&page.1, header % PAGE_BYTES)?);
         // Few words of code look like an address.
-        if (1..1 << 15).contains(&(map.0 >> 32)) && heap.type_in(map) == Some(layout.types.instructions) {
+        if map.0 >> 48 == 0 && map.0 > PAGE_BYTES && heap.type_in(map) == Some(layout.types.instructions) {
             return Some(start);
         }
     }

@@ -3,7 +3,8 @@
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use profiler_common::arch::Registers;
+use profiler_common::arch::{Registers, Rule, step};
+use profiler_common::unwind::Step;
 use rustc_hash::FxHashMap;
 
 use super::code::Code;
@@ -12,7 +13,8 @@ use super::heap::{Heap, Tagged};
 use super::layout::Layout;
 use super::optimised::Means;
 use super::owners;
-use crate::arch::v8::{self, Slots};
+use crate::arch::slots::Slots;
+use crate::arch::v8;
 use crate::profile::CodeKind;
 use crate::runtimes::cache::{Cache, Check, Sight, TRUST};
 use crate::runtimes::memory::Memory;
@@ -30,6 +32,7 @@ pub struct Frames {
     locations: Locations,
     /// Each with the code or the function that it was worked out for.
     optimised: FxHashMap<(u64, bool), (Weak<Code>, Arc<SourceLocation>)>,
+    rules: FxHashMap<u64, (Weak<Code>, Rule)>,
     whole: FxHashMap<*const Function, (Weak<Function>, Arc<SourceLocation>)>,
     /// For a return address in V8's own routines: whether it is the interpreter's.
     routines: FxHashMap<u64, bool>,
@@ -44,6 +47,7 @@ impl Frames {
             code: Cache::default(),
             locations: Locations::default(),
             optimised: FxHashMap::default(),
+            rules: FxHashMap::default(),
             whole: FxHashMap::default(),
             routines: FxHashMap::default(),
             layout,
@@ -150,7 +154,19 @@ impl JitLayout for Frames {
             _ => return None,
         };
         let read = |address, into: &mut [u8]| memory.fill(address, into);
-        Some(Outcome::Caller { registers: v8::caller(frame, start, bytecode, &read, stack)?, exact_sp: false })
+        let is_interrupted = frame.after_call == 0;
+        let known = self.rules.get(&frame.ip).filter(|(it, _)| is_interrupted && it.as_ptr() == Rc::as_ptr(&code));
+        let (rule, is_sure) = known.map(|(_, rule)| (*rule, true)).unwrap_or_else(|| {
+            let rule = v8::rule(frame, start, bytecode, &read, stack);
+            // Once the process has ended, nothing shows whether this frame was built.
+            let is_sure = !is_interrupted || memory.get::<u8>(frame.ip, 0).is_some();
+            with_room(&mut self.rules)
+                .extend((is_interrupted && is_sure).then(|| (frame.ip, (Rc::downgrade(&code), rule))));
+            (rule, is_sure)
+        });
+        let mut registers = *frame;
+        (step(&mut registers, &rule, stack) == Step::Caller).then_some(())?;
+        Some(if is_sure { Outcome::Caller { registers, exact_sp: false } } else { Outcome::Ancestor(registers) })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::heap::{Heap, Tagged};
 use super::layout::Layout;
 use super::owners::{Owners, SHARED_DATA, is_owner};
-use crate::arch::v8::Slots;
+use crate::arch::slots::Slots;
 use crate::profile::CodeKind;
 use crate::runtimes::cache::{Cache, Cached, Check, Sight, point};
 use crate::runtimes::memory::Witness;

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::heap::{Heap, Tagged};
 use super::layout::Layout;
-use crate::arch::v8::Slots;
+use crate::arch::slots::Slots;
 use crate::process;
 use crate::runtimes::memory::member;
 use crate::units::Nanos;

@@ -24,7 +24,6 @@ use crate::profile::{CallKind, Subject};
 use crate::sources::kernel_version::KernelVersion;
 use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/profiler.o");
 /// How many processes that have the wanted name at the start get their running descendants included.
 const MAX_NAMED_PROCESSES: u32 = 16_384;
 
@@ -102,7 +101,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     loader.map_max_entries("COUNTS_0", counts).map_max_entries("COUNTS_1", counts);
     loader.map_max_entries("CALLS", call_rows).map_max_entries("ERRORS", error_rows);
     loader.map_max_entries("STACK_CACHE", if caches_stacks { CACHED_STACKS * cpu_slots } else { 1 });
-    let mut object = loader.load(OBJECT).context("the kernel refused bprof's BPF maps")?;
+    let mut object = loader.load(crate::arch::BPF_OBJECT).context("the kernel refused bprof's BPF maps")?;
     drop(loader);
 
     let mut targets: maps::HashMap<u32, u8> = maps::take(&mut object, "LISTED")?;

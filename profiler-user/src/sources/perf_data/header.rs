@@ -45,6 +45,8 @@ pub struct Header {
     /// By path. Old versions of perf pad them with zeros to 20 bytes.
     pub build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     pub kernel_release: String,
+    /// The architecture, unless it is this machine's.
+    pub foreign: Option<String>,
     pub command_line: Vec<String>,
 }
 
@@ -123,13 +125,7 @@ impl Header {
                 }
             }
             feature::RELEASE => self.kernel_release = string(&mut fields)?,
-            feature::ARCHITECTURE => {
-                let machine = string(&mut fields)?;
-                ensure!(
-                    machine == crate::arch::NAME,
-                    "it was recorded on {machine:?}. Give bprof the output of `perf script`"
-                );
-            }
+            feature::ARCHITECTURE => self.foreign = Some(string(&mut fields)?).filter(|it| it != crate::arch::NAME),
             feature::COMMAND_LINE => {
                 self.command_line = (0..fields.u32()?.min(1000)).map(|_| string(&mut fields)).collect::<Result<_>>()?;
             }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use perf_event::SampleFlag;
 
 use self::header::{Header, Recorded};
@@ -153,6 +153,12 @@ impl Import<'_> {
                     layout.sample.contains(SampleFlag::TID) || sample.raw.is_some(),
                     "its samples do not say whose they are"
                 );
+                if let Some(machine) = self.header.foreign.as_ref().filter(|_| sample.stack.is_some()) {
+                    bail!(
+                        "it has copies of stacks from {machine:?}, which only such a machine can unwind. \
+                         Run `bprof report perf.data -o profile.pb.gz` on one: that file opens anywhere"
+                    );
+                }
                 let weight = self.feed.weight.saturating_add(sample.period.unwrap_or(period));
                 ensure!(weight <= limits::WEIGHT / 2, "it is damaged: its periods add up to more than 2^61");
             }
@@ -219,6 +225,11 @@ impl Import<'_> {
             notes.push("perf does not say why a thread waited, or how often: `bprof offcpu` does.".into());
         } else if !event.layout.sample.contains(SampleFlag::CALLCHAIN) {
             notes.push("perf took no stacks: record with --call-graph dwarf, or with `bprof record`.".into());
+        }
+        if let Some(machine) = &self.header.foreign {
+            notes.push(format!(
+                "It is from {machine:?}: only bprof on such a machine can tell which stacks are complete."
+            ));
         }
         if !self.is_this_kernel() {
             notes.push("It was recorded on another kernel, whose functions have no names here.".into());

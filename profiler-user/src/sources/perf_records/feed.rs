@@ -265,7 +265,11 @@ fn user_side(sample: &Sample, mut chain: Vec<VirtualAddress>) -> Option<UserSide
             chain.extend(words(calls).step_by(3).take(MAX_FRAMES - 1).map(VirtualAddress));
             Some((chain, Method::Branches, Rest::Truncated(Truncation::FewBranches)))
         }
-        None => by_frame_pointers(chain),
+        None => {
+            let (chain, method, rest) = by_frame_pointers(chain)?;
+            let link = arch::perf::link(|number| sample.register(number));
+            Some((chain, link.map_or(method, Method::FramePointersAndLink), rest))
+        }
     }
 }
 

@@ -75,7 +75,7 @@ fn a_wait_for_the_gil_is_known_with_musl_too() {
     let lab = Lab::new();
     let target = lab.start(&[&lab.build_as("gil", "musl-gcc", "gil.c", &["-rdynamic"])]);
     for hooks in hook_sets() {
-        let recording = lab.record_under(hooks, &["offcpu", "--causes", "-p", &target.pid, "-d", "2"]);
+        let recording = lab.record_until_reported(5, hooks, &["offcpu", "--causes", "-p", &target.pid, "-d", "2"]);
         let wait = recording.rows("waits").find(|wait| wait["reason"] == "gil").unwrap();
         assert!((8..=25).contains(&number(&wait["waits"])), "{wait}");
         near("caused by the holder", under(&recording, r"main \[gil\] \[caused.* hold"), 1_900_000, 0.1);

@@ -5,9 +5,40 @@ use std::collections::BTreeMap;
 use super::{INCOMPLETE, Recording, most, near};
 
 impl Recording {
+    #[track_caller]
+    pub fn check_java_calls(&self, what: &str) {
+        let possible = [
+            "churn survey",
+            "survey measure",
+            "measure Square.area",
+            "measure Line.area",
+            "measure Dot.area",
+            "Square.area times",
+            "Line.area copy",
+            "Dot.area fail",
+        ];
+        let own = |frame: &str| Some(frame.strip_prefix("Orders")?.get(1..)?.split('_').next()?.into());
+        self.check_calls(what, own, &possible);
+    }
+
+    #[track_caller]
+    pub fn check_node_calls(&self, what: &str) {
+        let possible = [
+            "churn survey",
+            "survey measure",
+            "measure square",
+            "measure label",
+            "measure spread",
+            "spread square",
+            "square times",
+        ];
+        let own = |frame: &str| Some(frame.split_once(" orders.js:")?.0.into());
+        self.check_calls(what, own, &possible);
+    }
+
     /// `own` gives the name of a frame of the fixture. `possible` are all the calls that it makes below `churn`.
     #[track_caller]
-    pub fn check_calls(&self, what: &str, own: impl Fn(&str) -> Option<String>, possible: &[&str]) {
+    fn check_calls(&self, what: &str, own: impl Fn(&str) -> Option<String>, possible: &[&str]) {
         let mut calls = BTreeMap::<String, u64>::new();
         for (frames, weight) in self.folded.0.iter().filter(|(frames, _)| !frames.iter().any(|it| it == "[incomplete]"))
         {

@@ -116,9 +116,14 @@ impl Lab {
     /// The same, behind a command such as `env` or `unshare`.
     #[track_caller]
     pub fn record_under(&self, prefix: &[&str], arguments: &[&str]) -> Recording {
-        let record = || self.recording(self.recorder(prefix, arguments).output().unwrap());
-        // Some new kernels leave a switch unreported now and then, and only the newest hooks make up for that.
         let repeats = if prefix == OLDEST_HOOKS && !arguments.contains(&"-p") { 3 } else { 0 };
+        self.record_until_reported(repeats, prefix, arguments)
+    }
+
+    /// Some new kernels leave a switch unreported now and then, and only the newest hooks make up for that.
+    #[track_caller]
+    pub fn record_until_reported(&self, repeats: usize, prefix: &[&str], arguments: &[&str]) -> Recording {
+        let record = || self.recording(self.recorder(prefix, arguments).output().unwrap());
         let is_whole = |recording: &Recording| !recording.screen().contains("the kernel did not report");
         std::iter::repeat_with(record).take(repeats).find(is_whole).unwrap_or_else(record)
     }
