@@ -50,7 +50,7 @@ pub fn build(sh: &Shell, options: &Options) -> Result<()> {
 
 fn lay_out_documents(sh: &Shell, stage: &Path) -> Result<()> {
     let documents = sh.create_dir(stage.join("usr/share/doc/bprof"))?;
-    cmd!(sh, "cargo run --locked --workspace --example manuals -- {stage}/usr/share").run()?;
+    cmd!(sh, "cargo run --locked --example manuals -- {stage}/usr/share").run()?;
     cmd!(sh, "gzip -9nr {stage}/usr/share/man").run()?;
     let manual = cmd!(sh, "git ls-files :(glob)*.md docs LICENSE-*").read()?;
     cmd!(sh, "cp --parents -t {documents}").args(manual.lines()).quiet().run()?;
@@ -124,7 +124,7 @@ fn rpm(sh: &Shell, Arch { name, .. }: Arch, stage: &Path, out: &Path) -> Result<
         "%global __os_install_post %{{nil}}\n%global _build_id_links none\n%global _topdir {}\n\
          Name: bprof\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: (MIT OR Apache-2.0) AND CDDL-1.0\n\
          %description\n{DESCRIPTION}\n%install\ncp -a {stage}/usr %{{buildroot}}\n\
-         %files\n/usr/bin/bprof\n%doc /usr/share/doc/bprof\n/usr/share/man/man1/*\n/usr/share/*/*completions*/*\n/usr/share/zsh/*/*\n",
+         %files\n/usr/bin/bprof\n%doc /usr/share/doc/bprof\n/usr/share/man/man1/*\n/usr/share/*/*completions*/*\n",
         work.display()
     );
     sh.write_file(work.join("bprof.spec"), spec)?;
@@ -140,6 +140,7 @@ fn try_out(sh: &Shell, arch: Arch, [tarball, deb, rpm]: &[PathBuf; 3]) -> Result
     let _within = sh.push_dir(elsewhere.path());
     cmd!(sh, "tar -xzf {tarball}").run()?;
     cmd!(sh, "dpkg-deb --extract {deb} deb").run()?;
+    sh.create_dir("rpm")?;
     cmd!(sh, "cpio --quiet -idD rpm").stdin(cmd!(sh, "rpm2cpio {rpm}").output()?.stdout).run()?;
     for prefix in [&*folder_in_tarball(arch), "deb/usr", "rpm/usr"] {
         for file in ["man/man1/bprof-offcpu.1.gz", "bash-completion/completions/bprof", "doc/bprof/THIRD-PARTY-NOTICES"]
