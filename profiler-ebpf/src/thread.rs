@@ -130,7 +130,7 @@ impl Thread {
     #[inline(always)]
     pub fn of(task: Task) -> Option<&'static mut Self> {
         // A hook on another CPU can find it while `enrol` is still filling it in.
-        Self::reserved(task).filter(|thread| thread.enrolled_ns != 0)
+        Self::reserved(task).filter(|thread| thread.enrolled_ns != 0).inspect(|_| arch::fence())
     }
 
     /// The storage that the task already has, target or not.

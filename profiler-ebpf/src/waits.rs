@@ -349,6 +349,7 @@ pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remo
 #[inline(always)]
 pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
     let (switches, phase) = (task.switches(), thread.waits.phase);
+    arch::fence();
     if phase == Waits::RETIRED {
         return;
     }
@@ -365,6 +366,7 @@ pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Rem
         thread.waits.gil.address = scratch.user.gil;
     }
     let since = thread.waits.since;
+    arch::fence();
     // If it has run meanwhile, these stacks are not the wait's, and the hooks have recorded it.
     if task.switches() == switches && !task.is_on_cpu() {
         let who = StackIds { identity: identities::identify(task, Some(thread), scratch), user, kernel };

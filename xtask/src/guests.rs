@@ -37,9 +37,9 @@ const ALL: Option<&str> = Some("::");
 /// Every mode and every runtime.
 const BASICS: &str = "modes::oncpu offcpu_has_reasons a_hung_process wall_time syscalls_are_counted python_samples python_waits_once \
                       java_s_locks node_s_blocked runtimes::go with_musl";
-const UNWINDING: &str = "_is_complete in_every_tier preemptions_at_one_place stepping::static";
+const UNWINDING: &str = "_is_complete in_every_tier preemptions_at_one_place stepping::static tables_of_rustc";
 const COMMANDS: &str =
-    "a_profile_from annotate_has doctor_finds perf_data_is_read a_command_is_sampled a_socket_is_named";
+    "a_profile_from annotate_has doctor_finds perf_data_is_read a_command_is_sampled a_socket_is_named older_name";
 
 #[rustfmt::skip]
 pub const GUESTS: [Guest; 7] = [

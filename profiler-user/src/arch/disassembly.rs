@@ -40,7 +40,11 @@ fn aarch64(code: &[u8], start: u64) -> impl Iterator<Item = Disassembled> {
         let (address, mut target) = (start.wrapping_add(offset), None);
         let mut text = format!(".inst {:#010x}", u32::from_le_bytes(*word));
         if let Ok(decoded) = InstDecoder::default().decode(&mut U8Reader::new(word)) {
-            text = decoded.to_string();
+            // The decoder has only numbers for the landing pads.
+            text = match u32::from_le_bytes(*word) {
+                pad if pad & !0xc0 == 0xd503_241f => ["bti", "bti c", "bti j", "bti jc"][pad as usize >> 6 & 3].into(),
+                _ => decoded.to_string(),
+            };
             for operand in decoded.operands {
                 let Operand::PCOffset(offset) = operand else { continue };
                 let from = if decoded.opcode == Opcode::ADRP { address & !0xfff } else { address };
@@ -53,4 +57,33 @@ fn aarch64(code: &[u8], start: u64) -> impl Iterator<Item = Disassembled> {
         let text = text.split_once(' ').map_or(text.clone(), |(name, operands)| format!("{name:6} {operands}"));
         Disassembled { address, length: 4, text, target }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn arm64_reads_as_in_objdump_with_absolute_targets() {
+        let words = [0xd503_245f_u32, 0xa9bf_7bfd, 0xb000_0000, 0x97ff_fffd, 0x2598_e3e0];
+        let code = disassemble(EM_AARCH64, bytemuck::cast_slice(&words), 0x1000).unwrap();
+        let (texts, targets): (Vec<_>, Vec<_>) = code.map(|it| (it.text, it.target)).unzip();
+        assert_eq!(
+            texts,
+            ["bti    c", "stp    x29, x30, [sp, #-0x10]!", "adrp   x0, 0x2000", "bl     0x1000", ".inst  0x2598e3e0"]
+        );
+        assert_eq!(targets, [None, None, None, Some(0x1000), None]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_word_is_one_instruction_of_arm64(words in prop::collection::vec(any::<u32>(), 1000), address: u64) {
+            prop_assert_eq!(disassemble(EM_AARCH64, bytemuck::cast_slice(&words), address).unwrap().count(), 1000);
+        }
+    }
 }

@@ -109,7 +109,7 @@ pub struct Draft(Request);
 impl Draft {
     pub fn new(mode: Mode, target: &TargetArgs, stacks: &StackArgs) -> Result<Self> {
         let unwind = match stacks.call_graph {
-            CallGraph::FramePointers => Unwind::FramePointers,
+            CallGraph::FramePointers if crate::arch::FRAME_POINTERS_SUFFICE => Unwind::FramePointers,
             _ if stacks.unwind == "user" => Unwind::InUserSpace,
             _ => Unwind::InKernel,
         };
@@ -176,6 +176,12 @@ impl Draft {
         for name in &args.syscall {
             let known = self.0.plan.filters.calls.len();
             self.0.plan.filters.calls.extend(Call::named(name));
+            if let Some(newer) = crate::arch::calls::successor(name) {
+                self.0.plan.filters.calls.extend(Call::named(newer));
+                self.0.notes.push(format!(
+                    "On this machine programs make {newer} in the place of {name}, so that is shown too."
+                ));
+            }
             if self.0.plan.filters.calls.len() == known {
                 bail!(Failure::Usage(format!(
                     "--syscall {name}: there is no such system call. `man syscalls` lists them"

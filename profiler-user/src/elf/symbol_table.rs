@@ -54,13 +54,13 @@ impl SymbolTable {
                 let (section_start, names): (u64, u64) = (section.sh_addr(LE).into(), strings.sh_offset(LE).into());
                 let section_end = section_start.checked_add(section.sh_size(LE).into())?;
                 let inside = (section_start..section_end).contains(&start);
+                let name_in_file = names.checked_add(symbol.st_name(LE).into())? as usize;
                 // Some assemblers mark where code and data begin, with labels such as `$x` and `$d`.
-                let is_mark = symbol.st_type() == STT_NOTYPE
-                    && symbol.name(LE, table.strings()).is_ok_and(|it| it.starts_with(b"$"));
+                let is_mark = symbol.st_type() == STT_NOTYPE && elf.data().get(name_in_file) == Some(&b'$');
                 (is_code && inside && symbol.st_name(LE) != 0 && !is_mark).then_some(Entry {
                     start,
                     end: if size == 0 { section_end } else { start.checked_add(size)? },
-                    name_in_file: names.checked_add(symbol.st_name(LE).into())? as usize,
+                    name_in_file,
                     sized: size != 0,
                     local: symbol.st_bind() == STB_LOCAL,
                     is_alias: symbol.st_bind() == STB_WEAK || symbol.st_type() == STT_GNU_IFUNC,

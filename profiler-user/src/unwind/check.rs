@@ -124,6 +124,11 @@ impl Checker {
         let mut next = stack.frames.first().and_then(|pc| self.frame(*pc, space));
         let mut in_call = false;
         for index in 0..stack.frames.len() {
+            let method = match method {
+                Method::FramePointersAndLink(_) if index == 0 => Method::Tables,
+                Method::FramePointersAndLink(_) => Method::FramePointers,
+                other => other,
+            };
             let is_last = index + 1 == stack.frames.len();
             let caller = stack.frames.get(index + 1).and_then(|pc| self.frame(*pc, space));
             let verdict = match (std::mem::replace(&mut next, caller), method) {

@@ -66,9 +66,7 @@ impl Unwinder {
         space: &impl AddressSpace,
         mut layout: Option<&mut (dyn JitLayout + 'static)>,
     ) -> Unwound {
-        if let Method::FramePointersAndLink(link) = method {
-            return self.complete_with_link(found, link, space);
-        }
+        let (found, method) = with_link(found, method, space);
         let from_source = found.frames.len();
         let mut stack = found.clone();
         for tries_left in (0..=MAX_MENDED).rev() {
@@ -82,17 +80,6 @@ impl Unwinder {
             }
             stack = Unwound { wrong_tables: stack.wrong_tables, ..found.clone() };
         }
-        stack
-    }
-
-    fn complete_with_link(&mut self, mut found: Unwound, link: u64, space: &impl AddressSpace) -> Unwound {
-        let is_leaf = matches!(found.frames.first().map(|pc| space.code_at(*pc)),
-            Some(Code::File { info, address }) if audit::returns_by_link(&info.rule_at(address.0)));
-        if is_leaf {
-            found.frames.insert(1, VirtualAddress(link.wrapping_sub(1)));
-        }
-        let mut stack = self.complete(found, Method::FramePointers, None, space, None);
-        stack.gaps.retain(|gap| *gap > 0 || !is_leaf);
         stack
     }
 
@@ -196,6 +183,7 @@ impl Unwinder {
             let is = |idiom: &dyn Fn(&Vicinity) -> bool| vicinity.as_ref().is_some_and(idiom);
             let follows_call = is(&Vicinity::follows_call);
             let (rule, planted) = match info.rule_at(pc) {
+                rule if rule.kind == kind::SIGNAL => (rule, false),
                 _ if is(&|vicinity| vicinity.is_signal_return(after_call)) => (Rule::SIGNAL, false),
                 _ if is(&Vicinity::is_context_start) => (Rule::ENTRY, true),
                 rule if !after_call && let Some(mended) = vicinity.as_ref().and_then(|it| it.mend(rule)) => {
@@ -317,6 +305,18 @@ impl Unwinder {
                 Code::Unopened | Code::Unknown => false,
             };
         plausible.then_some(caller)
+    }
+}
+
+/// Only a leaf's caller is in the link register.
+fn with_link(mut found: Unwound, method: Method, space: &impl AddressSpace) -> (Unwound, Method) {
+    let Method::FramePointersAndLink(link) = method else { return (found, method) };
+    match found.frames.first().map(|pc| space.code_at(*pc)) {
+        Some(Code::File { info, address }) if audit::returns_by_link(&info.rule_at(address.0)) => {
+            found.frames.insert(1, VirtualAddress(link.wrapping_sub(1)));
+            (found, method)
+        }
+        _ => (found, Method::FramePointers),
     }
 }
 

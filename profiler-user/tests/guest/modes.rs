@@ -140,6 +140,12 @@ fn syscalls_are_counted_exactly() {
 }
 
 #[test]
+fn a_call_is_found_by_its_older_name_where_only_the_newer_one_exists() {
+    let recording = lab().record(&["syscalls", "--syscall", "mkdir", "--", "mkdir", "first", "second"]);
+    assert_eq!(Vec::from_iter(recording.rows("syscalls").map(|row| number(&row["calls"]))), [2]);
+}
+
+#[test]
 fn no_call_is_missed_where_callers_preempt_each_other() {
     let recording = lab().record(&["syscalls", "--", "taskset", "1", "sh", "-c", "calls & calls & calls & wait"]);
     // The shell makes one call of its own, for `$PPID`.

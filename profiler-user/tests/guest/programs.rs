@@ -72,9 +72,10 @@ fn annotate_has_the_instructions_that_objdump_would() {
 fn perf_data_is_read_with_copies_and_with_frame_pointers() {
     let lab = lab();
     for (stacks, program) in [("dwarf", "cpu"), ("fp", "cpu-framed")] {
-        lab.sh(&format!("perf record -q -N -B -o perf.data -e cpu-clock -F 99 --call-graph {stacks} {program} split"));
+        lab.sh(&format!("perf record -q -N -B -o perf.data -e cpu-clock -F 299 --call-graph {stacks} {program} split"));
         let folded = lab.record(&["report", "perf.data"]).folded;
         sampled(&folded, &["_start", "main", "stage", "sixty"], 600_000);
+        assert!(folded.under(&[r".*_\[k\]"]) > 0 && folded.under(&[r"\[kernel\]_\[k\]"]) == 0, "{folded:?}");
         most(stacks, folded.total() - folded.under(&[INCOMPLETE]), folded.total(), 0.9);
     }
 }

@@ -7,7 +7,7 @@ use bprof::formats::perf_script;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::support::{BPROF, CPU_SLACK, INCOMPLETE, LOST, Lab, most, near, text};
+use crate::support::{BPROF, CPU_SLACK, INCOMPLETE, LOST, Lab, has, most, near, text};
 
 /// `-N` keeps perf from copying every file into the home folder.
 const RECORD: &str = "perf record -q -N -e cpu-clock -F 499";
@@ -161,6 +161,24 @@ fn script_names_keep_their_spaces_and_parentheses() {
         lab.run(&[BPROF, "report", "script", "--format", "folded"]).lines().map(String::from).collect();
     lines.sort();
     assert_eq!(lines, ["Web Content 2;hot_[j];run(int (*)(), char);inner_[i];vfs_read_[k] 7", "sh;main 3"]);
+}
+
+#[test]
+fn from_another_architecture_chains_are_read_and_copies_refused() {
+    let lab = lab_with(
+        &["-fno-omit-frame-pointer"],
+        "RECORD -g -o chains ./cpu split; RECORD --call-graph dwarf -o copies ./cpu brief",
+    );
+    // The name is padded with zeros, and the kernel's release may end in it too.
+    let own = regex::bytes::Regex::new(&format!(r"(?-u)\x00{}\x00\x00", bprof::arch::NAME)).unwrap();
+    for name in ["chains", "copies"] {
+        let other = format!("\0{:\0<width$}", "sparc", width = bprof::arch::NAME.len() + 2);
+        lab.put(name, own.replace(&fs::read(lab.path(name)).unwrap(), other.as_bytes()));
+    }
+    let recording = lab.record(&["report", "chains"]);
+    near("sixty", recording.folded.under(&["sixty"]), 600_000, CPU_SLACK);
+    has(&recording.screen(), &["It is from \"sparc\""]);
+    has(&lab.refusal("$0 report copies --stdio", 1), &["copies of stacks from \"sparc\"", "-o profile.pb.gz"]);
 }
 
 fn refusal(file: &[u8]) -> String {

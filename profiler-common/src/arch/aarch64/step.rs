@@ -2,7 +2,8 @@
 //! so the two cannot disagree.
 //!
 //! A call leaves its return address in the link register, and a function saves that only if it has to, anywhere in its
-//! frame. Compilers find a calling frame by the stack pointer or the frame pointer, so no other register is followed.
+//! frame. Compilers find a calling frame by the stack pointer or the frame pointer, so no other saved register is
+//! followed. Go never saves the one that has its goroutine.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -103,6 +104,8 @@ pub mod kind {
     /// Go's call of C. The stack pointer points at the goroutine, and at how far below the top of its stack `base` is;
     /// or, where there is no goroutine, at 0 and `base` itself.
     pub const GO_TO_C: u8 = 6;
+    /// Go's `systemstack`. `base` is any of the thread's goroutines, and stands for the saved stack pointer of the current one.
+    pub const GO_ON_SYSTEM_STACK: u8 = 7;
 }
 
 #[repr(C)]
@@ -117,7 +120,8 @@ pub struct Rule {
     pub base: u8,
     /// `CFA` if the return address is on the stack, or else the register that holds it.
     pub return_in: u8,
-    pub unused: u8,
+    /// For `GO_ON_SYSTEM_STACK`: the word of the runtime's `m` that has the current goroutine.
+    pub current_in_thread: u8,
 }
 
 impl Rule {
@@ -136,7 +140,7 @@ impl Rule {
     /// A frame that has saved no register.
     pub const fn offset_from(base: u8, offset: i32) -> Self {
         let frame_pointer = Self::UNCHANGED;
-        Self { offset, frame_pointer, return_address: 0, kind: kind::OFFSET, base, return_in: LR, unused: 0 }
+        Self { offset, frame_pointer, return_address: 0, kind: kind::OFFSET, base, return_in: LR, current_in_thread: 0 }
     }
 
     /// A frame record is the caller's frame pointer, and the return address after it.
@@ -144,10 +148,11 @@ impl Rule {
         Self { frame_pointer: from_cfa, return_address: from_cfa + 8, return_in: Self::CFA, ..self }
     }
 
-    /// The address that stands for this frame in a stack. Nothing called a signal trampoline, so its `ip` is exact.
+    /// The address that stands for this frame in a stack. Nothing called a signal trampoline, so its `ip` is exact;
+    /// but its system call is its last instruction, and past that `offset` leads back to it.
     #[inline(always)]
     pub fn frame_address(&self, registers: &Registers) -> u64 {
-        if self.kind == kind::SIGNAL { registers.ip } else { registers.pc() }
+        if self.kind == kind::SIGNAL { registers.ip.wrapping_add_signed(self.offset.into()) } else { registers.pc() }
     }
 }
 
@@ -166,13 +171,29 @@ pub fn step(registers: &mut Registers, rule: &Rule, memory: &mut impl Memory) ->
 
 /// glibc's `rawmemchr` keeps its return address here while it calls `strlen`, which it knows to leave that alone.
 const SPARE_LINK: u8 = 15;
+const STACK_TOP_IN_GOROUTINE: u64 = 8;
+const THREAD_IN_GOROUTINE: u64 = 48;
+const SP_IN_GOROUTINE: u64 = 56;
 
 #[inline(always)]
 fn leave_call_frame(registers: &mut Registers, rule: &Rule, memory: &mut impl Memory) -> Option<()> {
     let mut base = registers.get(rule.base, memory)?;
     if rule.kind == kind::GO_TO_C {
         let (goroutine, depth) = (memory.read(base)?, memory.read(base.wrapping_add(8))?);
-        base = if goroutine == 0 { depth } else { memory.read(goroutine.wrapping_add(8))?.wrapping_sub(depth) };
+        base = if goroutine == 0 {
+            depth
+        } else {
+            memory.read(goroutine.wrapping_add(STACK_TOP_IN_GOROUTINE))?.wrapping_sub(depth)
+        };
+    }
+    if rule.kind == kind::GO_ON_SYSTEM_STACK {
+        let thread = memory.read(base.wrapping_add(THREAD_IN_GOROUTINE))?;
+        let current = memory.read(thread.wrapping_add(8 * u64::from(rule.current_in_thread)))?;
+        base = memory.read(current.wrapping_add(SP_IN_GOROUTINE))?;
+    }
+    // Other code may have saved that register, and changed it.
+    if rule.base == register::GOROUTINE && rule.kind != kind::GO_ON_SYSTEM_STACK && registers.after_call != 0 {
+        return None;
     }
     let cfa = base.wrapping_add_signed(rule.offset.into());
     let ip = registers.without_signature(match rule.return_in {
@@ -183,7 +204,7 @@ fn leave_call_frame(registers: &mut Registers, rule: &Rule, memory: &mut impl Me
         return None;
     }
 
-    registers.known &= 1 << SP | 1 << FP | u32::from(rule.return_in == LR) << SPARE_LINK;
+    registers.known &= 1 << SP | 1 << FP | 1 << register::GOROUTINE | u32::from(rule.return_in == LR) << SPARE_LINK;
     match rule.frame_pointer {
         Rule::UNCHANGED => {}
         Rule::LOST => registers.known &= !(1 << FP),

@@ -22,7 +22,8 @@ pub fn fit_rules_to_code(code: &[u8], part: &Range<u64>, rules: &[(u64, Rule)]) 
         Instruction::Return(_) => plain(address).is_none_or(|rule| (rule.base, rule.offset) == (SP, 0)),
         Instruction::Call(_) => plain(address).is_none_or(|rule| rule.return_in != LR),
         _ if instruction.moves(FP) != Some(0) && !instruction.loads(FP) => {
-            plain(address).is_none_or(states_save_of_frame_pointer)
+            // LLVM states its saves once it has set the frame pointer.
+            plain(address.wrapping_add(BYTES)).is_none_or(states_save_of_frame_pointer)
         }
         _ => match (instruction.moves(SP), height(address).zip(height(address.wrapping_add(BYTES)))) {
             (Some(0), _) | (_, None) => true,

@@ -33,7 +33,7 @@ pub fn plt_layout(section: &[u8], _stated: u64) -> (u64, u64) {
 
 /// The slot of the GOT that a stub, which ends at `end`, jumps through.
 pub fn plt_slot(code: &[u8], address: u64, end: u64) -> Option<u64> {
-    let stub = &code[..code.len().min(end.saturating_sub(address) as usize)];
+    let stub = &code[..code.len().min(end.saturating_sub(address).min(8 * BYTES) as usize)];
     words_read(stub, address).first().copied()
 }
 

@@ -4,11 +4,11 @@
 
 use std::ops::Range;
 
-use profiler_common::arch::register::{FP, SP};
+use profiler_common::arch::register::{FP, GOROUTINE, LR, SP};
 use profiler_common::arch::{Rule, kind};
 use rustc_hash::FxHashSet;
 
-use super::instruction::{BYTES, decode_all};
+use super::instruction::{BYTES, Instruction, decode_all};
 use crate::arch::Span;
 use crate::arch::fetch::function_in;
 use crate::elf::{GoFunction, u64_at};
@@ -25,13 +25,18 @@ pub fn append_spans(function: &GoFunction, code: &[u8], spans: &mut Vec<Span>) {
     // `cgocallback` builds a frame of the same size on the goroutine's stack, so its table holds on both.
     let away = if function.writes_sp() && name != b"cgocallback" { away_from_own_frame(function, code) } else { 0..0 };
     let own_size = function.frame_sizes().map(|(_, size)| size).find(|size| *size > 0).unwrap_or(0);
+    let while_away = if away.is_empty() {
+        Rule::UNKNOWN
+    } else {
+        rule_while_away(name, own_size, function_in(code, &function.addresses))
+    };
     for (range, size) in function.frame_sizes() {
         let mut rule = frame_of(size);
         if matches!(name, b"asyncPreempt" | b"sigpanic") && rule.kind == kind::OFFSET {
             rule.kind = kind::INJECTED;
         }
         let (from, to) = (away.start.clamp(range.start, range.end), away.end.clamp(range.start, range.end));
-        let parts = [(range.start..from, rule), (from..to, rule_while_away(name, own_size)), (to..range.end, rule)];
+        let parts = [(range.start..from, rule), (from..to, while_away), (to..range.end, rule)];
         spans.extend(parts.into_iter().filter(|(part, _)| !part.is_empty()));
     }
 }
@@ -50,16 +55,25 @@ fn frame_of(size: i32) -> Rule {
     }
 }
 
-fn rule_while_away(name: &[u8], size: i32) -> Rule {
+fn rule_while_away(name: &[u8], size: i32, code: &[u8]) -> Rule {
     let own = frame_of(size);
     match name {
         b"clone" => Rule::ENTRY,
         _ if own.return_in != Rule::CFA => Rule::UNKNOWN,
         b"asmcgocall" => Rule { kind: kind::GO_TO_C, ..own },
+        // Before Go 1.25 it overwrites the frame pointer. The first goroutine that it loads after its call is the current one.
+        b"systemstack" => {
+            let mut later = decode_all(code, 0).skip_while(|(_, it)| !matches!(it, Instruction::Add { to: SP, .. }));
+            let word = later.find_map(|(_, it)| match it {
+                Instruction::Load(access) if it.loads(GOROUTINE) => u8::try_from(access.offset? / 8).ok(),
+                _ => None,
+            });
+            let rule =
+                |current_in_thread| Rule { kind: kind::GO_ON_SYSTEM_STACK, base: GOROUTINE, current_in_thread, ..own };
+            word.map_or(Rule::UNKNOWN, rule)
+        }
         // These come back, and the frame pointer still points at their own frame.
-        _ if matches!(name, b"systemstack" | b"nanotime1" | b"walltime" | b"vgetrandom1")
-            || name.starts_with(b"callCgo") =>
-        {
+        _ if matches!(name, b"nanotime1" | b"walltime" | b"vgetrandom1") || name.starts_with(b"callCgo") => {
             Rule { base: FP, offset: size + 8, ..own }
         }
         _ => Rule::UNKNOWN,
@@ -71,7 +85,9 @@ fn away_from_own_frame(function: &GoFunction, code: &[u8]) -> Range<u64> {
     let Range { start, end } = function.addresses;
     let followed: FxHashSet<u64> = function.frame_sizes().map(|(range, _)| range.start).collect();
     let writes = decode_all(function_in(code, &function.addresses), start).filter(|(_, it)| it.moves(SP) != Some(0));
-    let mut writes = writes.map(|(at, _)| at.wrapping_add(BYTES)).filter(|after| !followed.contains(after));
+    // Hand-written code may take its own frame down before a jump.
+    let writes = writes.filter(|(_, it)| !it.loads(LR)).map(|(at, _)| at.wrapping_add(BYTES));
+    let mut writes = writes.filter(|after| !followed.contains(after));
     let Some(first) = writes.next() else { return start..end };
     first..writes.last().unwrap_or(end)
 }

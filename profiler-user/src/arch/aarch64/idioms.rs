@@ -132,19 +132,23 @@ pub fn vdso_spans(code: &[u8], address: u64) -> Vec<Span> {
     let instructions = Vec::from_iter(decode_all(&code[..code.len().min(MAX_BYTES)], address));
     let is_return =
         |pair: &&[(u64, Instruction)]| [pair[0].1, pair[1].1] == [call_number(139), Instruction::SystemCall];
-    // A handler returns to the trampoline's first byte, and a return address is looked up one byte earlier.
+    // A handler returns to its first byte, and a return address is looked up one byte earlier.
     let trampoline = instructions
         .windows(2)
         .find(is_return)
-        .map_or(0..0, |it| it[0].0.saturating_sub(BYTES)..it[1].0.saturating_add(BYTES));
+        .map_or(0..0, |it| it[0].0.saturating_sub(BYTES)..it[1].0.saturating_add(2 * BYTES));
+    let past_call = trampoline.end.saturating_sub(2 * BYTES - 1);
     let rules = derive::for_each_instruction(&code[..BYTES as usize * instructions.len()], address);
-    let span = |(at, _): (u64, _)| {
-        (
-            at..at.saturating_add(BYTES),
-            if trampoline.contains(&at) { Rule::SIGNAL } else { rules.get(&at).copied().unwrap_or(Rule::UNKNOWN) },
-        )
-    };
-    instructions.into_iter().map(span).collect()
+    let others = rules
+        .into_iter()
+        .filter(|(at, _)| !trampoline.contains(at))
+        .map(|(at, rule)| (at..at.saturating_add(BYTES), rule));
+    others
+        .chain([
+            (trampoline.start..past_call, Rule::SIGNAL),
+            (past_call..trampoline.end, Rule { offset: -4, ..Rule::SIGNAL }),
+        ])
+        .collect()
 }
 
 /// The straight code at a file's entry point. Empty in a library, whose entry may point at any function.

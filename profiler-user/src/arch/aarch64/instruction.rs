@@ -61,10 +61,10 @@ pub(super) fn decode_all(code: &[u8], address: u64) -> impl Iterator<Item = (u64
 pub(super) fn decode(word: u32, address: u64) -> Instruction {
     use Instruction::*;
     use Opcode::*;
-    // The decoder lacks the scalable vectors, of which only `addvl` and `addpl` matter here.
     let Ok(decoded) = InstDecoder::default().decode(&mut U8Reader::new(&word.to_le_bytes())) else {
-        let is_scalable = word >> 25 & 0xf == 0b0010;
-        return if is_scalable { Other((word & 0xffa0_f800 == 0x0420_5000).then_some(word as u8 & 31)) } else { Trap };
+        // The decoder lacks the scalable vectors. Past one that moves the stack pointer by their length, nothing is known.
+        let (is_scalable, moves_stack) = (word >> 25 & 0xf == 0b0010, word & 0xffa0_f81f == 0x0420_501f);
+        return if is_scalable && !moves_stack { Other(None) } else { Trap };
     };
     let [first, second, third, _] = decoded.operands;
     let relative = |it: &Operand| if let Operand::PCOffset(offset) = it { Some(*offset) } else { None };

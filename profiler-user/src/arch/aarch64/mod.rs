@@ -22,6 +22,8 @@ use profiler_common::unwind::Memory;
 pub const NAME: &str = "aarch64";
 pub const ELF_MACHINE: u16 = object::elf::EM_AARCH64;
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
+/// A chain of them lacks the caller of each leaf, and does not say where a frame ends. So `--call-graph fp` uses the tables.
+pub const FRAME_POINTERS_SUFFICE: bool = false;
 pub static BPF_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 
 /// Registers of which nothing is known, on this machine.

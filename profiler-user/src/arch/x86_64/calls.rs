@@ -8,3 +8,8 @@ pub fn name(number: u32, is_compat: bool) -> Option<&'static str> {
         syscalls::x86_64::Sysno::new(number as usize).map(|call| call.name())
     }
 }
+
+/// x86-64 has kept the older forms of its calls.
+pub fn successor(_name: &str) -> Option<&'static str> {
+    None
+}

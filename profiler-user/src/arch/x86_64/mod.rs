@@ -21,6 +21,7 @@ use profiler_common::unwind::Memory;
 pub const NAME: &str = "x86_64";
 pub const ELF_MACHINE: u16 = object::elf::EM_X86_64;
 pub const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
+pub const FRAME_POINTERS_SUFFICE: bool = true;
 pub static BPF_OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 
 /// A frame in a call.

@@ -159,6 +159,7 @@ impl Import<'_> {
                          Run `bprof report perf.data -o profile.pb.gz` on one: that file opens anywhere"
                     );
                 }
+                self.feed.is_foreign = self.header.foreign.is_some();
                 let weight = self.feed.weight.saturating_add(sample.period.unwrap_or(period));
                 ensure!(weight <= limits::WEIGHT / 2, "it is damaged: its periods add up to more than 2^61");
             }
@@ -166,9 +167,10 @@ impl Import<'_> {
             Record::LostSamples(count) => self.lost[1] = self.lost[1].saturating_add(*count),
             Record::Mapped(Mapped { is_kernel: true, .. }) if self.names_kernel => return Ok(()),
             Record::Mapped(Mapped { is_kernel: true, region, .. }) => {
-                // Its offset is the address of `_text`, or 0 if perf was not allowed to see it.
-                if region.path.as_os_str() == "[kernel.kallsyms]_text" && region.offset.0 != 0 && self.is_this_kernel()
-                {
+                // Its offset is the address of that symbol, or 0 if perf was not allowed to see it.
+                let is_text =
+                    matches!(region.path.to_str(), Some("[kernel.kallsyms]_text" | "[kernel.kallsyms]_stext"));
+                if is_text && region.offset.0 != 0 && self.is_this_kernel() {
                     self.reader
                         .name_kernel_with(Box::new(Kallsyms::of_running_kernel(Some(region.offset.0)).read_ahead()));
                     self.feed.postpone_kernel_stacks();
@@ -228,7 +230,7 @@ impl Import<'_> {
         }
         if let Some(machine) = &self.header.foreign {
             notes.push(format!(
-                "It is from {machine:?}: only bprof on such a machine can tell which stacks are complete."
+                "It is from {machine:?}: to tell which stacks are complete, run `bprof report -o profile.pb.gz` on such a machine."
             ));
         }
         if !self.is_this_kernel() {

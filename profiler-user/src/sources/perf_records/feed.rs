@@ -38,6 +38,8 @@ pub struct Feed {
     pub weight: u64,
     /// What the samples are of.
     pub doing: Doing,
+    /// Whether they are from another architecture, so that nothing shows where a chain has ended.
+    pub is_foreign: bool,
     /// Samples that wait for their user chain, by its cookie.
     deferred: BTreeMap<u64, Vec<Taken>>,
     /// While the kernel's symbols are being read: the events that need them. User stacks are unwound meanwhile.
@@ -181,6 +183,7 @@ impl Feed {
         let &Taken { thread, serial, pid, time, kernel, weight, doing } = taken;
         let place_in_queue = self.postponed.as_ref().filter(|_| kernel != StackRef::None).map(Vec::len);
         let user = user.map_or(StackRef::None, |(frames, method, rest)| {
+            let rest = if self.is_foreign { Rest::Truncated(Truncation::Unstated) } else { rest };
             // One hash serves every chain that is counted before the next comes.
             let hash = Hash(place_in_queue.map_or(0, |place| place as u64 + 1));
             let (name, user) = match (&rest, place_in_queue) {

@@ -55,7 +55,9 @@ impl Table {
                 && let Ok(address @ 1..) = u64::from_str_radix(&line[..digits], 16)
             {
                 match line.get(digits + 3..) {
+                    // perf goes by the second where the kernel does not list the first.
                     Some("_text\n") => start = address,
+                    Some("_stext\n") if start == 0 => start = address,
                     Some("_etext\n") => end = address,
                     _ => {}
                 }
@@ -96,6 +98,11 @@ mod tests {
         assert_eq!(name(0x1310, 0x1000), None);
         assert_eq!(name(0x3110, 0x3000), Some(("work".into(), None)));
         assert_eq!(name(0xb010, 0x3000), None);
+        assert!(
+            Table::parse("1000 T _stext\n1100 t work\n1200 T _etext\n".into())
+                .symbol_at(0x3110, Some(0x3000))
+                .is_some()
+        );
         assert_eq!(Table::parse("0000 T _text\n0000 t work\n".into()).symbol_at(0x10, None), None);
     }
 }

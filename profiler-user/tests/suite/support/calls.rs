@@ -42,7 +42,10 @@ impl Recording {
         let mut calls = BTreeMap::<String, u64>::new();
         for (frames, weight) in self.folded.0.iter().filter(|(frames, _)| !frames.iter().any(|it| it == "[incomplete]"))
         {
-            let own: Vec<String> = frames.iter().filter_map(|frame| own(frame)).collect();
+            // Code that was gone before it could be read has no name, and may have been any of them.
+            let has_no_name = |frame: &String| frame == "[unknown]_[j]" || frame == "[jit]_[j]";
+            let named = frames.rsplit(has_no_name).next().unwrap_or_default();
+            let own: Vec<String> = named.iter().filter_map(|frame| own(frame)).collect();
             let has_own_callee =
                 |pair: &&[String]| possible.iter().any(|call| call.ends_with(&format!(" {}", pair[1])));
             own.windows(2).filter(has_own_callee).for_each(|pair| *calls.entry(pair.join(" ")).or_default() += weight);
