@@ -37,7 +37,7 @@ fn check_kinds(lab: &Lab, java: &str) {
 
     let lines = squeezed(&lab.script(&format!("$0 annotate out.pb.gz -S stage --source-dir {PROGRAMS}")));
     assert!(
-        regex::Regex::new(r" [67]\d\.\d% 33 most\(\); [23]\d\.\d% 34 größe").unwrap().is_match(&lines),
+        regex::Regex::new(r" [67]\d\.\d% 33 most\(\); (\S+% )?[23]\d\.\d% 34 größe").unwrap().is_match(&lines),
         "{java}: {lines}"
     );
 }

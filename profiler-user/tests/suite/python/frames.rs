@@ -63,8 +63,8 @@ pub fn check_namesakes(python: &str) {
     for folder in ["shop", "blog"] {
         near(python, recording.folded.under(&[&format!("index {folder}/views.py.*")]), 200_000, CPU_SLACK);
         let text = squeezed(&lab.script(&format!("$0 annotate out.pb.gz -S 'index {folder}/views.py'")));
-        // A sample in the function itself adds a column.
-        let halves = format!(r"/apps/{folder}/views.py (\S+% )?[45]\d\.\d% 2 … (\S+% )?[45]\d\.\d% 12$");
+        // A sample in the function itself adds a column, or a line.
+        let halves = format!(r"/apps/{folder}/views.py .*[45]\d\.\d% 2 .*[45]\d\.\d% 12$");
         assert!(regex::Regex::new(&halves).unwrap().is_match(&text), "{python}: {text}");
     }
 }
