@@ -9,6 +9,8 @@ pub struct Arch {
     pub name: &'static str,
     /// As Debian and Go do.
     pub debian: &'static str,
+    /// As the folders of native libraries in a jar do.
+    pub java: &'static str,
     pub qemu_package: &'static str,
     pub qemu_options: &'static str,
     pub boot_options: &'static str,
@@ -19,6 +21,7 @@ pub struct Arch {
 pub const X86_64: Arch = Arch {
     name: "x86_64",
     debian: "amd64",
+    java: "x64",
     qemu_package: "qemu-system-x86",
     qemu_options: "-smp 2,sockets=64,cores=1,maxcpus=64",
     boot_options: "console=ttyS0 no_timer_check possible_cpus=64",
@@ -27,6 +30,7 @@ pub const X86_64: Arch = Arch {
 pub const AARCH64: Arch = Arch {
     name: "aarch64",
     debian: "arm64",
+    java: "arm64",
     qemu_package: "qemu-system-arm",
     // The architecture's own cipher for pointers, and scalable vectors, are very slow to emulate.
     qemu_options: "-smp 2 -machine virt -cpu max,pauth-impdef=on,sve=off,sme=off",

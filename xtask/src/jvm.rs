@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
+
+use crate::arch;
 
 /// A title, and the argument of `Drive`.
 pub const JOBS: [(&str, &str); 2] = [("javac", "javac"), ("H2", "h2")];
@@ -16,7 +18,7 @@ const ARTIFACTS: [&str; 3] = [
 ];
 
 /// Has async-profiler sample the JVM `$1` at 997 Hz into `peer.folded`, until it is interrupted.
-const PEER: &str = r#"ask() { jcmd "$1" JVMTI.agent_load "$PWD/linux-x64/libasyncProfiler.so" "\"$2\""; }
+const PEER: &str = r#"ask() { jcmd "$1" JVMTI.agent_load "$PWD/libasyncProfiler.so" "\"$2\""; }
 trap 'kill $!; ask "$1" "stop,quiet,collapsed,dot,ann,file=$PWD/peer.folded"; exit' INT
 ask "$1" start,quiet,event=cpu,interval=1003us
 sleep 3600 & wait
@@ -30,7 +32,8 @@ pub fn prepare(sh: &Shell, checkout: &Path) -> Result<()> {
             .quiet()
             .read()?;
     }
-    cmd!(sh, "unzip -qo async-profiler.jar linux-x64/*").quiet().run()?;
+    let native = arch::ALL.iter().find(|it| it.is_native()).context("bprof does not run on this architecture")?.java;
+    cmd!(sh, "unzip -qoj async-profiler.jar linux-{native}/libasyncProfiler.so").quiet().run()?;
     cmd!(sh, "unzip -qo commons-math3-sources.jar -d src").quiet().run()?;
     cmd!(sh, "javac -d . {checkout}/xtask/jvm/Drive.java").quiet().run()?;
     Ok(sh.write_file("async-profiler", PEER)?)
