@@ -123,6 +123,30 @@ fn a_loop_that_never_sleeps_stalls_below_one_call() {
     assert_eq!(stalls(&made), [(600, 250, "rebuild".into())]);
 }
 
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn a_stall_is_found_however_seldom_a_busy_loop_is_seen_at_home(
+        turns in prop::collection::btree_set(0..60usize, 1..30),
+        sleeps in 0..5usize,
+    ) {
+        let mut made = Made::new(Mode::Wall);
+        made.0.is_whole_run = true;
+        let (thread, usual) = (made.thread("loop"), [100..500, 700..900]);
+        let mut polls = Vec::from_iter(turns.iter().map(|turn| each_turn(&usual, 0..1000).remove(*turn)));
+        made.at(thread, "main load", State::Running, std::iter::once(0..100_000));
+        made.at_home(thread, polls.split_off(polls.len().saturating_sub(sleeps)));
+        made.at(thread, POLL, State::Running, polls);
+        made.at(thread, "main read_request", State::Running, each_turn(&usual, 1000..3000));
+        made.at(thread, "main serve", State::Running, each_turn(&usual, 3000..10_000));
+        made.at(thread, "main rebuild", State::Running, std::iter::once(500_000..700_000));
+        made.at(thread, "main save", State::Running, std::iter::once(900_000..1_000_000));
+        let found = stalls(&made);
+        prop_assert!(matches!(&found[..], [(490..=500, 200..=220, site)] if site == "rebuild"), "{found:?}");
+    }
+}
+
 #[test]
 fn one_request_may_loop_over_functions_of_its_own() {
     let mut made = Made::new(Mode::Wall);
@@ -184,6 +208,14 @@ fn steady_work_has_no_stalls() {
     loaded.at(thread, "main read_request", State::Running, each_turn(all, 0..2000));
     loaded.at(thread, "main serve", State::Running, each_turn(std::slice::from_ref(&(300..700)), 2000..10_000));
     assert_eq!(stalls(&loaded), []);
+
+    // It sleeps only once, and for long.
+    let mut rested = Made::new(Mode::Wall);
+    let (thread, busy) = (rested.thread("server"), [0..400, 700..1000]);
+    rested.at_home(thread, std::iter::once(400_000..700_000));
+    rested.at(thread, "main read_request", State::Running, each_turn(&busy, 0..2000));
+    rested.at(thread, "main serve", State::Running, each_turn(&busy, 2000..10_000));
+    assert_eq!(stalls(&rested), []);
 }
 
 #[test]

@@ -17,7 +17,7 @@ const POLLS: &str = "epoll_wait epoll_pwait do_epoll_wait do_sys_poll core_sys_s
 const OUTSIDE_LOOP: u64 = 10;
 const FEWEST_BEATS: u64 = 10;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Branch {
     /// In the loop's own call for more work.
     Home,

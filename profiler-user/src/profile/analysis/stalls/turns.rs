@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::branches::{self, Branch, Branches, Run};
 use super::{Seen, StallRule};
-use crate::profile::analysis::{Analysis, FrameId};
+use crate::profile::analysis::{Analysis, FrameId, ranked};
 use crate::profile::{Lengths, Reason, Stall, State, ThreadIdentity, Trace, Truncation};
 
 /// A stretch in which one branch comes up this often is several turns.
@@ -14,8 +14,8 @@ const RECURS: usize = 4;
 /// Runs vary by chance, so a stall among them has to stand out further, and against more of them.
 const RUN_FACTOR: u64 = 20;
 const FEWEST_RUNS: u64 = 8;
-/// The same for a thread without a home, which may be no loop at all.
-const FEWEST_RUNS_WITHOUT_HOME: u64 = 20;
+/// The same for a thread that seldom or never sleeps at home, and so may be no loop at all.
+const FEWEST_RUNS_WITHOUT_REST: u64 = 20;
 /// Where only some of a thread's returns are seen, the stretches between them vary by chance too.
 const USUAL_OF_SAMPLED: u8 = 90;
 /// A thread that came into the recording by this time was there before it.
@@ -28,6 +28,8 @@ struct Turns<'a> {
     /// Threads with the same one are a pool, and have the same usual turn.
     pool: (&'a str, Vec<FrameId>),
     has_home: bool,
+    /// Whether it sleeps there often enough for that to divide its turns.
+    rests: bool,
     lengths: Lengths,
     is_sampled: bool,
     /// The long stretches away from home that seem to be one turn each; and the parts of those that are several.
@@ -72,8 +74,10 @@ impl<'a> Turns<'a> {
         rule: StallRule,
     ) -> Self {
         let (profile, mut branches) = (analysis.profile, Branches::new(analysis, seen, is_polling));
+        let was_there = life.start <= AT_THE_START_NS && !rule.is_eager;
         let (mut lengths, mut stretches, mut left_home) = (Lengths::default(), Vec::new(), None);
         let (mut sleeps, mut polls, mut is_sampled, mut is_in_loop) = (0u64, 0u64, false, !branches.has_home);
+        let mut only_polls = true;
         for Seen { span, sample } in seen {
             if !branches.is_at_home(sample) {
                 continue;
@@ -81,6 +85,7 @@ impl<'a> Turns<'a> {
             let is_poll = sample.state == State::Running;
             *(if is_poll { &mut polls } else { &mut sleeps }) += span.count;
             is_sampled |= span.is_sampled;
+            only_polls &= is_poll || matches!(sample.state, State::Blocked { reason: Reason::Poll, .. });
             if span.is_merged && span.count > 1 && !is_poll {
                 lengths.add(span.length_ns().saturating_sub(span.weight) / (span.count - 1), span.count - 1);
             }
@@ -90,7 +95,7 @@ impl<'a> Turns<'a> {
                     lengths.add(span.start_ns - left, 1);
                     stretches.push(left..span.start_ns);
                 }
-                None if life.start <= AT_THE_START_NS && !rule.is_eager => stretches.push(life.start..span.start_ns),
+                None if was_there => stretches.push(life.start..span.start_ns),
                 _ => {}
             }
             left_home = left_home.max(Some(span.end_ns));
@@ -121,9 +126,18 @@ impl<'a> Turns<'a> {
                 long.push(stretch);
             }
         }
+        // A busy event loop is seldom seen at home, and goes on between, before and after those times.
+        let is_busy_loop = branches.has_home && only_polls && sleeps < rule.fewest_turns;
+        if is_busy_loop {
+            runs = branches.runs(seen, &life);
+            let in_loop = in_loop(&runs).unwrap_or_default();
+            runs.truncate(if is_cut_off { runs.len() } else { in_loop.end });
+            runs.drain(..if was_there && !profile.is_whole_run { 0 } else { in_loop.start });
+            runs.retain(|run| !within(seen, &run.time).iter().any(|it| branches.is_at_home(it.sample)));
+        }
         let (has_home, is_sampled) = (branches.has_home, is_sampled || polls > sleeps);
         let pool = (&*profile[seen[0].sample.identity].process_name, branches.anchor);
-        Self { seen, life, pool, has_home, lengths, is_sampled, long, runs }
+        Self { seen, life, pool, has_home, rests: has_home && !is_busy_loop, lengths, is_sampled, long, runs }
     }
 
     fn stalls(&self, analysis: &Analysis, of_pool: &Lengths, rule: StallRule) -> Vec<Stall> {
@@ -143,7 +157,12 @@ impl<'a> Turns<'a> {
         let runs = runs.iter().filter(|run| run.branch != Branch::Outside).map(|run| &run.time);
         let mut times: Vec<&Range<u64>> = self.long.iter().filter(|time| passes(time, bar)).collect();
         let turns = times.len();
-        times.extend(runs.filter(|time| passes(time, run_bar.or(bar))));
+        let is_in_turn = |run: &Range<u64>| {
+            times.get(times.partition_point(|turn| turn.end <= run.start)).is_some_and(|turn| turn.start < run.end)
+        };
+        let run_bar = run_bar.or(bar.filter(|_| self.rests));
+        let runs = Vec::from_iter(runs.filter(|time| passes(time, run_bar) && !is_in_turn(time)));
+        times.extend(runs);
         // A server is stalled however much of its time they take, unless they may be load that it never rested from.
         let serves = |it: &Seen| {
             matches!(it.sample.state, State::Blocked { reason: Reason::Poll | Reason::Network, .. })
@@ -172,7 +191,7 @@ impl<'a> Turns<'a> {
         }
         let most = lengths.values().map(Lengths::count).max()?;
         let usual = lengths.values().filter(|it| it.count() >= most / 2).map(|it| it.percentile_ns(50)).max();
-        usual.filter(|_| most >= if self.has_home { FEWEST_RUNS } else { FEWEST_RUNS_WITHOUT_HOME })
+        usual.filter(|_| most >= if self.rests { FEWEST_RUNS } else { FEWEST_RUNS_WITHOUT_REST })
     }
 
     /// How much of these times the thread was not blocked for.
@@ -184,6 +203,13 @@ impl<'a> Turns<'a> {
         });
         busy.sum()
     }
+}
+
+/// From the first run of the commonest branch to its last. The others are a program's start and its end.
+fn in_loop(runs: &[Run]) -> Option<Range<usize>> {
+    let (commonest, _) = *ranked(runs.iter().map(|run| (run.branch, 1))).first()?;
+    let is_it = |run: &Run| run.branch == commonest;
+    Some(runs.iter().position(is_it)?..runs.iter().rposition(is_it)? + 1)
 }
 
 /// Those that begin within that time.
