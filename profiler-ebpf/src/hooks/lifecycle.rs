@@ -2,6 +2,7 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use profiler_common::fields::Field;
 use profiler_common::records::state;
 use profiler_common::settings::select;
 
@@ -15,12 +16,11 @@ use crate::task::{self, Task};
 use crate::thread::Thread;
 use crate::{python, targets, waits};
 
-const CLONE_THREAD: u64 = 0x1_0000;
-
-/// Unlike `sched_process_fork`, it also sees io_uring's workers.
+/// Unlike `sched_process_fork`, it also sees io_uring's workers. It fits `sched_wakeup_new` too.
 #[btf_tracepoint(function = "task_newtask")]
 fn on_new_task(context: BtfTracePointContext) {
-    let (task, is_thread) = (task_argument(&context, 0), context.arg::<u64>(1) & CLONE_THREAD != 0);
+    let task = task_argument(&context, 0);
+    let is_thread = task.pointer().follow(Field::Leader) != task.pointer();
     let is_followed = match setting!(select) {
         select::ALL => true,
         select::THREADS => false,

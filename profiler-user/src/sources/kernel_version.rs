@@ -39,8 +39,8 @@ impl KernelVersion {
         matches!(self, Self(6, 1, ..=35) | Self(6, 2, _) | Self(6, 3, ..=9))
     }
 
-    /// If it preempts kernel code at all. See `call_hooks`.
-    pub fn can_preempt_raw_call_hooks(self) -> bool {
+    /// If it preempts kernel code at all. See `preemption`.
+    pub fn can_preempt_raw_hooks(self) -> bool {
         self >= Self(7, 0, 0)
     }
 

@@ -146,8 +146,16 @@ fn a_call_is_found_by_its_older_name_where_only_the_newer_one_exists() {
 }
 
 #[test]
-fn no_call_is_missed_where_callers_preempt_each_other() {
-    let recording = lab().record(&["syscalls", "--", "taskset", "1", "sh", "-c", "calls & calls & calls & wait"]);
+fn no_call_is_missed_where_callers_preempt_each_other_and_bprof() {
+    // At a low priority, bprof gives way wherever the kernel lets it.
+    let command = ["syscalls", "--", "sh", "-c", "renice 0 $$; calls & calls & calls & wait"];
+    let recording = lab().record_under(&["taskset", "1", "sh", "-c", "renice 5 $$; exec \"$@\"", "sh"], &command);
     // The shell makes one call of its own, for `$PPID`.
-    assert_eq!(recording.row("syscalls", "getppid")["calls"], 3 * 200_000 + 1);
+    assert_eq!(recording.row("syscalls", "getppid")["calls"], 3 * 200_000 + 1, "{}", recording.screen());
+}
+
+#[test]
+fn no_call_is_missed_of_threads_that_are_born_on_a_full_cpu() {
+    let recording = lab().record(&["syscalls", "--", "taskset", "1", "calls", "births"]);
+    assert_eq!(recording.row("syscalls", "getppid")["calls"], 8 * 150, "{}", recording.screen());
 }

@@ -27,15 +27,15 @@ impl CallTables {
 
     pub fn read(&self, sink: &mut dyn Sink) -> Result<()> {
         let mut summaries = BTreeMap::new();
-        for entry in self.totals.iter() {
-            let (AsPod(row), AsPod(part)) = entry?;
+        for entry in maps::entries(&self.totals) {
+            let (row, part) = entry?;
             let call = Call(calls::call_of_row(row));
             let empty = || CallSummary { call, totals: bytemuck::zeroed_box(), errnos: BTreeMap::new() };
             summaries.entry(call).or_insert_with(empty).totals.add(&part);
             sink.pace();
         }
-        for entry in self.errors.iter() {
-            let (AsPod(CallError { row, errno }), AsPod(count)) = entry?;
+        for entry in maps::entries(&self.errors) {
+            let (CallError { row, errno }, count) = entry?;
             if let Some(summary) = summaries.get_mut(&Call(calls::call_of_row(row))) {
                 *summary.errnos.entry(errno).or_default() += count;
             }

@@ -17,7 +17,7 @@ use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Setting
 
 use super::btf::{self, Btf, KERNEL_BTF};
 use super::maps::{self, AsPod};
-use super::{call_hooks, features};
+use super::{call_hooks, features, preemption};
 use crate::events::Call;
 use crate::profile::WaitKind;
 use crate::profile::{CallKind, Subject};
@@ -113,7 +113,9 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
 
     // Where `mmap_lock_released` formats a cgroup's path at every release on the host, it costs too much.
     let has_cheap_mmap_lock = has_new_hooks && btf.bit_offset("trace_event_raw_mmap_lock.memcg_id").is_some();
-    let mut hooks = vec![("on_new_task", "task_newtask"), ("on_exec", "sched_process_exec")];
+    // The first runs inside the scheduler, and so is never preempted.
+    let birth = if preemption::reaches_raw_hooks() { "sched_wakeup_new" } else { "task_newtask" };
+    let mut hooks = vec![("on_new_task", birth), ("on_exec", "sched_process_exec")];
     if plan.unwind == Unwind::InKernel || plan.unwind == Unwind::FramePointers {
         hooks.push(("on_remap", if has_cheap_mmap_lock { "mmap_lock_released" } else { "vm_unmapped_area" }));
     }

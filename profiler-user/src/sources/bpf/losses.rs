@@ -64,7 +64,7 @@ impl Losses {
             ),
             (
                 self.hooks.iter().filter_map(skipped_runs).sum(),
-                "events are missing, because each came while the same hook was running",
+                "events are missing, because each came while its CPU was busy with other BPF work",
             ),
             (
                 cpus.iter().filter(|cpu| cpu.slot > self.cpu_slots.into()).count() as u64,
@@ -77,7 +77,7 @@ impl Losses {
     }
 }
 
-/// The kernel does not run a program that has interrupted itself.
+/// The kernel does not run a program that has interrupted itself, nor that of a perf event during a call on a map.
 fn skipped_runs(program: &RawFd) -> Option<u64> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{program}")).ok()?;
     info.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())

@@ -8,6 +8,8 @@ use aya::Ebpf;
 use aya::maps::{self, IterableMap, Map, MapData, MapError};
 use bytemuck::Pod;
 
+use super::preemption::held_off;
+
 /// Tells aya that a type is plain data, as `bytemuck` has already checked.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -30,6 +32,11 @@ pub fn on_each_cpu<T: Pod>(value: impl FnMut(u32) -> T) -> Result<maps::PerCpuVa
 
 pub fn possible_cpus() -> Result<u32> {
     Ok(aya::util::nr_cpus().map_err(|(_, error)| error)? as u32)
+}
+
+pub fn entries<K: Pod, V: Pod>(map: &HashMap<K, V>) -> impl Iterator<Item = Result<(K, V), MapError>> {
+    let mut entries = map.iter();
+    std::iter::from_fn(move || Some(held_off(|| entries.next())?.map(|(key, value)| (key.0, value.0))))
 }
 
 /// Empties a map with `BPF_MAP_LOOKUP_AND_DELETE_BATCH`, which aya lacks. It would take three calls for each key.
@@ -61,15 +68,19 @@ pub fn drain<K: Pod, V: Pod>(map: &HashMap<K, V>, mut each: impl FnMut(&K, &V)) 
             map: map.map().fd().as_fd().as_raw_fd(),
             flags: [0; 2],
         };
-        // SAFETY: both buffers have room for `count` items, of the sizes that aya checked against the map's.
-        let status =
-            unsafe { libc::syscall(libc::SYS_bpf, LOOKUP_AND_DELETE_BATCH, &raw mut request, size_of::<Request>()) };
-        let error = (status != 0).then(io::Error::last_os_error);
+        let error = held_off(|| {
+            // SAFETY: both buffers have room for `count` items, of the sizes that aya checked against the map's.
+            let status = unsafe {
+                libc::syscall(libc::SYS_bpf, LOOKUP_AND_DELETE_BATCH, &raw mut request, size_of::<Request>())
+            };
+            (status != 0).then(io::Error::last_os_error)
+        });
+        let is_last = error.is_some();
         match error {
             Some(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => keys.iter().zip(&values).take(request.count as usize).for_each(|(key, value)| each(key, value)),
         }
-        if status != 0 {
+        if is_last {
             return Ok(());
         }
     }

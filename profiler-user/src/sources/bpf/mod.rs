@@ -13,6 +13,7 @@ mod losses;
 mod maps;
 mod names;
 mod objects;
+mod preemption;
 mod sideband;
 mod tables;
 
@@ -32,6 +33,7 @@ use self::load::{Programs, Sizes};
 use self::losses::Losses;
 use self::maps::{Array, AsPod, HashMap, PerCpuArray};
 use self::names::Namer;
+use self::preemption::held_off;
 use self::sideband::Sideband;
 use self::tables::UnwindMaps;
 use super::checks::{self, Obstacle};
@@ -136,7 +138,7 @@ impl Bpf {
 
     fn set_control(&mut self, control: Control) -> Result<()> {
         self.control = control;
-        Ok(self.control_map.set(0, AsPod(control), 0)?)
+        Ok(held_off(|| self.control_map.set(0, AsPod(control), 0))?)
     }
 
     /// Takes at least `bytes` from the ring, or all that it has. True if it is empty.
@@ -193,7 +195,7 @@ impl Bpf {
     }
 
     fn cpu_states(&self) -> Result<Vec<CpuState>> {
-        Ok(self.cpu_states.get(&0, 0)?.iter().map(|cpu| cpu.0).collect())
+        Ok(held_off(|| self.cpu_states.get(&0, 0))?.iter().map(|cpu| cpu.0).collect())
     }
 }
 
