@@ -30,26 +30,29 @@ pub struct System {
 const SMALL: System = System { suite: "bookworm", is_full: false };
 const DEBIAN_12: System = System { suite: "bookworm", is_full: true };
 const DEBIAN_13: System = System { suite: "trixie", is_full: true };
-/// The suite does the same with this machine's own programs.
-const OF_THE_KERNEL: &str = "machine:: modes:: objects:: privilege:: python:: quotas:: stalls:: without_bpf::";
-const OF_THE_HOOKS: &str = "modes:: objects:: python:: quotas::";
+/// The suite does the rest with this machine's own programs.
+const OF_THE_KERNEL: Option<&str> =
+    Some("machine:: modes:: objects:: privilege:: python:: quotas:: stalls:: without_bpf::");
 const ALL: Option<&str> = Some("::");
-/// Every mode and every runtime.
-const BASICS: &str = "modes::oncpu offcpu_has_reasons a_hung_process wall_time syscalls_are_counted python_samples python_waits_once \
-                      java_s_locks node_s_blocked runtimes::go with_musl";
-const UNWINDING: &str = "_is_complete in_every_tier preemptions_at_one_place stepping::static tables_of_rustc";
+const MODES: &str = "modes::oncpu offcpu_has_reasons a_hung_process wall_time syscalls_are_counted python_samples";
+/// What must not be done to a shared machine, and so has no test in the suite.
+const MACHINE: &str = "machine:: privilege:: quotas:: stalls::";
+/// What differs most from one kernel to the next.
+const HOOKS: &str = "no_call_is_missed other_events overlayfs a_socket_is_named";
+const RUNTIMES: &str = "python_waits_once java_s_locks node_s_blocked runtimes::go with_musl";
+const UNWINDING: &str = "_is_complete preemptions_at_one_place stepping::static tables_of_rustc";
 const COMMANDS: &str =
     "a_profile_from annotate_has doctor_finds perf_data_is_read a_command_is_sampled a_socket_is_named older_name";
 
 #[rustfmt::skip]
 pub const GUESTS: [Guest; 7] = [
     Guest { name: "5.10", arch: X86_64, kernel: ("bullseye", "cloud-amd64"), system: SMALL, tests: &["without_bpf::"], more: None },
-    Guest { name: "6.1", arch: X86_64, kernel: ("bookworm", "cloud-amd64"), system: SMALL, tests: &[OF_THE_KERNEL], more: None },
-    Guest { name: "6.12", arch: X86_64, kernel: ("trixie", "cloud-amd64"), system: SMALL, tests: &[OF_THE_HOOKS], more: Some(OF_THE_KERNEL) },
-    Guest { name: "newest", arch: X86_64, kernel: ("trixie-backports", "cloud-amd64"), system: SMALL, tests: &[OF_THE_HOOKS], more: Some(OF_THE_KERNEL) },
-    Guest { name: "arm64-6.1", arch: AARCH64, kernel: ("bookworm", "cloud-arm64"), system: DEBIAN_12, tests: &[BASICS, UNWINDING, "stepping::musl"], more: ALL },
-    Guest { name: "arm64-6.12", arch: AARCH64, kernel: ("trixie", "cloud-arm64"), system: DEBIAN_13, tests: &[BASICS, UNWINDING, "dynamic_with_signed"], more: ALL },
-    Guest { name: "arm64-16k", arch: AARCH64, kernel: ("trixie", "arm64-16k"), system: DEBIAN_13, tests: &[BASICS, COMMANDS], more: ALL },
+    Guest { name: "6.1", arch: X86_64, kernel: ("bookworm", "cloud-amd64"), system: SMALL, tests: &[MODES, MACHINE, "modes:: objects:: python_waits_once"], more: OF_THE_KERNEL },
+    Guest { name: "6.12", arch: X86_64, kernel: ("trixie", "cloud-amd64"), system: SMALL, tests: &[MODES, HOOKS], more: OF_THE_KERNEL },
+    Guest { name: "newest", arch: X86_64, kernel: ("trixie-backports", "cloud-amd64"), system: SMALL, tests: &[MODES, HOOKS], more: OF_THE_KERNEL },
+    Guest { name: "arm64-6.1", arch: AARCH64, kernel: ("bookworm", "cloud-arm64"), system: DEBIAN_12, tests: &[MODES, RUNTIMES, UNWINDING, "stepping::musl"], more: ALL },
+    Guest { name: "arm64-6.12", arch: AARCH64, kernel: ("trixie", "cloud-arm64"), system: DEBIAN_13, tests: &[MODES, RUNTIMES, UNWINDING, "dynamic_with_signed in_every_tier"], more: ALL },
+    Guest { name: "arm64-16k", arch: AARCH64, kernel: ("trixie", "arm64-16k"), system: DEBIAN_13, tests: &[MODES, RUNTIMES, COMMANDS], more: ALL },
 ];
 
 /// The RAM disk's driver is an example of a module. FUSE is one in some kernels.

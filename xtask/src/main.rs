@@ -80,6 +80,19 @@ fn cache() -> Result<PathBuf> {
     Ok(base.context("set HOME or XDG_CACHE_HOME")?.join("bprof-xtask"))
 }
 
+/// So that a download, which mostly waits, does not hold up a build.
+fn side_by_side(
+    sh: &Shell,
+    build: impl FnOnce(&Shell) -> Result<()>,
+    download: impl FnOnce(&Shell) -> Result<()> + Send,
+) -> Result<()> {
+    let other = sh.clone();
+    std::thread::scope(|scope| {
+        let downloading = scope.spawn(move || download(&other));
+        build(sh).and(downloading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
 /// The binary to measure: the one that `BPROF` names, or a release build.
 fn release_binary(sh: &Shell) -> Result<PathBuf> {
     if let Some(path) = env::var_os("BPROF") {

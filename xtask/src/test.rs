@@ -30,6 +30,10 @@ pub fn lint(sh: &Shell) -> Result<()> {
     // A Node from elsewhere brings its own npx.
     let has_npx = cmd!(sh, "npx --version").read().is_ok();
     packages::install(sh, &format!("default-jdk-headless golang-go shellcheck {}", if has_npx { "" } else { "npm" }))?;
+    crate::side_by_side(sh, lint_rust, lint_the_rest)
+}
+
+fn lint_rust(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path profiler-ebpf/Cargo.toml").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --test guest -- -D warnings").run()?;
@@ -41,13 +45,17 @@ pub fn lint(sh: &Shell) -> Result<()> {
     }
     let (jobs, built) = (diagnose::RUST_JOBS, crate::target_dir(sh).join("diagnose"));
     cmd!(sh, "cargo fmt --check --manifest-path {jobs}").run()?;
-    cmd!(sh, "cargo clippy --locked --manifest-path {jobs} --target-dir {built} -- -D warnings").run()?;
+    Ok(cmd!(sh, "cargo clippy --locked --manifest-path {jobs} --target-dir {built} -- -D warnings").run()?)
+}
+
+fn lint_the_rest(sh: &Shell) -> Result<()> {
     cmd!(sh, "npx --yes --package=@biomejs/biome@2.6.12 biome ci --error-on-warnings").run()?;
     cmd!(sh, "npx --yes --package=typescript@7.1.2 tsc").run()?;
     let (go, java) = (cmd!(sh, "git ls-files *.go").read()?, cmd!(sh, "git ls-files *.java").read()?);
     ensure!(cmd!(sh, "gofmt -l").args(go.lines()).read()?.is_empty(), "a Go file is not formatted: run gofmt -w on it");
     go.lines().try_for_each(|program| cmd!(sh, "go vet {program}").quiet().run())?;
-    cmd!(sh, "javac -Xlint:all -Werror -encoding UTF-8 -d {built}/classes").args(java.lines()).run()?;
+    let classes = crate::target_dir(sh).join("classes");
+    cmd!(sh, "javac -Xlint:all -Werror -encoding UTF-8 -d {classes}").args(java.lines()).run()?;
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
     cmd!(sh, "shellcheck").args(scripts.lines()).run().context("the shell scripts did not pass shellcheck")
 }

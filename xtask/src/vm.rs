@@ -43,7 +43,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     for guests in Vec::from_iter(guests).chunk_by(|one, next| one.arch == next.arch) {
         let (arch, root) = (guests[0].arch, tempfile::tempdir()?);
         crate::packages::install(sh, &format!("cpio default-jdk-headless golang-go xz-utils {}", arch.qemu_package))?;
-        lay_out(sh, arch, root.path())?;
+        let fetch = |sh: &Shell| guests.iter().try_for_each(|guest| guest.kernel(sh).and(guest.system(sh)).map(drop));
+        crate::side_by_side(sh, |sh| lay_out(sh, arch, root.path()), fetch)?;
         for guest in guests {
             if let Some(filters) = filters(guest, options)
                 && !passes(sh, guest, root.path(), &filters)?
