@@ -38,7 +38,7 @@ const MODES: &str = "modes::oncpu offcpu_has_reasons a_hung_process wall_time sy
 /// What must not be done to a shared machine, and so has no test in the suite.
 const MACHINE: &str = "machine:: privilege:: quotas:: stalls::";
 /// What differs most from one kernel to the next.
-const HOOKS: &str = "no_call_is_missed other_events overlayfs a_socket_is_named";
+const HOOKS: &str = "no_call_is_missed other_events overlayfs replaces_another a_socket_is_named";
 const RUNTIMES: &str = "python_waits_once java_s_locks node_s_blocked runtimes::go with_musl";
 const UNWINDING: &str = "_is_complete preemptions_at_one_place stepping::static tables_of_rustc";
 const COMMANDS: &str =

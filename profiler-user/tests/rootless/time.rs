@@ -219,6 +219,16 @@ fn steady_work_has_no_stalls() {
 }
 
 #[test]
+fn without_cpu_samples_a_loop_that_is_left_alone_is_not_stalled() {
+    let mut made = Made::new(Mode::OffCpu);
+    let (thread, disturbed) = (made.thread("server"), std::slice::from_ref(&(10..310)));
+    made.at_home(thread, std::iter::once(0..5000));
+    made.at(thread, "main read_request", State::Runnable, each_turn(disturbed, 0..1000));
+    made.at(thread, "main serve", State::Runnable, each_turn(disturbed, 5000..6000));
+    assert_eq!(stalls(&made), []);
+}
+
+#[test]
 fn a_thread_that_never_comes_home_again_is_stalled_to_the_end() {
     let mut made = Made::new(Mode::OffCpu);
     let thread = made.thread("server");

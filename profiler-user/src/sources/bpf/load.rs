@@ -76,7 +76,8 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
     let has_resume_hook = has_new_hooks && btf.has_tracepoint("sched_exit_tp");
     let joins_later = matches!(plan.target, Target::Name(_) | Target::Cgroup { .. });
-    let allocates_anywhere = has_new_hooks && KernelVersion::running().0.allocates_task_storage_anywhere();
+    let allocates_anywhere =
+        has_new_hooks && KernelVersion::running().0.allocates_task_storage_anywhere() && !preemption::is_real_time();
     let settings = AsPod(Settings {
         has_resume_hook: has_resume_hook.into(),
         reserves_storage: (joins_later && !allocates_anywhere).into(),
@@ -114,7 +115,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     // Where `mmap_lock_released` formats a cgroup's path at every release on the host, it costs too much.
     let has_cheap_mmap_lock = has_new_hooks && btf.bit_offset("trace_event_raw_mmap_lock.memcg_id").is_some();
     // The first runs inside the scheduler, and so is never preempted.
-    let birth = if preemption::reaches_raw_hooks() { "sched_wakeup_new" } else { "task_newtask" };
+    let birth = if allocates_anywhere && preemption::reaches_raw_hooks() { "sched_wakeup_new" } else { "task_newtask" };
     let mut hooks = vec![("on_new_task", birth), ("on_exec", "sched_process_exec")];
     if plan.unwind == Unwind::InKernel || plan.unwind == Unwind::FramePointers {
         hooks.push(("on_remap", if has_cheap_mmap_lock { "mmap_lock_released" } else { "vm_unmapped_area" }));

@@ -11,11 +11,17 @@ pub fn reaches_raw_hooks() -> bool {
     KernelVersion::running().0.can_preempt_raw_hooks() && is_on()
 }
 
+/// There, to allocate task storage inside the scheduler can hang the machine.
+pub fn is_real_time() -> bool {
+    is_built_with("PREEMPT_RT")
+}
+
+fn is_built_with(option: &str) -> bool {
+    rustix::system::uname().version().to_string_lossy().contains(option)
+}
+
 fn is_on() -> bool {
-    static IS_ON: LazyLock<bool> = LazyLock::new(|| {
-        rustix::system::uname().version().to_string_lossy().contains("PREEMPT")
-            && !says_preemption_is_off(&kernel_log())
-    });
+    static IS_ON: LazyLock<bool> = LazyLock::new(|| is_built_with("PREEMPT") && !says_preemption_is_off(&kernel_log()));
     *IS_ON
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::branches::{self, Branch, Branches, Run};
 use super::{Seen, StallRule};
 use crate::profile::analysis::{Analysis, FrameId, ranked};
-use crate::profile::{Lengths, Reason, Stall, State, ThreadIdentity, Trace, Truncation};
+use crate::profile::{Lengths, Mode, Reason, Stall, State, ThreadIdentity, Trace, Truncation};
 
 /// A stretch in which one branch comes up this often is several turns.
 const RECURS: usize = 4;
@@ -127,7 +127,8 @@ impl<'a> Turns<'a> {
             }
         }
         // A busy event loop is seldom seen at home, and goes on between, before and after those times.
-        let is_busy_loop = branches.has_home && only_polls && sleeps < rule.fewest_turns;
+        // Only CPU samples show that.
+        let is_busy_loop = profile.mode == Mode::Wall && branches.has_home && only_polls && sleeps < rule.fewest_turns;
         if is_busy_loop {
             runs = branches.runs(seen, &life);
             let in_loop = in_loop(&runs).unwrap_or_default();
