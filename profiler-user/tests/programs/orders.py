@@ -106,6 +106,7 @@ def lines() -> None:
 
 def generated() -> None:
     """Each function is freed before the next is made, which then gets its address."""
+    spin(100)  # The first milliseconds of an interpreter can lack their frames.
     for number in range(10, 50):
         scope = {"spin": spin}
         exec(f"def made_{number}(): spin(10)\nmade_{number}()", scope)  # noqa: S102
