@@ -70,8 +70,7 @@ pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch, reader: Re
 #[inline(never)]
 extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
     let Some(scratch) = Scratch::at(index) else { return id::LOST };
-    let task = Task::current();
-    if !scratch.user.begin(task) {
+    if !scratch.user.begin(Task::current()) {
         return id::NONE;
     }
     scratch.user.stack.runtime = python::walk_python(scratch.lend());
@@ -92,7 +91,9 @@ extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
             walk.load_saved_registers();
         }
     }
-    let id = send(task, scratch, Current);
+    // Both are found again, as to keep them would take room on the stack, which Linux 6.1 is short of here.
+    let Some(scratch) = Scratch::at(helpers::opaque(index as usize) as u64) else { return id::LOST };
+    let id = send(Task::current(), scratch, Current);
     if uses_cache && scratch.user.stack.header.ending == ending::ENTRY && id != id::LOST {
         scratch.user.cache.keep(id);
     }
