@@ -179,7 +179,7 @@ impl Bookkeeper {
         self.causes.tick(now, &mut self.window.explanations);
         self.last_tick = now;
         while let Some((_, serial)) = self.exited.pop_front_if(|(time, _)| *time + AFTERLIFE < now) {
-            self.causes.forget(serial);
+            self.causes.forget(serial, &mut self.window.explanations);
             for role in [Role::Sample, Role::Wait, Role::Waker] {
                 self.user.remove(&StackName::Latest(serial, role));
             }

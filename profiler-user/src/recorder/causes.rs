@@ -13,7 +13,7 @@ use super::recent::Recent;
 use super::tables::{Activity, Tables, Transfer};
 use crate::events::{Interval, ThreadSerial};
 use crate::profile::analysis::ranked;
-use crate::profile::{Cause, IdentityId, State, WakerKind};
+use crate::profile::{Cause, IdentityId, State, Trace, WakerKind};
 use crate::units::Nanos;
 
 /// A timeline keeps this many spans one by one, and this many merged ones before them.
@@ -37,6 +37,8 @@ pub struct Causes {
     timelines: Recent<ThreadSerial, Timeline>,
     /// Each thread's latest sleeps for the GIL, as one. Their holder may be in a wait that has yet to be told.
     for_gil: FxHashMap<ThreadSerial, Arrival>,
+    /// By holder: the sleeps for the GIL that it did not end itself. What it did meanwhile is known once it is next heard of.
+    for_holder: FxHashMap<ThreadSerial, Vec<Arrival>>,
     /// The waits that the end of the window has cut.
     unfinished: Vec<Arrival>,
     /// How many threads the explanations so far have named beyond their allowance.
@@ -78,6 +80,8 @@ struct Span {
     /// How many like it a sampled wait stands for.
     factor: f64,
     waker: Option<Head>,
+    /// Whether its waker had yet to tell what it did.
+    is_early: bool,
     /// What the span's time went to. A thread counts as running for whatever time its parts leave over.
     parts: Box<[(Part, f64)]>,
 }
@@ -111,7 +115,8 @@ impl Causes {
     }
 
     /// Of a thread that has exited. The waits that it ended have their explanations with them.
-    pub fn forget(&mut self, thread: ThreadSerial) {
+    pub fn forget(&mut self, thread: ThreadSerial, explanations: &mut Explanations) {
+        self.hear_of(thread, explanations);
         self.timelines.remove(&thread);
     }
 
@@ -140,7 +145,7 @@ impl Causes {
         unfinished.retain(|wait| {
             let Activity { identity, trace, state, .. } = wait.activity;
             let parts = [(Part::Waiting(Cause { identity, trace, state }), length(wait.start, wait.end))].into();
-            let span = Span { start: wait.start, end: wait.end, factor: 1.0, waker: None, parts };
+            let span = Span { start: wait.start, end: wait.end, factor: 1.0, waker: None, is_early: false, parts };
             let timeline = self
                 .timelines
                 .get(&wait.thread)
@@ -148,6 +153,7 @@ impl Causes {
             timeline.map(|timeline| timeline.spans.push_back(span)).is_some()
         });
         std::mem::take(&mut self.for_gil).values().for_each(|wait| self.enter(wait, true, explanations));
+        Vec::from_iter(self.for_holder.keys().copied()).into_iter().for_each(|it| self.hear_of(it, explanations));
         for wait in unfinished {
             self.timelines.get(&wait.thread).and_then(|timeline| timeline.spans.pop_back());
         }
@@ -176,6 +182,22 @@ impl Causes {
         } else {
             self.enter(&arrival, true, explanations);
         }
+        self.hear_of(arrival.thread, explanations);
+    }
+
+    /// All of this thread's waits so far are on its timeline.
+    fn hear_of(&mut self, holder: ThreadSerial, explanations: &mut Explanations) {
+        for wait in self.for_holder.remove(&holder).unwrap_or_default() {
+            let parts = wait.waker.map(|holder| self.explanation(holder, &wait)).unwrap_or_default();
+            explanations.add(wait.activity, wait.weight, parts.into_iter(), wait.factor());
+        }
+    }
+
+    fn explanation(&mut self, waker: Head, wait: &Arrival) -> Parts {
+        let mut parts = Parts::default();
+        self.explain(waker, wait.start, wait.end, 1.0, MAX_CHAIN, &mut parts);
+        self.limit_threads(&mut parts);
+        parts
     }
 
     /// After all arrivals have been settled.
@@ -194,8 +216,7 @@ impl Causes {
     fn enter(&mut self, arrival: &Arrival, is_on_timeline: bool, explanations: &mut Explanations) {
         let &Arrival { activity, thread, waker, start, end, weight, .. } = arrival;
         let Activity { identity, trace, state, .. } = activity;
-        let factor = if end > start { weight as f64 / length(start, end) } else { 1.0 };
-        let mut parts = Parts::default();
+        let (factor, mut parts) = (arrival.factor(), Parts::default());
         if let Some(rival) = waker.filter(|_| state == State::Runnable) {
             let samples = self.samples(rival, start, end);
             explanations.add(
@@ -207,17 +228,21 @@ impl Causes {
         }
         // To whoever waits for this thread, its wait for a CPU is a cause in itself.
         let waker = waker.filter(|_| state != State::Runnable);
+        // A holder stands in for the timer that ended the sleep, and so has no stack as a waker.
+        let is_early = state.is_for_gil() && activity.waker.is_some_and(|holder| holder.trace == Trace::default());
         if let Some(waker) = waker {
-            self.explain(waker, start, end, 1.0, MAX_CHAIN, &mut parts);
-            self.limit_threads(&mut parts);
-            explanations.add(activity, weight, parts.iter().map(|(part, time)| (*part, *time)), factor);
+            parts = self.explanation(waker, arrival);
+            match is_early {
+                true => self.for_holder.entry(waker.thread).or_default().push(*arrival),
+                false => explanations.add(activity, weight, parts.iter().map(|(part, time)| (*part, *time)), factor),
+            }
         } else if state == State::Running {
             parts.insert(Part::Sample(identity, trace), weight as f64);
         } else {
             parts.insert(Part::Waiting(Cause { identity, trace, state }), length(start, end));
         }
         if let Some(timeline) = self.timelines.get(&thread).filter(|it| is_on_timeline && it.is_before(start)) {
-            timeline.spans.push_back(Span { start, end, factor, waker, parts: parts.into_iter().collect() });
+            timeline.spans.push_back(Span { start, end, factor, waker, is_early, parts: parts.into_iter().collect() });
             timeline.compact();
         }
     }
@@ -261,7 +286,9 @@ impl Causes {
             let is_whole = (from, to) == (span.start, span.end);
             match span.waker {
                 // Only a part of this wait is asked about, and its waker may have done other things in the rest.
-                Some(waker) if !is_whole && links > 0 && self.timelines.peek(&waker.thread).is_some() => {
+                Some(waker)
+                    if (!is_whole || span.is_early) && links > 0 && self.timelines.peek(&waker.thread).is_some() =>
+                {
                     self.explain(waker, from, to, scale * span.factor, links - 1, into);
                     running -= span.factor * length(from, to);
                 }
@@ -279,6 +306,12 @@ impl Causes {
 
 fn length(start: Nanos, end: Nanos) -> f64 {
     (end - start).0 as f64
+}
+
+impl Arrival {
+    fn factor(&self) -> f64 {
+        if self.end > self.start { self.weight as f64 / length(self.start, self.end) } else { 1.0 }
+    }
 }
 
 impl Span {
@@ -324,6 +357,9 @@ impl Timeline {
         let (first, start, end) = (range.start, self.spans[range.start].start, self.spans[range.end - 1].end);
         let mut parts = Parts::default();
         self.spans.drain(range).for_each(|span| add_scaled(&mut parts, span.parts.into_iter(), span.factor));
-        self.spans.insert(first, Span { start, end, factor: 1.0, waker: None, parts: parts.into_iter().collect() });
+        self.spans.insert(
+            first,
+            Span { start, end, factor: 1.0, waker: None, is_early: false, parts: parts.into_iter().collect() },
+        );
     }
 }

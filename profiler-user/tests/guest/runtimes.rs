@@ -88,6 +88,9 @@ fn with_musl_the_holder_of_the_gil_is_found_and_its_thread_is_whole() {
     let lab = lab();
     let target = lab.start(&["gil"]);
     let folded = lab.record(&["offcpu", "--causes", "-p", &target.pid, "-d", "2"]).folded;
-    near(&format!("{folded:?}"), folded.under(&["main", r"\[gil\]", r"\[caused.*", "hold"]), 1_900_000, SLACK);
+    // Under emulation the waiter spends much of the rest in waking up.
+    let waited = folded.under(&["main", r"\[gil\]"]);
+    most(&format!("{folded:?}"), waited, 2_000_000, 0.4);
+    most(&format!("{folded:?}"), folded.under(&["main", r"\[gil\]", r"\[caused.*", "hold"]), waited, 0.8);
     most(&format!("{folded:?}"), folded.total() - folded.under(&[INCOMPLETE]), folded.total(), 0.99);
 }

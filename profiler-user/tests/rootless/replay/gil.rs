@@ -61,3 +61,18 @@ fn a_holder_that_never_wakes_is_the_cause_too() {
         ["holder stuck [other]: 200 ms", "holder: 5 ms"]
     );
 }
+
+#[test]
+fn a_wait_that_something_else_interrupts_is_still_laid_to_the_holder_s_sleep() {
+    let mut replay = Replay::new();
+    let waiter = replay.thread("waiter");
+    let (holder, follower) = (replay.holder_beside(waiter), replay.thread("follower"));
+    replay.sleeps_for_gil(waiter, 100, 30);
+    replay.wait(waiter, "fault", 250..251, None);
+    replay.push(Event::Tick(Nanos::from_millis(350)));
+    replay.wait(holder, "query", 50..399, None);
+    replay.wait(follower, "lock", 100..400, Some(waiter));
+    let lines = replay.finish(Mode::OffCpu, 500);
+    assert_eq!(starting(&lines, "waiter take [gil] by holder, while "), ["holder query [other]: 150 ms"]);
+    assert_eq!(starting(&lines, "follower lock [other] by waiter, while holder"), [" query [other]: 150 ms"]);
+}
