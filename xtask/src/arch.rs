@@ -24,7 +24,8 @@ pub const X86_64: Arch = Arch {
     java: "x64",
     qemu_package: "qemu-system-x86",
     qemu_options: "-smp 2,sockets=64,cores=1,maxcpus=64",
-    boot_options: "console=ttyS0 no_timer_check possible_cpus=64",
+    // A hang ends at once, with the stack of each CPU.
+    boot_options: "console=ttyS0 no_timer_check possible_cpus=64 softlockup_panic=1 panic_print=64",
     signing: &[],
 };
 pub const AARCH64: Arch = Arch {

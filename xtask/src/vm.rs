@@ -38,7 +38,7 @@ pub struct Options {
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let mut failed = Vec::new();
+    let (mut failed, mut booted) = (Vec::new(), 0);
     let guests = GUESTS.iter().filter(|guest| options.kernel.as_ref().is_none_or(|only| only == guest.name));
     for guests in Vec::from_iter(guests).chunk_by(|one, next| one.arch == next.arch) {
         let (arch, root) = (guests[0].arch, tempfile::tempdir()?);
@@ -46,13 +46,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         let fetch = |sh: &Shell| guests.iter().try_for_each(|guest| guest.kernel(sh).and(guest.system(sh)).map(drop));
         crate::side_by_side(sh, |sh| lay_out(sh, arch, root.path()), fetch)?;
         for guest in guests {
-            if let Some(filters) = filters(guest, options)
-                && !passes(sh, guest, root.path(), &filters)?
-            {
-                failed.push(guest.name);
-            }
+            let Some(filters) = filters(guest, options) else { continue };
+            booted += 1;
+            failed.extend((!passes(sh, guest, root.path(), &filters)?).then_some(guest.name));
         }
     }
+    ensure!(booted > 0, "no guest has those tests: give each with its module, as in modes::wall");
     ensure!(failed.is_empty(), "the guest tests did not pass on {}", failed.join(" and "));
     Ok(())
 }
@@ -124,7 +123,7 @@ fn passes(sh: &Shell, guest: &Guest, root: &Path, filters: &str) -> Result<bool>
     let mut qemu = Command::from(qemu.args(qemu_options.split(' ')));
     for _ in 0..MAX_BOOTS {
         let (has_exited_well, console) = run_guest(&mut qemu)?;
-        if !ran_stale_breakpoint(&console) {
+        if !ran_stale_breakpoint(&console) && !hung_on_stale_breakpoint(&console) {
             return Ok(has_exited_well && console.iter().any(|line| line == PASSED));
         }
         println!("QEMU ran a breakpoint that the kernel had already removed, so this boot does not count.");
@@ -153,6 +152,14 @@ fn ran_stale_breakpoint(console: &[String]) -> bool {
     before.is_some_and(|(bytes, _)| !bytes.ends_with("cc"))
 }
 
+/// Linux 6.1 takes such a breakpoint for a kprobe that was just removed, and runs the instruction again, for ever. The CPU
+/// is then found in the handler, or at a `nop` that the kernel patches.
+fn hung_on_stale_breakpoint(console: &[String]) -> bool {
+    let signs = ["exc_int3+", "int3_handler+", "<0f> 1f 44 00 00", "<66> 90"];
+    let mut stacks = console.iter().skip_while(|line| !line.contains("soft lockup"));
+    stacks.any(|line| signs.iter().any(|sign| line.contains(sign)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -163,5 +170,8 @@ mod tests {
         assert!(is_stale("test a ... [ 26.0] Oops: int3: 0000 [#1] PREEMPT SMP", "44 00 00 e9 <d4> 01 00"));
         assert!(!is_stale("[ 26.0] int3: 0000 [#1] SMP", "44 00 00 cc <d4> 01 00"));
         assert!(!is_stale("[ 26.0] Oops: 0002 [#1] SMP", "44 00 00 e9 <d4> 01 00"));
+        let hangs = |line: &str| hung_on_stale_breakpoint(&["watchdog: BUG: soft lockup - CPU#1".into(), line.into()]);
+        assert!(hangs("Code: 48 89 df <0f> 1f 44 00 00 5b") && hangs(" asm_exc_int3+0x35/0x40"));
+        assert!(!hangs("Code: 0f 1f 44 00 00 <f3> 90 8b 07"));
     }
 }
