@@ -54,6 +54,8 @@ pub struct ThreadIdentity {
     pub process_name: [u8; 16],
     /// Its `pthread_t`.
     pub thread_pointer: u64,
+    /// The inode of its cgroup (v2) when this was sent.
+    pub cgroup: u64,
 }
 
 /// Enough of a task to identify it later, if it is still there.

@@ -36,7 +36,9 @@ pub struct Settings {
     /// Whether every task gets its storage when it is first seen, target or not. Before Linux 6.4 the allocation can
     /// wake kswapd, which deadlocks in `sched_switch`, and it is not safe in an NMI.
     pub reserves_storage: u8,
-    pub unused: [u8; 7],
+    /// How often the rate of stacks that `RateLimiter` allows is halved.
+    pub rate_halvings: u8,
+    pub unused: [u8; 6],
 }
 
 pub const NAME_BYTES: usize = 64;

@@ -213,7 +213,7 @@ fn tally(ended: &Ended, thread: &mut Thread) -> Option<Keep> {
         cpu.dropped_errors += 1;
     }
 
-    let threshold = cpu.limiter.threshold(ended.end);
+    let threshold = cpu.limiter.threshold(settings::limiter_time(ended.end));
     if thread.calls.has_slept != 0 && objects::subject_of(ended.call) >= subject::POLL {
         thread.calls.stride = totals.ledger.stride(threshold);
     }
@@ -222,7 +222,7 @@ fn tally(ended: &Ended, thread: &mut Thread) -> Option<Keep> {
         let kept = Kept { weight: length, sampled: false };
         return (purposes != 0).then_some(Keep { totals, row, kept, purposes });
     };
-    cpu.limiter.charge(ended.end);
+    cpu.limiter.charge(settings::limiter_time(ended.end));
     Some(Keep { totals, row, kept, purposes: purposes | purpose::COUNT | purpose::LENGTH })
 }
 

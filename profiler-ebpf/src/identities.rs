@@ -53,6 +53,7 @@ extern "C" fn introduce_thread(index: u64) -> u64 {
     let known = ring::introduce(identity.id, || {
         (identity.tag, identity.thread, identity.since_ns) = (tag::IDENTITY, glimpse.serial, glimpse.enrolled_ns);
         identity.profiled = (glimpse.enrolled_ns != 0).into();
+        identity.cgroup = task.cgroup().cgroup_id();
         identity.thread_name = bytemuck::cast(names[0]);
         identity.process_name = bytemuck::cast(names[1]);
         (identity.pid, identity.tid) = match glimpse.enrolled_ns {

@@ -69,11 +69,9 @@ fn descends_from_a_listed_process(task: Task, search: &mut Search) -> bool {
 
 #[inline(always)]
 pub fn in_cgroup(task: Task, search: &mut Search) -> bool {
-    let own = task.pointer().follow(Field::Cgroups).follow(Field::DefaultCgroup);
-    search.ascend(own, MAX_ANCESTORS, |cgroup| {
-        let id = cgroup.follow(Field::CgroupNode).read::<u64>(Field::NodeId);
+    search.ascend(task.pointer().cgroup(), MAX_ANCESTORS, |cgroup| {
         // The parent is a `cgroup_subsys_state`, which is the first member of its cgroup.
-        (id == setting!(cgroup_id), cgroup.follow(Field::CgroupParent))
+        (cgroup.cgroup_id() == setting!(cgroup_id), cgroup.follow(Field::CgroupParent))
     })
 }
 

@@ -54,3 +54,9 @@ pub fn is_recording() -> bool {
 pub fn is_wanted_length(length: u64) -> bool {
     length >= setting!(min_ns) && length <= setting!(max_ns)
 }
+
+/// The rate limiter's clock. It runs slower where fewer stacks are wanted.
+#[inline(always)]
+pub fn limiter_time(now: u64) -> u64 {
+    now >> (setting!(rate_halvings) & 63)
+}

@@ -37,6 +37,18 @@ fn load<T>(structure: *const c_void, field: Field) -> T {
 pub struct Pointer(pub u64);
 
 impl Pointer {
+    /// Of a task: its cgroup (v2).
+    #[inline(always)]
+    pub fn cgroup(self) -> Self {
+        self.follow(Field::Cgroups).follow(Field::DefaultCgroup)
+    }
+
+    /// Of a cgroup: the inode of its folder.
+    #[inline(always)]
+    pub fn cgroup_id(self) -> u64 {
+        self.follow(Field::CgroupNode).read(Field::NodeId)
+    }
+
     #[inline(always)]
     pub fn address_of(self, field: Field) -> u64 {
         self.0.wrapping_add(bytes(field))

@@ -15,7 +15,7 @@ use rustix::fs::FileType;
 use crate::arch;
 use crate::process::Change;
 use crate::profile::{self, Truncation};
-use crate::units::{Nanos, Pid, Tid, VirtualAddress};
+use crate::units::{CgroupId, Nanos, Pid, Tid, VirtualAddress};
 use crate::unwind::{Method, StackCopy};
 
 /// Threads, stacks, code and objects come before what refers to them, and again in each window that does.
@@ -69,6 +69,7 @@ pub struct Thread {
     pub profiled_since: Option<Nanos>,
     /// It is no thread, and stands for the process's goroutines while they are on none.
     pub is_goroutines: bool,
+    pub cgroup: CgroupId,
 }
 
 impl Thread {
@@ -77,10 +78,11 @@ impl Thread {
         Self { serial, tid: Tid(0), thread_name: Comm::new(b"goroutines"), is_goroutines: true, ..self }
     }
 
-    /// The one that stands for all ended threads of these names.
-    pub fn merged(process_name: Comm, thread_name: Comm) -> Self {
-        let serial = ThreadSerial(rustc_hash::FxBuildHasher.hash_one((process_name, thread_name)));
-        Self { serial, process_name, thread_name, ..Self::default() }
+    /// The one that stands for all ended threads of its names and its cgroup.
+    pub fn merged(self) -> Self {
+        let Self { process_name, thread_name, cgroup, .. } = self;
+        let serial = ThreadSerial(rustc_hash::FxBuildHasher.hash_one((process_name, thread_name, cgroup)));
+        Self { serial, process_name, thread_name, cgroup, ..Self::default() }
     }
 }
 
@@ -315,7 +317,7 @@ pub struct CallSummary {
 pub struct WindowEnd {
     pub span: Range<Nanos>,
     pub is_last: bool,
-    /// Whole sentences, on what the source has missed so far.
+    /// Whole sentences, on what the source has missed in this window.
     pub notes: Vec<String>,
 }
 

@@ -80,3 +80,7 @@ impl Sub for Nanos {
         Self(self.0.saturating_sub(other.0))
     }
 }
+
+/// The inode of a cgroup's folder (v2). 0 if it is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CgroupId(pub u64);

@@ -13,6 +13,8 @@ use crate::notices;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The oldest system that bprof supports, and the minor version of its glibc. RHEL 9 has 34.
 const OLDEST: (&str, u32) = ("bullseye", 31);
+const UNIT: &str = "lib/systemd/system/bprof-agent.service";
+const USERS: &str = "lib/sysusers.d/bprof.conf";
 const SUMMARY: &str = "profiler for CPU time, waits and system calls";
 const DESCRIPTION: &str = " bprof draws flame graphs of where a program runs, where it waits and why, and
  which system calls it makes. Its stacks need no frame pointers.";
@@ -49,6 +51,8 @@ pub fn build(sh: &Shell, options: &Options) -> Result<()> {
 }
 
 fn lay_out_documents(sh: &Shell, stage: &Path) -> Result<()> {
+    cmd!(sh, "install -Dm644 xtask/packaging/bprof-agent.service {stage}/usr/{UNIT}").quiet().run()?;
+    cmd!(sh, "install -Dm644 xtask/packaging/bprof.sysusers {stage}/usr/{USERS}").quiet().run()?;
     let documents = sh.create_dir(stage.join("usr/share/doc/bprof"))?;
     cmd!(sh, "cargo run --locked --example manuals -- {stage}/usr/share").run()?;
     cmd!(sh, "gzip -9nr {stage}/usr/share/man").run()?;
@@ -124,7 +128,7 @@ fn rpm(sh: &Shell, Arch { name, .. }: Arch, stage: &Path, out: &Path) -> Result<
         "%global __os_install_post %{{nil}}\n%global _build_id_links none\n%global _topdir {}\n\
          Name: bprof\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: (MIT OR Apache-2.0) AND CDDL-1.0\n\
          %description\n{DESCRIPTION}\n%install\ncp -a {stage}/usr %{{buildroot}}\n\
-         %files\n/usr/bin/bprof\n%doc /usr/share/doc/bprof\n/usr/share/man/man1/*\n/usr/share/*/*completions*/*\n",
+         %files\n/usr/bin/bprof\n/usr/{UNIT}\n/usr/{USERS}\n%doc /usr/share/doc/bprof\n/usr/share/man/man1/*\n/usr/share/*/*completions*/*\n",
         work.display()
     );
     sh.write_file(work.join("bprof.spec"), spec)?;
@@ -143,9 +147,10 @@ fn try_out(sh: &Shell, arch: Arch, [tarball, deb, rpm]: &[PathBuf; 3]) -> Result
     sh.create_dir("rpm")?;
     cmd!(sh, "cpio --quiet -idD rpm").stdin(cmd!(sh, "rpm2cpio {rpm}").output()?.stdout).run()?;
     for prefix in [&*folder_in_tarball(arch), "deb/usr", "rpm/usr"] {
-        for file in ["man/man1/bprof-offcpu.1.gz", "bash-completion/completions/bprof", "doc/bprof/THIRD-PARTY-NOTICES"]
-        {
-            ensure!(sh.path_exists(format!("{prefix}/share/{file}")), "{prefix} lacks {file}");
+        let shared =
+            ["man/man1/bprof-agent.1.gz", "bash-completion/completions/bprof", "doc/bprof/THIRD-PARTY-NOTICES"];
+        for file in shared.map(|file| format!("share/{file}")).into_iter().chain([UNIT, USERS].map(String::from)) {
+            ensure!(sh.path_exists(format!("{prefix}/{file}")), "{prefix} lacks {file}");
         }
         if arch.is_native() {
             profiles(sh, elsewhere.path().join(prefix).join("bin/bprof"))?;

@@ -9,7 +9,7 @@ use crate::{arch, bpf, diagnose, packages};
 const COMPILERS: &str = "default-jdk-headless g++ gcc-12-multilib golang-go libpython3-dev lld-19 mold musl-tools";
 /// The tests check bprof with them, or against them.
 const TOOLS: &str = "chromium debuginfod dwz elfutils firefox-esr iproute2 libc6-dbg libcap2-bin linux-perf python3 python3-greenlet \
-                     redis-server redis-tools tmux xz-utils";
+                     openssl redis-server redis-tools systemd tmux xz-utils";
 
 pub fn all(sh: &Shell) -> Result<()> {
     packages::install(sh, &format!("{COMPILERS} {TOOLS}"))?;
@@ -53,7 +53,10 @@ fn lint_the_rest(sh: &Shell) -> Result<()> {
     cmd!(sh, "npx --yes --package=typescript@7.1.2 tsc").run()?;
     let (go, java) = (cmd!(sh, "git ls-files *.go").read()?, cmd!(sh, "git ls-files *.java").read()?);
     ensure!(cmd!(sh, "gofmt -l").args(go.lines()).read()?.is_empty(), "a Go file is not formatted: run gofmt -w on it");
-    go.lines().try_for_each(|program| cmd!(sh, "go vet {program}").quiet().run())?;
+    // The collector needs a newer Go than Debian's, so its test vets it.
+    go.lines()
+        .filter(|path| !path.contains("/collector/"))
+        .try_for_each(|program| cmd!(sh, "go vet {program}").quiet().run())?;
     let classes = crate::target_dir(sh).join("classes");
     cmd!(sh, "javac -Xlint:all -Werror -encoding UTF-8 -d {classes}").args(java.lines()).run()?;
     let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;

@@ -82,8 +82,8 @@ fn sample(context: *mut core::ffi::c_void, task: Task, thread: Option<&mut Threa
     // Other events can come a million times a second, and those beyond the limit are only added up.
     if is_clock {
         interval.purposes |= purpose::TIME;
-    } else if let Some(cpu) = cpu::state().filter(|cpu| cpu.limiter.threshold(now) == 0) {
-        cpu.limiter.charge(now);
+    } else if let Some(cpu) = cpu::state().filter(|cpu| cpu.limiter.threshold(settings::limiter_time(now)) == 0) {
+        cpu.limiter.charge(settings::limiter_time(now));
         interval.purposes |= purpose::TIME;
     }
     counts::weigh(interval, Kept { weight, sampled: false }, now, now);

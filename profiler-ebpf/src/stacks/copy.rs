@@ -7,6 +7,7 @@ use profiler_common::records::{CopySlot, Piece, UserStack, tag};
 use crate::cpu;
 use crate::helpers::{self, Flow, repeat};
 use crate::ring::{self, Priority};
+use crate::settings;
 use crate::task::{Reader, Task};
 
 const MAX_BYTES: u64 = 2 << 20;
@@ -78,7 +79,7 @@ pub fn send(task: Task, stack: &UserStack, buffer: &mut Buffer, reader: impl Rea
     if ring::is_filling()
         && let Some(cpu) = cpu::state()
     {
-        cpu.limiter.brake(stack.time_ns);
+        cpu.limiter.brake(settings::limiter_time(stack.time_ns));
     }
     ring::has_room(Priority::Low)
 }

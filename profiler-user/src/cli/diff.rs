@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::slice::from_ref;
 
 use anyhow::{Context, bail};
 
@@ -10,8 +11,11 @@ use super::console::Console;
 use super::destination;
 use super::failure::Failure;
 use super::input::InputArgs;
+use super::moment::RangeArgs;
 use super::output::{Format, OutputArgs};
+use super::several;
 use crate::process::Invoker;
+use crate::profile::analysis::Filter;
 use crate::views::diff::{Diff, Normalisation};
 use crate::views::page::{self, Block};
 
@@ -19,10 +23,19 @@ use crate::views::page::{self, Block};
 #[command(mut_arg("output", |arg| arg.help("Write this file: .svg for the differential flame graph, .json or .txt")))]
 #[command(mut_arg("histogram", |arg| arg.hide(true)))]
 pub struct DiffArgs {
-    /// The profile before: any file that `report` reads
+    /// The profile before: any file or folder that `report` reads
     old: PathBuf,
-    /// The profile after
-    new: PathBuf,
+    /// The profile after. Leave it out to compare two times of the first
+    new: Option<PathBuf>,
+    /// Only this time of the profile before, as in 02:10..02:15. Each end is as for `report --from`
+    #[arg(long, value_name = "FROM..TO", value_parser = RangeArgs::parse, allow_hyphen_values = true)]
+    old_time: Option<RangeArgs>,
+    /// Only this time of the profile after
+    #[arg(long, value_name = "FROM..TO", value_parser = RangeArgs::parse, allow_hyphen_values = true)]
+    new_time: Option<RangeArgs>,
+    /// Keep only what the agent has given this label, as in service.name=postgresql. Can be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = super::agent::parse_label)]
+    label: Vec<(String, String)>,
     /// How to make runs of different length comparable [default: none for two commands that ran to their end, else duration if both have one, else total]
     #[arg(long, alias = "normalise", value_name = "BY")]
     normalize: Option<Normalisation>,
@@ -45,6 +58,9 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
+    if args.new.is_none() && args.old_time.and(args.new_time).is_none() {
+        bail!(Failure::Usage("name a second profile, or give both --old-time and --new-time".into()));
+    }
     let invoker = Invoker::detect();
     let outputs = args.outputs.check_named(&invoker)?;
     if let Some((path, _)) =
@@ -55,11 +71,22 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
     if outputs.view.threads {
         bail!(Failure::Usage("--threads: two runs have no threads in common. Narrow both with --focus".into()));
     }
-    let profiles = [args.source.load(&args.old, &invoker)?, args.source.load(&args.new, &invoker)?];
-    let profiles = profiles.each_ref().map(|profile| outputs.filter.apply(profile, outputs.view));
+    let new_path = args.new.as_ref().unwrap_or(&args.old);
+    let ranges = [args.old_time, args.new_time].map(Option::unwrap_or_default);
+    let profiles = if *new_path == args.old {
+        several::load(from_ref(new_path), ranges, &args.source, &invoker)?
+    } else {
+        let load = |path, range| several::load(from_ref(path), [range], &args.source, &invoker).map(|[it]| it);
+        [load(&args.old, ranges[0])?, load(new_path, ranges[1])?]
+    };
+    let filter = Filter { labels: args.label.clone(), ..outputs.filter.clone() };
+    profiles.iter().try_for_each(|(profile, _)| super::report::check_labels(&filter, profile))?;
+    let profiles = profiles
+        .each_ref()
+        .map(|(profile, time)| Filter { time: time.clone(), ..filter.clone() }.apply(profile, outputs.view));
     let [old, new] = profiles.each_ref().map(|profile| profile.analyse(outputs.keep_idle));
     let diff = Diff::new(&old, &new, args.normalize)
-        .with_context(|| format!("cannot compare {} with {}", args.old.display(), args.new.display()))?;
+        .with_context(|| format!("cannot compare {} with {}", args.old.display(), new_path.display()))?;
 
     let regression = args.fail_above.and_then(|percent| diff.regression(percent));
     let mut blocks = diff.summary();

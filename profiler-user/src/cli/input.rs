@@ -33,7 +33,13 @@ pub struct InputArgs {
 impl InputArgs {
     /// `-` is standard input.
     pub fn load(&self, path: &Path, invoker: &Invoker) -> Result<Profile> {
-        let options = self.symbols(true)?;
+        self.symbols(true)?;
+        let mut profile = self.read_as_saved(path, invoker)?;
+        self.fill_in(&mut profile, invoker).map(|()| profile)
+    }
+
+    /// The same, without a search for the names that it lacks.
+    pub fn read_as_saved(&self, path: &Path, invoker: &Invoker) -> Result<Profile> {
         let name = if path == "-" { "standard input".into() } else { path.display().to_string() };
         let profile = match roots_perf_data(path, invoker) {
             Some(bytes) => self.perf_data(&bytes),
@@ -43,13 +49,17 @@ impl InputArgs {
         if profile.is_imported() && profile.target.is_empty() {
             profile.target = name;
         }
-        if !profile.is_imported() {
-            invoker.act(|| {
-                symbols::fill_in(&mut profile, &options);
-                Ok(())
-            })?;
-        }
         Ok(profile)
+    }
+
+    pub fn fill_in(&self, profile: &mut Profile, invoker: &Invoker) -> Result<()> {
+        let options = self.symbols(true)?;
+        invoker.act(|| {
+            if !profile.is_imported() {
+                symbols::fill_in(profile, &options);
+            }
+            Ok(())
+        })
     }
 
     pub fn symbols(&self, show_progress: bool) -> Result<symbols::Options> {
@@ -122,11 +132,10 @@ pub fn choose(named: Option<PathBuf>, invoker: &Invoker) -> Result<PathBuf> {
         let recordings = fs::read_dir(".")?.flatten().filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
             let modified = entry.metadata().and_then(|file| file.modified()).ok()?;
-            (name == "perf.data" || name.starts_with("bprof-") && name.ends_with(".pb.gz")).then_some((
-                modified,
-                name.len(),
-                name,
-            ))
+            (name == "perf.data"
+                || name == super::agent::FOLDER
+                || name.starts_with("bprof-") && name.ends_with(".pb.gz"))
+            .then_some((modified, name.len(), name))
         });
         Ok(recordings.max().map(|(.., name)| name.into()))
     })?;

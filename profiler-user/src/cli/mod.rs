@@ -1,5 +1,6 @@
 //! Arguments become checked settings, and settings a command. Only this module prints or picks the exit status.
 
+mod agent;
 mod annotate;
 mod command;
 mod console;
@@ -15,6 +16,7 @@ mod output;
 mod plan;
 mod record;
 mod report;
+mod several;
 mod stat;
 mod stat_output;
 mod target;
@@ -32,6 +34,8 @@ enum Command {
     Recording(record::Recording),
     /// The same, live, in the terminal
     Top(top::TopArgs),
+    /// Record all the time, into a folder or to Pyroscope or an OTLP backend
+    Agent(agent::AgentArgs),
     /// Show a saved profile again: in a terminal browser, as text, or in any format
     Report(report::ReportArgs),
     /// What changed between two profiles?
@@ -59,6 +63,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Recording(recording) => record::run(recording),
         Command::Top(args) => top::run(args),
+        Command::Agent(args) => agent::run(args),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Annotate(args) => annotate::run(args),

@@ -114,7 +114,8 @@ impl Draft {
             _ => Unwind::InKernel,
         };
         let (follows_children, filters) = (!target.no_inherit, Filters::default());
-        let plan = Plan { mode, target: target.check()?, follows_children, sampling: None, unwind, filters };
+        let plan =
+            Plan { mode, target: target.check()?, follows_children, sampling: None, unwind, filters, rate_halvings: 0 };
         let symbols = symbol_options(&stacks.debug_dir, true)?;
         let title = target::title(&plan.target, &target.command);
         let note = "In place of lbr, bprof's own unwinder is used, which is not limited to 32 frames.";

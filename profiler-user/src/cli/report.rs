@@ -1,5 +1,6 @@
 //! `bprof report`: a saved profile again, as text, in the terminal browser, or in any format.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -10,17 +11,19 @@ use super::input::{self, InputArgs};
 use super::moment::RangeArgs;
 use super::output::OutputArgs;
 use super::plan::WaitArgs;
+use super::several;
 use super::terminal::Terminal;
 use crate::process::Invoker;
 use crate::profile::analysis::Filter;
-use crate::profile::{Profile, State};
+use crate::profile::{Profile, State, labels};
 use crate::views::summary::functions::Order;
 use crate::views::summary::groups::GroupBy;
 
 #[derive(clap::Args)]
 pub struct ReportArgs {
-    /// pprof, folded stacks, perf.data or `perf script` text; `-` is standard input [default: the newest bprof-*.pb.gz]
-    file: Option<PathBuf>,
+    /// pprof, folded stacks, perf.data or `perf script` text; `-` is standard input. Several files, or the agent's
+    /// folders, are added up [default: the newest bprof-*.pb.gz]
+    file: Vec<PathBuf>,
     /// The same, as perf spells it
     #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
     input: Option<PathBuf>,
@@ -45,6 +48,9 @@ pub struct ReportArgs {
     /// Keep only samples whose innermost frame is one of these functions
     #[arg(short = 'S', long, value_name = "NAMES", value_delimiter = ',')]
     symbols: Vec<String>,
+    /// Keep only what the agent has given this label, as in service.name=postgresql. Can be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = super::agent::parse_label)]
+    label: Vec<(String, String)>,
     #[command(flatten)]
     range: RangeArgs,
     #[command(flatten)]
@@ -92,21 +98,22 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         outputs.summary.order = Order::Total;
     }
     outputs.summary.groups = args.sort.iter().filter_map(|key| key.group()).collect();
-    let path = input::choose(args.file.or(args.input), &invoker)?;
+    outputs.filter.labels = args.label;
+    let paths = if args.file.is_empty() { vec![input::choose(args.input, &invoker)?] } else { args.file };
     let file_id =
         |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    if file_id(&path).is_some_and(|input| outputs.files.iter().any(|(output, _)| file_id(output) == Some(input))) {
+    let replaced = Vec::from_iter(outputs.files.iter().filter_map(|(output, _)| file_id(output)));
+    let inputs = if replaced.is_empty() { Vec::new() } else { several::files(&paths, &invoker)?.paths };
+    if let Some((path, _)) = inputs.iter().find(|(path, _)| file_id(path).is_some_and(|id| replaced.contains(&id))) {
         anyhow::bail!(Failure::Usage(format!(
             "-o would overwrite {}, which is the input. Name another file",
             path.display()
         )));
     }
-    let mut profile = args.source.load(&path, &invoker)?;
+    let [(profile, time)] = several::load(&paths, [args.range], &args.source, &invoker)?;
     check_waits(&outputs.filter, &profile)?;
-    if let Some((time, note)) = args.range.of(&profile)? {
-        outputs.filter.time = Some(time);
-        profile.notes.push(note);
-    }
+    check_labels(&outputs.filter, &profile)?;
+    outputs.filter.time = time;
 
     if outputs.files.is_empty() && !args.stdio && io::stdout().is_terminal() {
         Terminal::open(&outputs, args.source.symbols(false)?)?.browse(&profile, None)?;
@@ -115,6 +122,22 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
         outputs.convert(&profile)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn check_labels(filter: &Filter, profile: &Profile) -> Result<(), Failure> {
+    for (key, value) in &filter.labels {
+        let values = BTreeSet::from_iter(profile.labels.iter().filter_map(|labels| labels::get(labels, key)));
+        if !values.contains(&**value) {
+            let keys = BTreeSet::from_iter(profile.labels.iter().flat_map(|labels| labels.keys().map(String::as_str)));
+            let list = |all: BTreeSet<&str>| Vec::from_iter(all.into_iter().take(30)).join(", ");
+            return Err(Failure::Usage(match (keys.is_empty(), values.is_empty()) {
+                (true, _) => "--label is for the windows of `bprof agent`, and this profile has no labels".into(),
+                (false, true) => format!("--label {key}: nothing has that label. There are: {}", list(keys)),
+                (false, false) => format!("--label {key}={value}: nothing has that value. There are: {}", list(values)),
+            }));
+        }
+    }
+    Ok(())
 }
 
 /// Whether the profile holds what `--state`, `--min` and `--max` ask about.

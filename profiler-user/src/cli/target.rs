@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::failure::Failure;
-use crate::process::Invoker;
-use crate::process::proc;
+use crate::process::{Invoker, cgroups, proc};
 use crate::sources::Target;
 use crate::units::{Pid, Tid};
 
@@ -79,16 +78,12 @@ fn check_process(pid: Pid) -> Result<()> {
 
 /// `path` is a folder of the cgroup file system, or a path within it as `/proc/PID/cgroup` shows one.
 fn cgroup_folder(path: &Path) -> Result<PathBuf> {
-    const CGROUP2: i64 = 0x6367_7270;
     let within = path.strip_prefix("/").unwrap_or(path);
-    let candidates =
-        [path.to_owned(), Path::new("/sys/fs/cgroup").join(within), Path::new("/sys/fs/cgroup/unified").join(within)];
-    let is_cgroup =
-        |folder: &&PathBuf| folder.is_dir() && rustix::fs::statfs(*folder).is_ok_and(|system| system.f_type == CGROUP2);
-    let folder = candidates.iter().find(is_cgroup).with_context(|| {
+    let mut candidates =
+        [path.to_owned()].into_iter().chain(cgroups::MOUNTS.map(|mount| Path::new(mount).join(within)));
+    candidates.find(|folder| cgroups::is_cgroup(folder)).with_context(|| {
         format!("{} is no cgroup v2. The line of /proc/PID/cgroup that starts with 0:: has a process's", path.display())
-    })?;
-    Ok(folder.clone())
+    })
 }
 
 /// What to call a target while it is still there to be asked.

@@ -8,17 +8,20 @@ mod drain;
 mod goroutines;
 mod import;
 mod keeper;
+mod labeller;
 mod live;
 mod priority;
 mod queue;
 mod recording;
 mod report;
 mod session;
+mod windows;
 
 pub use import::read_perf_data;
 pub use keeper::{Keep, Keeper};
 pub use live::{Live, Snapshot};
 pub use report::{Outline, RunningReport};
 pub use session::{Request, Session};
+pub use windows::WindowReport;
 
 pub use crate::workers::POLL;

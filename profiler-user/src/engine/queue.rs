@@ -29,6 +29,7 @@ pub struct Gauges {
     /// The thread that runs the recorder, or 0.
     pub recorder: AtomicU32,
     pub stacks_taken: AtomicU64,
+    pub exits: AtomicU64,
     /// Whether the last changes were all about processes that are no target.
     pub hears_only_strangers: AtomicBool,
 }

@@ -107,6 +107,7 @@ impl Desk {
                     self.queue.give_back(events);
                     self.queue.gauges.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
                     self.queue.gauges.stacks_taken.store(self.recorder.stacks_taken(), Ordering::Relaxed);
+                    self.queue.gauges.exits.store(self.recorder.exits(), Ordering::Relaxed);
                     if let Some((events, bytes)) = self.backlog.pop_front() {
                         events.iter().for_each(|event| self.recorder.push(event.clone()));
                         self.in_recorder = (events, bytes);

@@ -15,9 +15,10 @@ use super::keeper::{Keep, Keeper};
 use super::queue::{Gauges, Producer};
 use super::recording;
 use super::report::Outline;
+use super::windows::WindowReport;
 use crate::events::Event;
 use crate::process::{Change, ChangeKind, proc};
-use crate::profile::{Profile, Unit};
+use crate::profile::{Labels, Profile, Unit};
 use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
 use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
 use crate::sources::checks::Obstacle;
@@ -31,6 +32,7 @@ use crate::workers::Worker;
 const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(1);
 /// And before it begins. It outlasts a stall of the recorder.
 const PATIENCE_FOR_BACKLOG: Duration = Duration::from_secs(5);
+const CROWD: u64 = 4000;
 
 /// What to record, and what to say about it.
 #[derive(Clone)]
@@ -54,6 +56,7 @@ pub struct Session {
     goroutines: Option<Goroutines>,
     is_stopped: bool,
     gauges: Arc<Gauges>,
+    exits_before: u64,
     /// While the first of the named processes lives, `/proc` need not be asked.
     target_handle: Option<proc::Handle>,
 }
@@ -107,6 +110,7 @@ impl Session {
             goroutines,
             is_stopped: false,
             gauges,
+            exits_before: 0,
             target_handle,
         };
 
@@ -125,6 +129,11 @@ impl Session {
         self.gauges.stacks_taken.load(Ordering::Relaxed)
     }
 
+    /// Whether so many threads have ended in this window that it takes much memory.
+    pub fn is_window_crowded(&self) -> bool {
+        self.gauges.exits.load(Ordering::Relaxed) - self.exits_before >= CROWD
+    }
+
     pub fn has_target_ended(&self) -> bool {
         !self.target_handle.as_ref().is_some_and(proc::Handle::is_alive)
             && self.outline.target.as_ref().is_some_and(Target::has_ended)
@@ -137,6 +146,10 @@ impl Session {
 
     pub fn keeper(&self, keep: Keep) -> Keeper {
         Keeper::new(keep, self.outline.clone(), self.symbols.clone())
+    }
+
+    pub fn window_report(&self, labels: Labels) -> WindowReport {
+        WindowReport::new(self.outline.clone(), self.symbols.clone(), labels)
     }
 
     /// Ends the recording, and gives its last window.
@@ -169,6 +182,7 @@ impl Session {
         };
         notes.extend(failure.map(note));
         self.drain.order(Order::EndWindow(notes));
+        self.exits_before = self.gauges.exits.load(Ordering::Relaxed);
         Ok(*self.windows.recv().context("the recorder has ended unexpectedly")?)
     }
 

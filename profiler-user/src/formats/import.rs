@@ -73,6 +73,7 @@ impl Importer {
             process_name,
             thread_name,
             is_goroutines: false,
+            labels: None,
         };
         let id = IdentityId(push(&mut self.profile.identities, identity, "threads")?);
         self.identities.insert(key, id);

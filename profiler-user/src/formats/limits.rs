@@ -16,6 +16,7 @@ pub const SAMPLES: usize = 10_000_000;
 pub const TABLE_ENTRIES: usize = 10_000_000;
 pub const STACK_FRAMES: usize = 100_000;
 pub const ALL_FRAMES: usize = 1_000_000_000;
+pub const LABELS: usize = 30;
 pub const NAME_BYTES: usize = 1 << 20;
 /// A hint holds at most two paths.
 pub const HINT_BYTES: usize = 64 << 10;

@@ -9,6 +9,7 @@ pub mod limits;
 pub mod perf_script;
 pub mod pprof;
 pub mod unread;
+pub mod window_name;
 
 use crate::profile::Unit;
 

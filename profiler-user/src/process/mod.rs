@@ -1,6 +1,7 @@
 //! The profiled processes: what changes in them, and the files that they map.
 
 mod binary;
+pub mod cgroups;
 mod change;
 mod clock;
 mod invoker;

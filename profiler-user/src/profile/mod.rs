@@ -4,11 +4,15 @@ pub mod analysis;
 mod call_kind;
 mod code;
 pub mod counts;
+pub mod labels;
 mod lengths;
+mod merge;
+pub mod notes;
 mod object;
 mod sample;
 mod stacks;
 mod syscall;
+pub mod thinning;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -16,7 +20,9 @@ use std::ops::Range;
 
 pub use call_kind::{Awaited, CallKind, Subject};
 pub use code::{CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId};
+pub use labels::{Labels, LabelsId};
 pub use lengths::{Lengths, LengthsId};
+pub use merge::Merger;
 pub use object::{Object, ObjectId, ObjectKind};
 pub use sample::{
     Cause, IdentityId, Reason, Sample, State, ThreadIdentity, Trace, Truncation, WaitKind, Waker, WakerKind,
@@ -49,6 +55,7 @@ pub struct Profile {
     pub locations: Vec<Location>,
     pub stacks: Stacks,
     pub identities: Vec<ThreadIdentity>,
+    pub labels: Vec<Labels>,
     pub objects: Vec<Object>,
     pub lengths: Vec<Lengths>,
     /// Their weights add up to all that was measured: what was lost is here too, as `Truncation::Lost`.

@@ -1,6 +1,6 @@
 //! A weight, and all that is known about where it went.
 
-use super::{LengthsId, ObjectId, SpanRange, StackId, SyscallId, table_id};
+use super::{LabelsId, LengthsId, ObjectId, SpanRange, StackId, SyscallId, table_id};
 
 table_id!(IdentityId, ThreadIdentity, identities);
 
@@ -9,7 +9,7 @@ table_id!(IdentityId, ThreadIdentity, identities);
 pub struct ThreadIdentity {
     /// Equal for the identities that are one thread, renamed; different for threads that only reuse a `tid`.
     pub thread: u32,
-    /// How many threads it stands for: 1, unless a live view has added up threads that ended.
+    /// How many threads it stands for: 1, unless threads that ended have been added up.
     pub count: u64,
     /// 0 outside bprof's PID namespace, and in imported profiles.
     pub pid: u32,
@@ -18,6 +18,8 @@ pub struct ThreadIdentity {
     pub thread_name: String,
     /// It is no thread, and stands for the process's goroutines while they are on none.
     pub is_goroutines: bool,
+    /// Only in the agent's windows.
+    pub labels: Option<LabelsId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -16,6 +16,8 @@ pub struct Timeline {
     pub stalls: Option<Vec<Stall>>,
     /// Whether a filter has taken away some of what happened in its time.
     pub is_filtered: bool,
+    /// Ascending. Each is a time, and for how long nothing was recorded just before it: the axis leaves that out.
+    pub breaks: Vec<(u64, u64)>,
 }
 
 /// One CPU sample, which has no length; one wait or call; or several of one kind, merged.
@@ -30,6 +32,9 @@ pub struct Span {
     pub is_merged: bool,
     /// Whether it stands for short ones too, whose times are not known.
     pub is_sampled: bool,
+    /// Whether it is a part of a wait that the start of the profile has cut, or its end.
+    pub began_before: bool,
+    pub goes_on: bool,
 }
 
 /// A part of `Timeline::spans`.
@@ -104,6 +109,19 @@ impl Profile {
     /// One without samples has as good a time axis as it can.
     pub fn has_time_axis(&self) -> bool {
         !self.timeline.spans.is_empty() || self.samples.is_empty() && !self.is_imported()
+    }
+
+    /// Since the Unix epoch.
+    pub fn clock_at(&self, offset_ns: u64) -> i128 {
+        let breaks = self.timeline.breaks.iter().take_while(|(at, _)| *at <= offset_ns);
+        i128::from(self.start_ns) + i128::from(offset_ns) + breaks.map(|(_, it)| i128::from(*it)).sum::<i128>()
+    }
+
+    /// The inverse. It lies outside the profile if the time does.
+    pub fn offset_at(&self, clock_ns: i128) -> i128 {
+        let skip =
+            |offset: i128, (at, length): &(u64, u64)| offset - (offset - i128::from(*at)).clamp(0, (*length).into());
+        self.timeline.breaks.iter().fold(clock_ns - i128::from(self.start_ns), skip)
     }
 
     pub fn spans(&self, sample: &Sample) -> &[Span] {

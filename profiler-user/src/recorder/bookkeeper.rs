@@ -45,6 +45,7 @@ pub struct Bookkeeper {
     exited: VecDeque<(Nanos, ThreadSerial)>,
     last_tick: Nanos,
     pub stacks_taken: u64,
+    pub exits: u64,
 }
 
 impl Bookkeeper {
@@ -64,6 +65,7 @@ impl Bookkeeper {
             exited: VecDeque::new(),
             last_tick: Nanos(0),
             stacks_taken: 0,
+            exits: 0,
         }
     }
 
@@ -157,6 +159,7 @@ impl Bookkeeper {
         let thread = self.thread_by(totals.thread);
         self.totals.add_thread(thread, totals, &mut self.window);
         if totals.is_exiting {
+            self.exits += 1;
             self.exited.push_back((self.last_tick.max(thread.profiled_since.unwrap_or_default()), thread.serial));
         }
     }
@@ -199,7 +202,7 @@ impl Bookkeeper {
             let present = self.causes.threads();
             let rename = |thread: Thread| match present.contains(&thread.serial) {
                 true => thread,
-                false => Thread::merged(thread.process_name, thread.thread_name),
+                false => thread.merged(),
             };
             let transfer = &mut Transfer::new(&ended.tables, &mut self.window.tables, &rename);
             self.threads.age(|_| {});

@@ -4,6 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::window::Window;
 use crate::events::{Comm, Thread, ThreadSerial};
+use crate::units::CgroupId;
 
 /// This many ended threads stay apart. Older ones are added up by name.
 const THREADS_KEPT_APART: usize = 500;
@@ -45,29 +46,20 @@ impl History {
     }
 
     fn merge_threads(&mut self, ended: &FxHashMap<ThreadSerial, Thread>) {
-        let Some(old) = self.sum.take() else { return };
+        let Some(old) = &self.sum else { return };
         for thread in old.tables.threads().iter().filter(|thread| ended.contains_key(&thread.serial)) {
             if self.merged_names.len() < MAX_NAMES {
                 self.merged_names.insert((thread.process_name, thread.thread_name));
             }
         }
-        let merged = |thread: &Thread| match self.merged_names.contains(&(thread.process_name, thread.thread_name)) {
-            true => Thread::merged(thread.process_name, thread.thread_name),
-            false => Thread::merged(Comm::new(b"[others]"), Comm::new(b"[others]")),
+        let others = Comm::new(b"[others]");
+        let merged = |thread: Thread| match self.merged_names.contains(&(thread.process_name, thread.thread_name)) {
+            true => Thread { cgroup: CgroupId(0), ..thread }.merged(),
+            false => Thread { process_name: others, thread_name: others, ..Thread::default() }.merged(),
         };
-        // A thread that had several names keeps them, and is counted under the last.
-        let rename = |thread: Thread| {
-            let Some(seen) = ended.get(&thread.serial) else { return thread };
-            let last = old.threads.get(&thread.serial).map_or(seen, |account| old.tables.thread(account.identity));
-            Thread { serial: merged(last).serial, ..merged(&thread) }
-        };
-        let mut thread_counts = old.thread_counts.clone();
-        for thread in old.owners().iter().filter_map(|serial| ended.get(serial)) {
-            let count = thread_counts.remove(&thread.serial).unwrap_or(1);
-            *thread_counts.entry(rename(*thread).serial).or_default() += count;
-            self.merged_processes += usize::from(thread.pid.0 != 0 && thread.pid.leader() == thread.tid);
-        }
-        self.sum.insert(Window { span: old.span.clone(), thread_counts, ..Window::default() }).merge(&old, &rename);
+        let is_process = |thread: &&Thread| thread.pid.0 != 0 && thread.pid.leader() == thread.tid;
+        self.merged_processes += old.owners().iter().filter_map(|serial| ended.get(serial)).filter(is_process).count();
+        self.sum = Some(old.with_merged_threads(ended, &merged));
     }
 
     pub fn sum(&mut self) -> &mut Window {

@@ -9,6 +9,7 @@ mod balance;
 mod bookkeeper;
 mod calls;
 mod causes;
+mod ended;
 mod explained;
 mod files;
 mod functions;
@@ -30,7 +31,6 @@ mod repeats;
 mod sleepers;
 mod tables;
 mod tally;
-mod thinning;
 mod totals;
 mod unsampled;
 mod user_stacks;
@@ -206,6 +206,11 @@ impl Recorder {
         self.books.stacks_taken
     }
 
+    /// How many last totals of threads have come. A thread sends one or two.
+    pub fn exits(&self) -> u64 {
+        self.books.exits
+    }
+
     /// How many processes, threads and stacks it remembers.
     pub fn cached(&self) -> usize {
         self.spaces.len() + self.functions.len() + self.books.cached()
@@ -234,7 +239,7 @@ impl Recorder {
             Event::Lost(weight) => self.books.lost(weight),
             Event::Tick(now) => return self.tick(now).and_then(|job| self.ask(Asker::Tick, job)),
             Event::WindowEnd(mut end) => {
-                end.notes.extend(self.notes.iter().cloned());
+                end.notes.extend(std::mem::take(&mut self.notes));
                 self.functions.age();
                 return Some(Next::Window(Box::new(self.books.end_window(end))));
             }

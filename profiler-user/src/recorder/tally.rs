@@ -6,9 +6,9 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::tables::{Activity, Transfer};
-use super::thinning::Spans;
 use crate::events::{Count, Interval, ThreadSerial};
-use crate::profile::{Lengths, Span, State};
+use crate::profile::thinning::{self, Spans};
+use crate::profile::{Cause, Lengths, Span, State};
 use crate::units::Nanos;
 
 #[derive(Clone, Default)]
@@ -16,6 +16,7 @@ pub struct Tally {
     /// In the order of their first weight, so that equal input gives an equal profile.
     rows: Vec<Row>,
     row_of: FxHashMap<Activity, usize>,
+    /// Their times are on the kernel's clock.
     spans: Spans,
     /// By thread, and by when the whole wait began. Its waker is known only from its last part.
     cut_waits: BTreeMap<(ThreadSerial, Nanos), CutWait>,
@@ -43,6 +44,21 @@ impl Row {
     /// Its weight, and how many samples, waits or calls that is.
     pub fn totals(&self) -> (u64, u64) {
         (self.exact.weight + self.sampled.weight, (self.exact.intervals + self.sampled.intervals) / Count::ONE)
+    }
+}
+
+impl thinning::Row for Row {
+    const ONE: u64 = Count::ONE;
+
+    fn activity(&self) -> Cause {
+        let Activity { identity, trace, state, .. } = self.activity;
+        Cause { identity, trace, state }
+    }
+
+    fn weight_and_count(&self) -> (u64, u64) {
+        let mut sum = self.exact;
+        sum.add(self.sampled);
+        (sum.weight, sum.intervals)
     }
 }
 
@@ -149,12 +165,17 @@ impl Tally {
     }
 
     fn settle(&mut self, is_due: impl Fn(&(ThreadSerial, Nanos), &CutWait) -> bool) {
-        for (_, wait) in self.cut_waits.extract_if(.., |key, wait| is_due(key, wait)).collect::<Vec<_>>() {
+        for ((_, began), wait) in self.cut_waits.extract_if(.., |key, wait| is_due(key, wait)).collect::<Vec<_>>() {
             // One that began before the first of these windows is a wait of theirs all the same.
             let count = Count { weight: wait.so_far, intervals: Count::ONE, stacks: 0, max_ns: wait.so_far };
             let row = self.add_weight(wait.activity, false, &count);
             self.rows[row].lengths.add(count.weight, Count::ONE);
-            self.spans.add(row, span_of(&count, false, &(wait.start..wait.start + Nanos(count.weight))), &self.rows);
+            let span = span_of(&count, false, &(wait.start..wait.start + Nanos(count.weight)));
+            self.spans.add(
+                row,
+                Span { began_before: began < wait.start, goes_on: !wait.has_ended, ..span },
+                &self.rows,
+            );
         }
     }
 
@@ -179,5 +200,5 @@ impl Tally {
 fn span_of(count: &Count, is_sampled: bool, time: &Range<Nanos>) -> Span {
     let (start_ns, end_ns) = (time.start.0, time.end.0.max(time.start.0));
     let (weight, longest_ns) = (count.weight, count.max_ns);
-    Span { start_ns, end_ns, weight, count: count.intervals, longest_ns, is_merged: false, is_sampled }
+    Span { start_ns, end_ns, weight, count: count.intervals, longest_ns, is_sampled, ..Span::default() }
 }

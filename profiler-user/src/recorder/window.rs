@@ -13,7 +13,7 @@ use super::tally::{Row, Tally};
 use super::{balance, calls};
 use crate::events::{Call, CallSummary, Comm, Thread, ThreadSerial};
 use crate::profile::{
-    IdentityId, Location, Profile, Reason, Slowest, Span, State, Syscall, ThreadIdentity, ThreadTimes, Unwinding,
+    IdentityId, Location, Profile, Reason, Slowest, Span, State, Syscall, ThreadIdentity, ThreadTimes, Unwinding, notes,
 };
 use crate::symbols::RawFrame;
 use crate::units::Nanos;
@@ -21,7 +21,7 @@ use crate::units::Nanos;
 #[derive(Clone, Default)]
 pub struct Window {
     pub span: Range<Nanos>,
-    /// Whole sentences, on what has been missed since the recording began.
+    /// Whole sentences, on what has been missed in it.
     pub notes: Vec<String>,
     pub(super) tables: Tables,
     pub(super) tally: Tally,
@@ -82,6 +82,11 @@ impl Window {
         self.tables.frames()
     }
 
+    /// By `IdentityId`, which stays the same in the profile.
+    pub fn identities(&self) -> &[Thread] {
+        self.tables.threads()
+    }
+
     /// Gives a frame its final name, and so lets go of its file.
     pub fn settle_frame(&mut self, index: usize, location: Location) {
         self.tables.settle_frame(index, location);
@@ -103,6 +108,7 @@ impl Window {
     /// Adds the window that follows this one.
     pub fn append(&mut self, later: &Self) {
         self.merge(later, &|thread| thread);
+        later.thread_counts.iter().for_each(|(serial, count)| *self.thread_counts.entry(*serial).or_default() += count);
     }
 
     /// The same. `rename` says what each of its threads becomes.
@@ -132,7 +138,8 @@ impl Window {
         self.unwinding.in_kernel += later.unwinding.in_kernel;
         self.unwinding.in_user_space += later.unwinding.in_user_space;
         self.unanswered.clone_from(&later.unanswered);
-        (self.span.end, self.notes) = (later.span.end, later.notes.clone());
+        later.notes.iter().for_each(|note| notes::add(&mut self.notes, note));
+        self.span.end = later.span.end;
     }
 
     pub(super) fn add_calls(&mut self, summary: &CallSummary) {
@@ -247,6 +254,7 @@ fn identities(
                 .get(&(thread.serial, thread.thread_name))
                 .map_or_else(|| thread.thread_name.to_string(), |name| name.to_string()),
             is_goroutines: thread.is_goroutines,
+            labels: None,
         }
     };
     threads.iter().map(identity).collect()

@@ -18,6 +18,8 @@ pub struct Plan {
     pub sampling: Option<Sampling>,
     pub unwind: Unwind,
     pub filters: Filters,
+    /// How often the 1,000 stacks a second that a CPU may take of waits and calls are halved.
+    pub rate_halvings: u8,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -27,6 +27,7 @@ pub fn trial(topic: &'static str, mode: Mode) -> Trial {
         sampling: matches!(mode, Mode::OnCpu | Mode::Wall).then_some(clock),
         unwind: Unwind::InKernel,
         filters: Filters::default(),
+        rate_halvings: 0,
     };
     let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(anyhow::Error::from);
     let error = epoll.and_then(|epoll| Bpf::start(&plan, epoll.as_fd())).err();

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::SourceFunction;
 use crate::demangle::Name;
 use crate::profile::{CodeKind, Function, FunctionId, Line, Location, Module, ModuleId};
+use crate::table::Table;
 
 /// A function, real or inlined, and the line that it had reached.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +69,18 @@ impl Catalog {
             modules,
             functions,
         }
+    }
+
+    /// The modules and functions that these use. They then refer to those.
+    pub fn excerpt(&self, locations: &mut [Location]) -> (Vec<Module>, Vec<Function>) {
+        let (mut modules, mut functions) = (Table::default(), Table::default());
+        for line in locations.iter_mut().flat_map(|location| &mut location.lines) {
+            line.function = FunctionId(functions.number(line.function) as u32);
+        }
+        let functions = functions.values.iter().map(|id| &self.functions[id.0 as usize]);
+        let renumbered = |it: &Function| Function { module: ModuleId(modules.number(it.module) as u32), ..it.clone() };
+        let functions = functions.map(renumbered).collect();
+        (modules.values.iter().map(|id| self.modules[id.0 as usize].clone()).collect(), functions)
     }
 
     pub fn module(&mut self, path: String, build_id: String, kind: CodeKind) -> ModuleId {

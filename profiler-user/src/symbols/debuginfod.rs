@@ -9,10 +9,10 @@ use std::{env, fs, io};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustc_hash::FxBuildHasher;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::downloads::{Downloads, Ticket};
-use super::{file_name, hex, proxy};
+use super::{file_name, hex};
+use crate::http::{self, proxy};
 use crate::process::{Binary, Invoker};
 use crate::workers::{self, Resource};
 
@@ -62,17 +62,13 @@ impl Debuginfod {
             (seconds > 0).then(|| Duration::from_secs(seconds.into()))
         };
         let patience = seconds("DEBUGINFOD_TIMEOUT", 30);
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(http::tls().build())
             .timeout_resolve(patience)
             .timeout_connect(patience)
             .timeout_recv_response(patience)
             .timeout_recv_body(seconds("DEBUGINFOD_MAXTIME", 600))
-            .user_agent(concat!("bprof/", env!("CARGO_PKG_VERSION")));
+            .user_agent(http::USER_AGENT);
         (!servers.is_empty()).then(|| Self {
             servers: Arc::new(Mutex::new(servers)),
             failures: Arc::default(),

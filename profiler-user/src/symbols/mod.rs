@@ -12,7 +12,6 @@ mod jit;
 mod listing;
 mod open_files;
 mod plt;
-mod proxy;
 mod raw_frame;
 mod symbolizer;
 mod variables;

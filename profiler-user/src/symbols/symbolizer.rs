@@ -20,6 +20,12 @@ use crate::workers::Worker;
 const FILES_KEPT_OPEN: usize = 12;
 /// A live view forgets a binary's names after this many calls without a frame in it.
 const CALLS_REMEMBERED: u64 = 40;
+/// For windows that stand alone: how many files stay parsed, for how many windows without a new address, and how many
+/// names are remembered. A whole machine has more files in use than one program.
+const FILES_OF_WINDOWS: usize = 32;
+const WINDOWS_KEPT_OPEN: u64 = 3;
+const MOST_FUNCTIONS: usize = 50_000;
+const MOST_ADDRESSES: usize = 100_000;
 /// The worker's answers hold each name in full, so it is asked for a part at a time.
 const ADDRESSES_AT_ONCE: usize = 512;
 /// A try can get stuck on a debug file or its folder, which the next one then leaves out.
@@ -38,6 +44,8 @@ pub struct Symbolizer {
     worker: Worker<OpenFiles>,
     /// None unless the caller keeps coming back with the frames of new windows.
     known: Option<FxHashMap<(BinaryId, u64), Known>>,
+    /// Whether each call is for a profile of its own.
+    windows_stand_alone: bool,
     calls: u64,
     has_stalled: bool,
     notes: BTreeSet<String>,
@@ -49,6 +57,8 @@ struct Known {
     locations: FxHashMap<u64, Location>,
     awaits: Option<Ticket>,
     last_call: u64,
+    /// The last that had to read its file.
+    last_read: u64,
 }
 
 /// Indexes into the frames, each with its address.
@@ -63,6 +73,7 @@ impl Symbolizer {
             catalog: Catalog::default(),
             worker,
             known: None,
+            windows_stand_alone: false,
             calls: 0,
             has_stalled: false,
             notes: BTreeSet::new(),
@@ -76,8 +87,24 @@ impl Symbolizer {
         Self { known: Some(FxHashMap::default()), ..Self::new(Options { debuginfod, ..options }) }
     }
 
+    /// The same where no profile holds more than one window, so that all may be forgotten.
+    pub fn for_windows(options: Options) -> Self {
+        Self { windows_stand_alone: true, ..Self::live(options) }
+    }
+
+    fn begin_window(&mut self) {
+        (self.notes, self.runtimes, self.has_stalled) = Default::default();
+        let addresses: usize = self.known.iter().flat_map(|known| known.values()).map(|it| it.locations.len()).sum();
+        if self.catalog.functions.len() + self.catalog.modules.len() > MOST_FUNCTIONS || addresses > MOST_ADDRESSES {
+            (self.catalog, self.known) = (Catalog::default(), Some(FxHashMap::default()));
+        }
+    }
+
     /// In the order of `frames`. The locations refer to the tables that `describe` gives.
     pub fn name(&mut self, frames: &[RawFrame]) -> Vec<Naming> {
+        if self.windows_stand_alone {
+            self.begin_window();
+        }
         let blank = Naming { location: Location { address: 0, lines: Vec::new() }, is_final: true };
         let mut namings = vec![blank; frames.len()];
         let mut binaries: BTreeMap<_, (&Arc<Binary>, Batch)> = BTreeMap::new();
@@ -136,8 +163,10 @@ impl Symbolizer {
 
     /// Sets the profile's modules and functions, and adds notes on what could not be read.
     pub fn describe(&self, profile: &mut Profile) {
-        profile.modules.clone_from(&self.catalog.modules);
-        profile.functions.clone_from(&self.catalog.functions);
+        (profile.modules, profile.functions) = match self.windows_stand_alone {
+            true => self.catalog.excerpt(&mut profile.locations),
+            false => (self.catalog.modules.clone(), self.catalog.functions.clone()),
+        };
         profile.runtimes = self.runtimes.iter().cloned().collect();
         self.options.note_failures(profile);
         super::add_notes(profile, self.notes.iter().cloned());
@@ -191,7 +220,7 @@ impl Symbolizer {
                 known.locations.extend(self.known.as_ref().map(|_| (address, location.clone())));
                 namings[index] = Naming { location, is_final: awaits.is_none() };
             }
-            known.awaits = known.awaits.or(awaits);
+            (known.awaits, known.last_read) = (known.awaits.or(awaits), self.calls);
             self.notes.extend(note);
         }
         if let Some(all) = &mut self.known {
@@ -200,7 +229,11 @@ impl Symbolizer {
     }
 
     fn look_up(&mut self, binary: &Arc<Binary>, batch: &[(usize, u64)]) -> Option<Found> {
-        let most_open = if self.known.is_some() { FILES_KEPT_OPEN } else { 1 };
+        let most_open = match self.known {
+            Some(_) if self.windows_stand_alone => FILES_OF_WINDOWS,
+            Some(_) => FILES_KEPT_OPEN,
+            None => 1,
+        };
         (0..TRIES).take_while(|_| !binary.is_stalled()).find_map(|_| {
             let (binary, options) = (binary.clone(), self.options.clone());
             let addresses: Vec<u64> = batch.iter().map(|(_, address)| *address).collect();
@@ -237,7 +270,8 @@ impl Symbolizer {
         let mut kept = Vec::new();
         if let Some(known) = &mut self.known {
             known.retain(|_, known| known.last_call + CALLS_REMEMBERED > self.calls);
-            kept.extend(known.keys());
+            let is_kept = |known: &Known| !self.windows_stand_alone || known.last_read + WINDOWS_KEPT_OPEN > self.calls;
+            kept.extend(known.iter().filter(|(_, known)| is_kept(known)).map(|(key, _)| *key));
         }
         self.worker.tell(move |files| files.retain(&kept));
     }

@@ -19,7 +19,7 @@ pub fn offset(nanoseconds: u64) -> String {
 /// The same as the recorded machine's clock had it. None if the profile does not say when it began.
 pub fn date(profile: &Profile, offset_ns: u64) -> Option<jiff::ZonedDateTime> {
     let zone = jiff::tz::Offset::from_seconds(profile.timeline.utc_offset_s).ok()?.to_time_zone();
-    let time = jiff::Timestamp::from_nanosecond(i128::from(profile.start_ns) + i128::from(offset_ns)).ok()?;
+    let time = jiff::Timestamp::from_nanosecond(profile.clock_at(offset_ns)).ok()?;
     (profile.start_ns != 0).then(|| jiff::ZonedDateTime::new(time, zone))
 }
 
@@ -27,6 +27,11 @@ pub fn date(profile: &Profile, offset_ns: u64) -> Option<jiff::ZonedDateTime> {
 pub fn moment(profile: &Profile, offset_ns: u64) -> String {
     let of_day = date(profile, offset_ns).map(|date| format!(" ({})", date.strftime("%H:%M:%S%.3f")));
     offset(offset_ns) + &of_day.unwrap_or_default()
+}
+
+/// As in "2027-01-31 14:03:07.112", if the profile says when it began.
+pub fn day_and_time(profile: &Profile, offset_ns: u64) -> String {
+    date(profile, offset_ns).map_or_else(|| offset(offset_ns), |date| date.strftime("%F %H:%M:%S%.3f").to_string())
 }
 
 /// A character for each value, as high as its part of `full`. Only nothing is blank.

@@ -136,3 +136,27 @@ fn the_next_owner_of_a_target_s_pid_is_no_target() {
     let folded = lab.recording(recorder.wait_with_output().unwrap()).folded;
     assert!(folded.under(&["spin"]) > 0 && folded.under(&["second_owner"]) == 0, "{folded:?}");
 }
+
+#[test]
+fn the_agent_labels_units_pods_and_the_kernel_also_for_processes_that_have_ended() {
+    let (lab, id) = (lab(), "0123456789abcdef".repeat(4));
+    let pod = format!("kubepods/pod0b1c2d3e-1111-2222-3333-444455556666/{id}");
+    lab.sh(&format!(
+        "mkdir -p /var/log/containers; touch /var/log/containers/cart-7d9f_shop_server-{id}.log
+         mkdir -p /sys/fs/cgroup/system.slice/backup@db.service /sys/fs/cgroup/{pod}
+         {BPROF} agent --interval 5m 2>log & agent=$!; until grep -q recording log; do kill -0 $agent; sleep 0.2; done
+         sh -c 'echo $$ >/sys/fs/cgroup/system.slice/backup@db.service/cgroup.procs; exec cpu brief'
+         sh -c 'echo $$ >/sys/fs/cgroup/{pod}/cgroup.procs; exec sleep 0.5'
+         kill $agent; wait $agent"
+    ));
+    let with = |labels: &[&str]| {
+        let labels = Vec::from_iter(labels.iter().flat_map(|label| ["--label", label]));
+        lab.record(&[&["report", "bprof-windows"], &labels[..]].concat()).folded
+    };
+    let unit = with(&["service.name=backup", "systemd.unit=backup@.service"]);
+    assert!(unit.under(&["cpu"]) >= 10_000 && unit.under(&["sleep"]) == 0, "{unit:?}");
+    let container = with(&["service.name=shop/server", "k8s.pod.name=cart-7d9f", &format!("container.id={id}")]);
+    assert!(container.under(&["sleep"]) >= 450_000 && container.under(&["cpu"]) == 0, "{container:?}");
+    let kernel = with(&["service.name=kernel"]);
+    assert!(kernel.under(&["kworker.*"]) > 0 && kernel.under(&["sh|cpu|sleep"]) == 0);
+}

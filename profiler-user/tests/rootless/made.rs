@@ -26,6 +26,7 @@ impl Made {
         let id = self.0.identities.len() as u32;
         self.0.identities.push(ThreadIdentity {
             is_goroutines: false,
+            labels: None,
             thread: id,
             count: 1,
             pid: 1,

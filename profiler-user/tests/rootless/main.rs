@@ -1,6 +1,7 @@
 //! All that needs no privilege and no quiet machine: the recorder, replayed, and what is made from saved profiles.
 
 mod damage;
+mod fleet;
 mod formats;
 mod idle;
 mod made;

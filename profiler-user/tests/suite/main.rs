@@ -1,5 +1,6 @@
 //! Runs the built binary on programs whose answer is known. It needs root, and a quiet machine: `cargo xtask test`.
 
+mod agent;
 mod answers;
 mod arch;
 mod by_hand;

@@ -1,5 +1,6 @@
 //! What bprof costs, beside its peers. Timings drift, so the tools take turns, in many rounds.
 
+mod agent;
 mod growth;
 mod overhead;
 mod report;
@@ -19,7 +20,7 @@ const PACKAGES: &str = "bpftrace gcc libbpf-tools linux-perf redis-server redis-
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The tables to measure [default: all but `duration`]
+    /// The tables to measure [default: all but `duration` and `churn`]
     tables: Vec<Table>,
     /// How often each tool runs: the short measures take four times this, and whole jobs two thirds
     #[arg(long, default_value_t = 9)]
@@ -39,8 +40,11 @@ enum Table {
     Startup,
     Growth,
     Report,
+    Agent,
     /// One minute against ten
     Duration,
+    /// Half an hour of the agent
+    Churn,
 }
 
 /// An empty folder with the workloads built in it.
@@ -66,7 +70,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         cmd!(sh, "gcc -O2 -fno-omit-frame-pointer -pthread {source} -o {program}").quiet().run()?;
     }
 
-    let by_default = |table: &Table| options.tables.is_empty() && *table != Table::Duration;
+    let by_default = |table: &Table| options.tables.is_empty() && !matches!(table, Table::Duration | Table::Churn);
     for table in Table::value_variants().iter().filter(|table| by_default(table) || options.tables.contains(table)) {
         match table {
             Table::Switches => overhead::switches(&bench),
@@ -80,6 +84,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
             Table::Startup => totals::startup(&bench),
             Table::Growth => growth::sizes(&bench),
             Table::Report => report::speed(&bench),
+            Table::Agent => agent::busy(&bench),
+            Table::Churn => agent::churn(&bench),
             Table::Duration => growth::duration(&bench),
         }?;
     }

@@ -22,7 +22,6 @@ pub const WALL: Tool = tool("bprof wall", "$B wall -o out.svg -o out.pb.gz -p $1
 const SYSCALLS: Tool = tool("bprof syscalls", "$B syscalls -o out.svg -p $1");
 const OFFCPUTIME: Tool = tool("offcputime", "offcputime -p $1");
 const SYSCOUNT: Tool = tool("syscount -L", "syscount -L -p $1");
-const PERF: Tool = tool("perf record -g", "perf record -N -F 997 -g -p $1");
 pub const PERF_DWARF: Tool = tool("perf record --call-graph dwarf", "perf record -N -F 997 --call-graph dwarf -p $1");
 const PERF_SWITCHES: Tool =
     tool("perf record -e sched:sched_switch -g", "perf record -N -e sched:sched_switch -g -p $1");
@@ -80,7 +79,7 @@ fn storm(
 pub fn redis(bench: &Bench) -> Result<()> {
     let server = bench.start_redis()?;
     let _clients = bench.keep_redis_busy()?;
-    let tools = [PERF, PERF_DWARF, ONCPU, OFFCPUTIME, OFFCPU, WALL, SYSCOUNT, SYSCALLS];
+    let tools = [WALL, SYSCOUNT, SYSCALLS];
     let measure = |tool| Ok(bench.under(tool, server.pid(), || bench.time_redis(1))?.0);
     let rounds = take_turns(ROUNDS_FACTOR * bench.rounds, &tools, measure)?;
     let bare = Spread::resampled(&rounds, |rounds| 1.0 / undisturbed(rounds, 0)).estimate();

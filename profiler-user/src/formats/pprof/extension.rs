@@ -2,8 +2,8 @@
 //! each version to say.
 
 use crate::profile::{
-    Cause, CodeKind, IdentityId, Lengths, Location, LocationId, Mode, ModuleId, Object, SpanRange, StackId, State,
-    Syscall, ThreadIdentity, ThreadTimes, Timeline, Truncation, Unit, Unwinding, Waker,
+    Cause, CodeKind, IdentityId, Labels, Lengths, Location, LocationId, Mode, ModuleId, Object, SpanRange, StackId,
+    State, Syscall, ThreadIdentity, ThreadTimes, Timeline, Truncation, Unit, Unwinding, Waker,
 };
 
 /// The comment is this, the version, a space, and the JSON.
@@ -39,6 +39,7 @@ pub struct Extension {
     pub locations: usize,
     pub checksum: u32,
     pub identities: Vec<ThreadIdentity>,
+    pub labels: Vec<Labels>,
     pub threads: Vec<ThreadTimes>,
     /// The stacks that the tables below refer to, counting from 1: each is a caller and one more location.
     pub stacks: Vec<(StackId, LocationId)>,

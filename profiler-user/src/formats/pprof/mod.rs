@@ -2,7 +2,7 @@
 
 mod extension;
 mod foreign;
-mod proto;
+pub(crate) mod proto;
 mod read;
 mod saved;
 mod schema;

@@ -34,6 +34,10 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
     check_references(&extension, depths.len())?;
     let names = extension.identities.iter().flat_map(|identity| [&identity.process_name, &identity.thread_name]);
     let names = names.chain(extension.objects.iter().map(|object| &object.name));
+    for labels in &extension.labels {
+        limits::check("labels of one thread", labels.len(), limits::LABELS)?;
+    }
+    let names = names.chain(extension.labels.iter().flatten().flat_map(|(key, value)| [key, value]));
     for name in names.chain(extension.syscalls.iter().map(|call| &call.name)) {
         limits::check("bytes in one name", name.len(), limits::NAME_BYTES)?;
     }
@@ -93,14 +97,22 @@ pub fn read(file: &File, mut extension: Extension, mut importer: Importer) -> Re
         unwinding,
         threads,
         syscalls,
+        labels,
         objects,
         lengths,
         is_whole_run,
         is_partial,
         ..
     } = extension;
-    let profile =
-        Profile { period: file.number(field::PERIOD), objects, lengths, is_whole_run, is_partial, ..importer.profile };
+    let profile = Profile {
+        period: file.number(field::PERIOD),
+        labels,
+        objects,
+        lengths,
+        is_whole_run,
+        is_partial,
+        ..importer.profile
+    };
     Ok(Some(Profile { mode, unit, target, runtimes, notes, unwinding, threads, syscalls, ..profile }))
 }
 
@@ -130,6 +142,8 @@ fn restore_timeline(timeline: Timeline, ranges: &[SpanRange], duration_ns: u64, 
         && ranges.iter().all(|range| range.first as usize + range.len as usize <= timeline.spans.len())
         && sum(|span| span.weight).max(sum(|span| span.count)).max(duration_ns.into()) <= limits::WEIGHT.into()
         && timeline.spans.iter().all(|span| span.end_ns <= duration_ns)
+        && timeline.breaks.is_sorted()
+        && timeline.breaks.iter().all(|(at, _)| *at <= duration_ns)
         && stalls.all(|it| {
             (it.identity.0 as usize) < profile.identities.len() && (it.start_ns..=duration_ns).contains(&it.end_ns)
         });
@@ -193,6 +207,7 @@ fn check_references(extension: &Extension, stacks: usize) -> Result<()> {
     let state = |state| !matches!(state, State::InCall(call) if call.0 as usize >= extension.syscalls.len());
     let mut slowest = extension.syscalls.iter().filter_map(|call| call.slowest);
     let holds = extension.threads.iter().all(|times| identity(times.identity))
+        && extension.identities.iter().flat_map(|it| it.labels).all(|it| (it.0 as usize) < extension.labels.len())
         && extension.contexts.iter().all(|context| identity(context.0) && state(context.1))
         && extension.wakers.iter().all(|waker| waker.identity.is_none_or(identity) && stack(waker.trace.stack))
         && extension

@@ -23,7 +23,7 @@ macro_rules! saved_as_it_is {
         }
     )*};
 }
-saved_as_it_is!(bool, u32, u64, usize, String, BTreeMap<String, u64>);
+saved_as_it_is!(bool, u32, u64, usize, String, BTreeMap<String, u64>, BTreeMap<String, String>);
 
 impl<Model, Saved: Saves<Model>> Saves<Option<Model>> for Option<Saved> {
     fn save(model: Option<Model>) -> Self {

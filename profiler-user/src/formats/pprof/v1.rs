@@ -18,7 +18,7 @@ pub fn write(extension: extension::Extension) -> serde_json::Result<String> {
     serde_json::to_string(&Extension::save(extension))
 }
 
-saved_ids!(model::IdentityId, model::LocationId, model::ModuleId, model::StackId);
+saved_ids!(model::IdentityId, model::LabelsId, model::LocationId, model::ModuleId, model::StackId);
 
 saved_object!(Extension for extension::Extension {
     mode: Mode = mode,
@@ -54,6 +54,8 @@ saved_object!(Extension for extension::Extension {
     // Since version 6.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     timeline: Option<v6::Timeline> = timeline,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    labels: Vec<BTreeMap<String, String>> = labels,
 });
 
 saved_object!(Unwinding for model::Unwinding {
@@ -72,6 +74,9 @@ saved_object!(Actor for model::ThreadIdentity {
     // Since version 5.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     goroutines: bool = is_goroutines,
+    // Since version 6.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    labels: Option<u32> = labels,
 });
 
 fn one() -> u64 {

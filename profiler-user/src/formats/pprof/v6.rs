@@ -8,6 +8,8 @@ use crate::profile::{self as model, IdentityId, Span, SpanRange, Stall};
 
 const MERGED: u8 = 1;
 const SAMPLED: u8 = 2;
+const BEGAN_BEFORE: u8 = 4;
+const GOES_ON: u8 = 8;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Timeline {
@@ -17,6 +19,8 @@ pub(super) struct Timeline {
     stalls: Option<Vec<(u32, u64, u64)>>,
     #[serde(default)]
     filtered: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    breaks: Vec<(u64, u64)>,
     /// For each sample: how many of the next spans are its own, or -1 if it shares those of the sample before.
     spans: Vec<i64>,
     /// From the start of the sample's span before.
@@ -32,8 +36,8 @@ pub(super) struct Timeline {
 impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
     fn save((model, ranges): (model::Timeline, Vec<SpanRange>)) -> Self {
         let stalls = model.stalls.map(|all| all.iter().map(|it| (it.identity.0, it.start_ns, it.end_ns)).collect());
-        let model::Timeline { grain_ns, utc_offset_s, is_filtered: filtered, .. } = model;
-        let mut saved = Self { grain_ns, utc_offset_s, stalls, filtered, ..Self::default() };
+        let model::Timeline { grain_ns, utc_offset_s, is_filtered: filtered, breaks, .. } = model;
+        let mut saved = Self { grain_ns, utc_offset_s, stalls, filtered, breaks, ..Self::default() };
         for sharing in ranges.chunk_by(|one, next| one == next) {
             let (SpanRange { first, len }, mut start_ns) = (sharing[0], 0);
             saved.spans.push(len.into());
@@ -45,7 +49,13 @@ impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
                 saved.weights.push(unless_length(span.weight));
                 saved.longest.push(unless_length(span.longest_ns));
                 saved.counts.push(span.count);
-                saved.flags.push(u8::from(span.is_merged) * MERGED + u8::from(span.is_sampled) * SAMPLED);
+                let flags = [
+                    (span.is_merged, MERGED),
+                    (span.is_sampled, SAMPLED),
+                    (span.began_before, BEGAN_BEFORE),
+                    (span.goes_on, GOES_ON),
+                ];
+                saved.flags.push(flags.iter().map(|(is_set, flag)| u8::from(*is_set) * flag).sum());
             }
         }
         saved
@@ -60,6 +70,7 @@ impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
             utc_offset_s: self.utc_offset_s,
             stalls: self.stalls.clone().map(|all| all.into_iter().map(stall).collect()),
             is_filtered: self.filtered,
+            breaks: self.breaks.clone(),
         };
         let mut range = SpanRange::default();
         let ranges = self.spans.iter().map(|len| {
@@ -89,6 +100,8 @@ impl Timeline {
             longest_ns: or_length(&self.longest)?,
             is_merged: flags & MERGED != 0,
             is_sampled: flags & SAMPLED != 0,
+            began_before: flags & BEGAN_BEFORE != 0,
+            goes_on: flags & GOES_ON != 0,
         })
     }
 }

@@ -1,14 +1,12 @@
 //! Saves a profile. Threads, reasons, wakers and causes are labels: as frames they would take the flat time in
 //! `pprof -top`.
 
-use std::hash::Hash;
 use std::io::{self, BufWriter, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use rustc_hash::FxHashMap;
 
 use super::extension::{self, Context, Extension};
 use super::proto::{self, field};
@@ -17,6 +15,7 @@ use crate::profile::{
     Cause, CodeKind, Function, Lengths, LengthsId, ObjectId, Profile, Sample, Slowest, StackId, Stacks, State, Syscall,
     Trace, Truncation, Unit, Waker, WakerKind,
 };
+use crate::table::Table;
 
 /// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
 const MARK_NAMES: [&str; 3] = ["[incomplete]", "[lost]", "[running]"];
@@ -38,27 +37,6 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     profile.samples.iter().try_for_each(|sample| writer.sample(sample))?;
     writer.code()?;
     writer.finish()
-}
-
-/// Numbers values in the order of their first use, from 0.
-struct Table<T> {
-    values: Vec<T>,
-    numbers: FxHashMap<T, u64>,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default() }
-    }
-}
-
-impl<T: Copy + Hash + Eq> Table<T> {
-    fn number(&mut self, value: T) -> u64 {
-        *self.numbers.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u64 - 1
-        })
-    }
 }
 
 struct Writer<'p, W: Write> {
@@ -165,7 +143,8 @@ impl<'p, W: Write> Writer<'p, W> {
             sample.is_idle.map(|is_idle| (extension::IDLE_LABEL, 1 + u64::from(is_idle))),
             sample.lengths.map(|lengths| (extension::LENGTHS_LABEL, self.label_of_lengths(lengths, sample.weight))),
         ];
-        let texts = texts.into_iter().flatten().map(|(key, text)| (key, text, 0));
+        let own = profile.labels_of(sample.identity).iter().map(|(key, text)| (&**key, &**text));
+        let texts = texts.into_iter().flatten().chain(own).map(|(key, text)| (key, text, 0));
         let labels = (texts.chain(numbers.into_iter().flatten().map(|(key, number)| (key, "", number))))
             .filter(|(_, text, number)| !text.is_empty() || *number != 0)
             .map(|(key, text, number)| proto::Label { key: self.text(key), text: self.text(text), number })
@@ -253,6 +232,7 @@ impl<'p, W: Write> Writer<'p, W> {
             locations: profile.locations.len(),
             checksum: extension::checksum(&profile.locations),
             identities: profile.identities.clone(),
+            labels: profile.labels.clone(),
             threads: profile.threads.clone(),
             timeline: (profile.has_time_axis())
                 .then(|| (profile.timeline.clone(), profile.samples.iter().map(|sample| sample.spans).collect())),

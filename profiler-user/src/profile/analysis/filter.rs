@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::machinery::without_machinery;
 use super::{Analysis, ViewOptions, parts, stalls};
-use crate::profile::{CodeKind, LocationId, Profile, Sample, Span, State, WaitKind};
+use crate::profile::{CodeKind, Labels, LocationId, Profile, Sample, Span, State, WaitKind, labels};
 
 /// A sample has to pass every test that is set.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Filter {
     pub exclude: Option<Regex>,
     /// The name of its process or thread is one of these.
     pub comms: Vec<String>,
+    /// It has each of these keys, with one of the values that are given for that.
+    pub labels: Vec<(String, String)>,
     /// Its innermost frame is in one of these modules.
     pub dsos: Vec<String>,
     /// Its innermost frame is one of these functions.
@@ -110,6 +112,9 @@ impl Filter {
                 narrowed.threads = part.threads;
             }
         }
+        let has_labels = self.has_labels(profile);
+        narrowed.threads.retain(|times| has_labels[times.identity.0 as usize]);
+        narrowed.labels.iter_mut().filter(|set| !self.allows(set)).for_each(Labels::clear);
         passes.reverse();
         narrowed.samples.retain(|sample| passes.pop() == Some(true) && (sample.weight > 0 || sample.count > 0));
         Narrowed::new(Cow::Owned(narrowed), view)
@@ -127,7 +132,7 @@ impl Filter {
             ]
         };
         let (focus, exclude) = (self.focus.as_ref().map(matches), self.exclude.as_ref().map(matches));
-        let mut path = Vec::new();
+        let (has_labels, mut path) = (self.has_labels(profile), Vec::new());
         let passes = |sample: &Sample| {
             path.clear();
             frames.path(profile, sample, view, &mut path);
@@ -141,11 +146,23 @@ impl Filter {
                 || self.states.is_empty()
                 || self.states.iter().any(|kind| kind.has(sample.state));
             is_of_kind
+                && has_labels[sample.identity.0 as usize]
                 && focus.as_ref().is_none_or(any)
                 && !exclude.as_ref().is_some_and(any)
                 && self.lists_allow(profile, sample)
         };
         profile.samples.iter().map(passes).collect()
+    }
+
+    /// By identity.
+    fn has_labels(&self, profile: &Profile) -> Vec<bool> {
+        let sets = Vec::from_iter(profile.labels.iter().map(|set| self.allows(set)));
+        profile.identities.iter().map(|it| it.labels.map_or(self.labels.is_empty(), |id| sets[id.0 as usize])).collect()
+    }
+
+    fn allows(&self, set: &Labels) -> bool {
+        let has = |key: &str| self.labels.iter().any(|it| it.0 == key && labels::get(set, key) == Some(&it.1));
+        self.labels.iter().all(|(key, _)| has(key))
     }
 
     fn lists_allow(&self, profile: &Profile, sample: &Sample) -> bool {
@@ -180,7 +197,8 @@ impl Filter {
         let states = self.states.iter().map(|kind| format!("--state {kind:?}").to_lowercase());
         let limits = [("min", self.min), ("max", self.max)];
         let limits = limits.into_iter().filter_map(|(name, limit)| Some(format!("--{name} {:?}", limit?)));
-        patterns.chain(lists).chain(hidden).chain(states).chain(limits).collect()
+        let labels = self.labels.iter().map(|(key, value)| format!("--label {key}={value}"));
+        patterns.chain(labels).chain(lists).chain(hidden).chain(states).chain(limits).collect()
     }
 }
 
@@ -188,6 +206,7 @@ fn note(options: &[String], whole: &Profile, narrowed: &Profile) -> String {
     let weight = |profile: &Profile| profile.samples.iter().map(|sample| sample.weight).sum::<u64>();
     let kept = 100.0 * weight(narrowed) as f64 / weight(whole).max(1) as f64;
     let totals = match (&whole.threads[..], whole.syscalls == narrowed.syscalls) {
+        _ if options.iter().all(|option| option.starts_with("--label")) => "",
         ([], _) if whole.syscalls.is_empty() => "",
         (_, true) => " The totals of threads, and the errors of system calls, are those of the whole.",
         (_, false) => " Errors are left out, as their lengths are not known.",

@@ -55,7 +55,9 @@ pub fn cut(profile: &mut Profile, range: &Range<u64>) {
     if end < duration_ns {
         profile.unanswered.clear();
     }
-    (profile.start_ns, profile.duration_ns) = (profile.start_ns.saturating_add(start as i64), end - start);
+    profile.timeline.breaks.retain(|(at, _)| start < *at && *at < end);
+    profile.timeline.breaks.iter_mut().for_each(|(at, _)| *at -= start);
+    (profile.start_ns, profile.duration_ns) = (whole.clock_at(start).try_into().unwrap_or(i64::MAX), end - start);
 }
 
 /// Running time and what was lost have no lengths, and stay.
@@ -109,7 +111,11 @@ fn keep(
 
         let has_lengths = wait[0].state != State::Running && !lengths.buckets.is_empty() && !kept.is_empty();
         let lengths = has_lengths.then(|| {
-            profile.lengths.push(if kept == spans { lengths } else { lengths_of(&kept, &merged.within(wanted)) });
+            profile.lengths.push(match kept == spans {
+                true => lengths,
+                false if wait[0].state.is_for_gil() => lengths_for_gil(&kept, weight, &lengths.within(wanted)),
+                false => lengths_of(&kept, &merged.within(wanted)),
+            });
             LengthsId(profile.lengths.len() as u32 - 1)
         });
         let weights = presence.divide(wait, &kept);
@@ -135,6 +141,13 @@ fn lengths_of(spans: &[Span], merged: &Lengths) -> Lengths {
     lengths
 }
 
+/// Its spans are single sleeps, whose longest is that of the wait so far. So they are taken to be like `all`, which has this weight.
+fn lengths_for_gil(spans: &[Span], weight: u64, all: &Lengths) -> Lengths {
+    let (kept, longest) = spans.iter().fold((0, 0), |(sum, longest), it| (sum + it.weight, it.longest_ns.max(longest)));
+    let count = (u128::from(all.count()) * u128::from(kept)).div_ceil(weight.max(1).into());
+    all.within(&(0..=longest)).scaled_to(count as u64)
+}
+
 /// A thread's waits shrink as its samples have, and it ran for the rest of its time in the range.
 fn cut_threads(whole: &Profile, part: &Profile, range: Range<u64>) -> Vec<ThreadTimes> {
     let mut weights = FxHashMap::<(u32, bool), [u64; 2]>::default();
@@ -143,7 +156,9 @@ fn cut_threads(whole: &Profile, part: &Profile, range: Range<u64>) -> Vec<Thread
         *sums = [sums[0] + before.weight, sums[1] + after.weight];
     }
     let cut = |times: &ThreadTimes| {
-        let life = Span::spread(times.life(whole.duration_ns), times.elapsed_ns());
+        // Threads that are added up may have been there at any time.
+        let life = if whole[times.identity].count > 1 { 0..whole.duration_ns } else { times.life(whole.duration_ns) };
+        let life = Span::spread(life, times.elapsed_ns());
         let left = clip(&life, &range)?;
         let waited = |time: u64, is_runnable: bool| {
             let [before, after] = weights.get(&(whole[times.identity].thread, is_runnable)).copied().unwrap_or([0; 2]);

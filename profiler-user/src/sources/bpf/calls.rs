@@ -7,7 +7,7 @@ use aya::Ebpf;
 use bytemuck::Zeroable;
 use profiler_common::calls::{self, CallError, CallTotals};
 
-use super::maps::{self, AsPod, HashMap};
+use super::maps::{self, HashMap};
 use crate::events::{Call, CallSummary, Event};
 use crate::sources::Sink;
 
@@ -20,7 +20,7 @@ impl CallTables {
     pub fn new(object: &mut Ebpf, slots: u32) -> Result<Self> {
         let mut tables = Self { totals: maps::take(object, "CALLS")?, errors: maps::take(object, "ERRORS")? };
         for slot in 0..slots {
-            tables.totals.insert(AsPod(calls::row(calls::OTHER, slot)), AsPod(CallTotals::zeroed()), 0)?;
+            tables.totals.insert(calls::row(calls::OTHER, slot), CallTotals::zeroed())?;
         }
         Ok(tables)
     }

@@ -14,8 +14,7 @@ use profiler_common::sampling::ClockPeriod;
 
 use super::dither::{Dither, Timer};
 use super::load::prepare;
-use super::maps::{self, Array, AsPod};
-use super::preemption::held_off;
+use super::maps::{self, Array};
 use super::sideband::Sideband;
 use crate::sources::{self, Rate, Sampling, Sink, online_cpus};
 use crate::units::Nanos;
@@ -69,7 +68,7 @@ impl Cpus {
         let new: Vec<u32> = online.into_iter().filter(|cpu| !self.online.contains_key(cpu)).collect();
         for &cpu in &new {
             // Until the next block, its samples weigh what the kernel says.
-            held_off(|| self.clocks.set(cpu, AsPod(ClockPeriod::default()), 0))?;
+            self.clocks.set(cpu, ClockPeriod::default())?;
             let sampling = self.sampling.as_ref().filter(|(sampling, _)| sampling.covers(cpu));
             let watched = sideband.watch(cpu, epoll).with_context(|| format!("cannot watch CPU {cpu} for new code"));
             match watched.and_then(|()| sampling.map(|(sampling, program)| open(sampling, cpu, program)).transpose()) {
@@ -93,7 +92,7 @@ impl Cpus {
         for (cpu, (sampler, timer)) in self.online.iter_mut().filter_map(|(cpu, it)| Some((cpu, it.as_mut()?))) {
             // It fails for a CPU that has just gone.
             if set_period(sampler, period) {
-                held_off(|| self.clocks.set(*cpu, AsPod(dither.restart(timer, period, crate::process::now())), 0))?;
+                self.clocks.set(*cpu, dither.restart(timer, period, crate::process::now()))?;
             }
             sink.pace();
         }

@@ -14,7 +14,7 @@ use crate::events::{
     Sleep, StackName, StackRef, Thread, ThreadSerial, ThreadTotals, UserStack,
 };
 use crate::profile::Truncation;
-use crate::units::{Nanos, Pid, Tid, VirtualAddress};
+use crate::units::{CgroupId, Nanos, Pid, Tid, VirtualAddress};
 use crate::unwind::{Method, StackCopy};
 
 /// Pieces whose stack has not come by this much later, by the ring's own time, were given up by the kernel.
@@ -156,6 +156,7 @@ fn thread(record: &records::ThreadIdentity) -> Event {
         thread_name: Comm(record.thread_name),
         profiled_since: (record.profiled != 0).then_some(Nanos(record.since_ns)),
         is_goroutines: false,
+        cgroup: CgroupId(record.cgroup),
     };
     Event::Thread(Hash(record.id), thread, record.thread_pointer)
 }

@@ -13,8 +13,7 @@ use profiler_common::records::Visited;
 use profiler_common::settings::Visit;
 
 use super::load::{self, Programs};
-use super::maps::{Array, AsPod};
-use super::preemption::held_off;
+use super::maps::Array;
 use crate::sources::{Plan, Target};
 use crate::units::Pid;
 use crate::workers::{self, Resource, Worker};
@@ -69,8 +68,8 @@ impl Edges {
     /// A stuck iterator keeps its scratch space, and there is one to spare.
     fn run(&mut self, name: &'static str, make_room: &MakeRoom) -> Result<BTreeSet<Pid>> {
         while let Some(iterator) = (0..2).find(|iterator| !Resource::Iterator(*iterator).is_stalled()) {
-            let visit = Visit { is_stuck: iterator, ..held_off(|| self.visit.get(&0, 0))?.0 };
-            held_off(|| self.visit.set(0, AsPod(visit), 0))?;
+            let visit = Visit { is_stuck: iterator, ..self.visit.get(0)? };
+            self.visit.set(0, visit)?;
             let (programs, make_room) = (self.programs.clone(), make_room.clone());
             let outcome = self.worker.call(move |()| {
                 workers::touch(Resource::Iterator(iterator));

@@ -106,7 +106,7 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     drop(loader);
 
     let mut targets: maps::HashMap<u32, u8> = maps::take(&mut object, "LISTED")?;
-    listed.iter().try_for_each(|id| targets.insert(AsPod(id.0), AsPod(0), 0))?;
+    listed.iter().try_for_each(|id| targets.insert(id.0, 0))?;
 
     if let Some(sampling) = plan.sampling.as_ref().filter(|sampling| sampling.event.comes_hit_by_hit()) {
         count_hits(&mut object, sampling)?;
@@ -216,6 +216,7 @@ fn settings(plan: &Plan, btf: &Btf) -> Result<Settings> {
     settings.follow_children = plan.follows_children.into();
     settings.trace_waits = plan.traces_waits().into();
     settings.trace_calls = plan.traces_calls().into();
+    settings.rate_halvings = plan.rate_halvings;
     settings.select = match &plan.target {
         Target::Command => select::COMMAND,
         Target::Processes(_) => select::PROCESSES,

@@ -16,6 +16,8 @@ pub struct Losses {
     /// The descriptors of the hooks whose skipped runs lose something.
     hooks: Vec<RawFd>,
     cpu_slots: u32,
+    /// Each count, as far as earlier notes have it.
+    told: [u64; 5],
 }
 
 /// The kernel programs log what they could not allocate. Each gives one sentence.
@@ -42,12 +44,19 @@ impl Losses {
         let messages = Messages::default();
         let hooks = object.programs().filter(|(name, _)| *name != "on_remap");
         let hooks = hooks.filter_map(|(_, program)| Some(program.fd().ok()?.as_fd().as_raw_fd())).collect();
-        Ok(Self { logger: EbpfLogger::init_with_logger(object, messages.clone())?, messages, hooks, cpu_slots })
+        Ok(Self {
+            logger: EbpfLogger::init_with_logger(object, messages.clone())?,
+            messages,
+            hooks,
+            cpu_slots,
+            told: [0; _],
+        })
     }
 
+    /// Of what was lost since the last call.
     pub fn notes(&mut self, cpus: &[CpuState]) -> Vec<String> {
         self.logger.flush();
-        let logged = self.messages.0.lock().map(|messages| messages.clone()).unwrap_or_default();
+        let logged = self.messages.0.lock().map(|mut messages| std::mem::take(&mut *messages)).unwrap_or_default();
         let counted = [
             (
                 cpus.iter().map(|cpu| cpu.threads_without_storage).sum(),
@@ -66,14 +75,14 @@ impl Losses {
                 self.hooks.iter().filter_map(skipped_runs).sum(),
                 "events are missing, because each came while its CPU was busy with other BPF work",
             ),
-            (
-                cpus.iter().filter(|cpu| cpu.slot > self.cpu_slots.into()).count() as u64,
-                "CPUs came online beyond the room that was kept for them, and their stacks are lost: record again",
-            ),
         ];
-        let counted =
-            counted.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}."));
-        logged.into_iter().chain(counted).collect()
+        let counted = counted.into_iter().zip(&mut self.told).filter_map(|((count, what), told): ((u64, _), _)| {
+            (count > *told).then(|| format!("{} {what}.", count - std::mem::replace(told, count)))
+        });
+        let late =
+            "Some CPUs came online beyond the room that was kept for them, and their stacks are lost: record again.";
+        let late = cpus.iter().any(|cpu| cpu.slot > self.cpu_slots.into()).then(|| late.to_owned());
+        logged.into_iter().chain(counted).chain(late).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Typed access to the programs' maps.
+//! Typed access to the programs' maps. Every call on one is made here, with preemption held off.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -18,9 +18,53 @@ pub struct AsPod<T>(pub T);
 // SAFETY: any bytes are a valid `bytemuck::Pod`, and it has no padding.
 unsafe impl<T: Pod> aya::Pod for AsPod<T> {}
 
-pub type Array<T> = maps::Array<MapData, AsPod<T>>;
-pub type PerCpuArray<T> = maps::PerCpuArray<MapData, AsPod<T>>;
-pub type HashMap<K, V> = maps::HashMap<MapData, AsPod<K>, AsPod<V>>;
+pub struct Array<T: Pod>(maps::Array<MapData, AsPod<T>>);
+pub struct PerCpuArray<T: Pod>(maps::PerCpuArray<MapData, AsPod<T>>);
+pub struct HashMap<K: Pod, V: Pod>(maps::HashMap<MapData, AsPod<K>, AsPod<V>>);
+
+macro_rules! from_map {
+    ($($name:ident<$($part:ident),*>),*) => {$(
+        impl<$($part: Pod),*> TryFrom<Map> for $name<$($part),*> {
+            type Error = MapError;
+
+            fn try_from(map: Map) -> Result<Self, MapError> {
+                map.try_into().map(Self)
+            }
+        }
+    )*};
+}
+from_map!(Array<T>, PerCpuArray<T>, HashMap<K, V>);
+
+impl<T: Pod> Array<T> {
+    pub fn get(&self, index: u32) -> Result<T, MapError> {
+        held_off(|| self.0.get(&index, 0)).map(|value| value.0)
+    }
+
+    pub fn set(&mut self, index: u32, value: T) -> Result<(), MapError> {
+        held_off(|| self.0.set(index, AsPod(value), 0))
+    }
+}
+
+impl<T: Pod> PerCpuArray<T> {
+    pub fn get(&self, index: u32) -> Result<Vec<T>, MapError> {
+        Ok(held_off(|| self.0.get(&index, 0))?.iter().map(|value| value.0).collect())
+    }
+}
+
+impl<K: Pod, V: Pod> HashMap<K, V> {
+    pub fn get(&self, key: K) -> Result<V, MapError> {
+        held_off(|| self.0.get(&AsPod(key), 0)).map(|value| value.0)
+    }
+
+    pub fn insert(&mut self, key: K, value: V) -> Result<(), MapError> {
+        held_off(|| self.0.insert(AsPod(key), AsPod(value), 0))
+    }
+
+    /// It need not be there.
+    pub fn remove(&mut self, key: K) {
+        let _ = held_off(|| self.0.remove(&AsPod(key)));
+    }
+}
 
 pub fn take<T: TryFrom<Map, Error = MapError>>(object: &mut Ebpf, name: &str) -> Result<T> {
     Ok(object.take_map(name).with_context(|| format!("the BPF object has no map {name}"))?.try_into()?)
@@ -35,7 +79,7 @@ pub fn possible_cpus() -> Result<u32> {
 }
 
 pub fn entries<K: Pod, V: Pod>(map: &HashMap<K, V>) -> impl Iterator<Item = Result<(K, V), MapError>> {
-    let mut entries = map.iter();
+    let mut entries = map.0.iter();
     std::iter::from_fn(move || Some(held_off(|| entries.next())?.map(|(key, value)| (key.0, value.0))))
 }
 
@@ -65,7 +109,7 @@ pub fn drain<K: Pod, V: Pod>(map: &HashMap<K, V>, mut each: impl FnMut(&K, &V)) 
             keys: keys.as_mut_ptr().cast(),
             values: values.as_mut_ptr().cast(),
             count: BATCH as u32,
-            map: map.map().fd().as_fd().as_raw_fd(),
+            map: map.0.map().fd().as_fd().as_raw_fd(),
             flags: [0; 2],
         };
         let error = held_off(|| {

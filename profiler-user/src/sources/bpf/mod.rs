@@ -31,9 +31,8 @@ use self::decode::Decoder;
 pub use self::edges::{Edges, MakeRoom};
 use self::load::{Programs, Sizes};
 use self::losses::Losses;
-use self::maps::{Array, AsPod, HashMap, PerCpuArray};
+use self::maps::{Array, HashMap, PerCpuArray};
 use self::names::Namer;
-use self::preemption::held_off;
 use self::sideband::Sideband;
 use self::tables::UnwindMaps;
 use super::checks::{self, Obstacle};
@@ -138,7 +137,7 @@ impl Bpf {
 
     fn set_control(&mut self, control: Control) -> Result<()> {
         self.control = control;
-        Ok(held_off(|| self.control_map.set(0, AsPod(control), 0))?)
+        Ok(self.control_map.set(0, control)?)
     }
 
     /// Takes at least `bytes` from the ring, or all that it has. True if it is empty.
@@ -195,7 +194,7 @@ impl Bpf {
     }
 
     fn cpu_states(&self) -> Result<Vec<CpuState>> {
-        Ok(held_off(|| self.cpu_states.get(&0, 0))?.iter().map(|cpu| cpu.0).collect())
+        Ok(self.cpu_states.get(0)?)
     }
 }
 

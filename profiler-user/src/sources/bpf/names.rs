@@ -7,7 +7,6 @@ use profiler_common::records::KernelName;
 
 use super::load::Programs;
 use super::maps::Array;
-use super::preemption::held_off;
 use crate::events::KernelNames;
 use crate::symbols::KernelSymbol;
 use crate::units::VirtualAddress;
@@ -24,7 +23,7 @@ impl KernelNames for Namer {
         let mut options = RawTracePointRunOptions::default();
         options.args[0] = address.0;
         program.test_run(options).ok()?;
-        let answer = held_off(|| self.answer.get(&0, 0)).ok()?.0;
+        let answer = self.answer.get(0).ok()?;
         let text = CStr::from_bytes_until_nul(&answer).ok()?.to_str().ok().filter(|text| !text.starts_with("0x"))?;
         let (name, module) =
             text.split_once(" [").map_or((text, None), |(name, module)| (name, module.strip_suffix(']')));

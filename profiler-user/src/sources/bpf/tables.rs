@@ -6,8 +6,7 @@ use profiler_common::arch::Rule;
 use profiler_common::python::Lesson;
 use profiler_common::unwind_table::{Block, Generation, Mappings, RangeKey, Run};
 
-use super::maps::{self, Array, AsPod, HashMap};
-use super::preemption::held_off;
+use super::maps::{self, Array, HashMap};
 use crate::recorder::{KernelTables, Urgency};
 use crate::units::{Nanos, Pid};
 
@@ -39,36 +38,36 @@ impl UnwindMaps {
 
 impl KernelTables for UnwindMaps {
     fn set_rule(&mut self, number: u16, rule: Rule) -> Option<()> {
-        held_off(|| self.rules.set(number.into(), AsPod(rule), 0)).ok()
+        self.rules.set(number.into(), rule).ok()
     }
 
     fn set_block(&mut self, number: u32, block: &Block) -> Option<()> {
-        held_off(|| self.blocks.set(number, AsPod(*block), 0)).ok()
+        self.blocks.set(number, *block).ok()
     }
 
     fn insert_run(&mut self, key: RangeKey, run: Run) -> Option<()> {
-        held_off(|| self.runs.insert(AsPod(key), AsPod(run), 0)).ok()
+        self.runs.insert(key, run).ok()
     }
 
     fn remove_run(&mut self, key: RangeKey) {
-        let _ = held_off(|| self.runs.remove(&AsPod(key)));
+        self.runs.remove(key);
     }
 
     fn set_mappings(&mut self, pid: Pid, mappings: &Mappings) {
-        let _ = held_off(|| self.mappings.insert(AsPod(pid.0), AsPod(*mappings), 0));
+        let _ = self.mappings.insert(pid.0, *mappings);
     }
 
     fn remove_process(&mut self, pid: Pid) -> Option<u64> {
-        let generation = held_off(|| self.generations.get(&AsPod(pid.0), 0)).ok();
-        let _ = held_off(|| self.generations.remove(&AsPod(pid.0)));
-        let _ = held_off(|| self.mappings.remove(&AsPod(pid.0)));
-        generation.map(|generation| generation.0.id)
+        let generation = self.generations.get(pid.0).ok();
+        self.generations.remove(pid.0);
+        self.mappings.remove(pid.0);
+        generation.map(|generation| generation.id)
     }
 
     fn set_lesson(&mut self, pid: Pid, lesson: Option<Lesson>) {
-        let Some(lesson) = lesson else { return drop(held_off(|| self.lessons.remove(&AsPod(pid.0)))) };
+        let Some(lesson) = lesson else { return self.lessons.remove(pid.0) };
         // If this fails, the process's stacks are marked for the frames that they lack.
-        let _ = held_off(|| self.lessons.insert(AsPod(pid.0), AsPod(lesson), 0));
+        let _ = self.lessons.insert(pid.0, lesson);
     }
 
     fn set_urgency(&mut self, urgency: Urgency) {
@@ -77,6 +76,6 @@ impl KernelTables for UnwindMaps {
             Urgency::Soon => Nanos::from_millis(8),
             Urgency::AtOnce => Nanos(500_000),
         };
-        let _ = held_off(|| self.wake_spacing.set(0, AsPod(spacing.0), 0));
+        let _ = self.wake_spacing.set(0, spacing.0);
     }
 }

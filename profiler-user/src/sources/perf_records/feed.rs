@@ -134,7 +134,7 @@ impl Feed {
             process_name,
             thread_name,
             profiled_since,
-            is_goroutines: false,
+            ..Thread::default()
         };
         let thread = self.introduce(thread, |hash, thread| Event::Thread(hash, thread, 0), sink);
 

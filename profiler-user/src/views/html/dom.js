@@ -56,8 +56,9 @@ export const amount = (weight, unit) =>
 /** @param {number} part @param {number} whole */
 export const share = (part, whole) => `${((100 * part) / (whole || 1)).toFixed(2)}%`;
 
-/** A time in the recording, also by its machine's clock. @param {number} microseconds @param {number | null} clock */
+/** A time in the recording, also by its machine's clock. @param {number} microseconds @param {[number, number][]} clock */
 export function moment(microseconds, clock) {
-  const ofDay = clock === null ? "" : ` (${new Date(clock + microseconds / 1000).toISOString().slice(11, 23)})`;
+  const start = clock.filter(([from]) => from <= microseconds).pop()?.[1];
+  const ofDay = start === undefined ? "" : ` (${new Date(start + microseconds / 1000).toISOString().slice(11, 23)})`;
   return `+${(microseconds / 1e6).toFixed(3)} s${ofDay}`;
 }

@@ -11,7 +11,7 @@
  * @property {number[]} samples
  * @property {string[][]} rows
  * @property {number} duration
- * @property {number | null} clock
+ * @property {[number, number][]} clock
  * @property {boolean} has_waits
  * @property {boolean} has_samples
  * @property {[name: string, pool: string, start: number, end: number][]} threads

@@ -12,7 +12,8 @@ pub struct Times<'a> {
     /// 0 if there is no time axis.
     duration: u64,
     /// When it began by the recorded machine's clock, in milliseconds since 1970 there.
-    clock: Option<f64>,
+    /// It changes after each break in the recording, so each comes with the time from which it holds.
+    clock: Vec<(u64, f64)>,
     /// Whether a thread runs whenever it does not wait, and whether that is sampled.
     has_waits: bool,
     has_samples: bool,
@@ -46,10 +47,16 @@ struct Numbers<'a> {
 impl<'a> Times<'a> {
     pub fn new(analysis: &'a Analysis, sites: &Sites) -> Self {
         let profile = analysis.profile;
-        let clock = profile.start_ns as f64 / 1e6 + f64::from(profile.timeline.utc_offset_s) * 1e3;
+        let clock = |at: u64| {
+            (
+                at / 1000,
+                (profile.clock_at(at) - i128::from(at)) as f64 / 1e6 + f64::from(profile.timeline.utc_offset_s) * 1e3,
+            )
+        };
+        let stretches = [0].into_iter().chain(profile.timeline.breaks.iter().map(|(at, _)| *at));
         let mut times = Self {
             duration: if profile.timeline.spans.is_empty() { 0 } else { profile.duration_ns / 1000 + 1 },
-            clock: (profile.start_ns != 0).then_some(clock),
+            clock: stretches.filter(|_| profile.start_ns != 0).map(clock).collect(),
             has_waits: profile.has_waits(),
             has_samples: profile.samples.iter().any(|sample| !sample.state.is_waiting()),
             threads: Vec::new(),

@@ -91,7 +91,16 @@ pub fn title(profile: &Profile) -> String {
         (Mode::Imported, _) => "time",
     };
     let duration = if profile.duration_ns > 0 { units::time(profile.duration_ns) } else { String::new() };
-    let parts: Vec<_> = [&profile.target, measure, &duration].into_iter().filter(|part| !part.is_empty()).collect();
+    let duration = match profile.timeline.breaks.len() {
+        0 => duration,
+        breaks => format!("{duration} with {}", units::plural(breaks, "break")),
+    };
+    let target = match Vec::from_iter(profile.hosts())[..] {
+        [] => profile.target.clone(),
+        [host] => format!("{} on {host}", profile.target),
+        ref hosts => format!("{} on {} machines", profile.target, hosts.len()),
+    };
+    let parts: Vec<_> = [&target, measure, &duration].into_iter().filter(|part| !part.is_empty()).collect();
     if profile.runtimes.is_empty() {
         parts.join(", ")
     } else {

@@ -88,9 +88,8 @@ pub fn cells(analysis: &Analysis, account: &StallAccount) -> [String; 5] {
     let (profile, stall) = (analysis.profile, &account.stall);
     let is_cut_off = stall.start_ns == 0 || stall.end_ns >= profile.duration_ns;
     let length = format!("{}{}", if is_cut_off { "≥ " } else { "" }, time(stall.length_ns()));
-    let identity = &profile[stall.identity];
     let others = if account.others.is_empty() { String::new() } else { format!(" and {} more", account.others.len()) };
-    let thread = format!("{}/{}{others}", identity.thread_name, identity.tid);
+    let thread = profile.thread_label(stall.identity) + &others;
     [units::moment(profile, stall.start_ns), length, thread, doing(analysis, account), why(analysis, account)]
 }
 

@@ -36,9 +36,8 @@ fn split(threads: &[&ThreadTimes], name: String) -> Vec<String> {
 }
 
 fn name(analysis: &Analysis, times: &ThreadTimes) -> String {
-    let identity = &analysis.profile[times.identity];
     let idle = if analysis.is_idle_thread(times.identity) { " (idle)" } else { "" };
-    format!("{}/{}{idle}", identity.thread_name, identity.tid)
+    analysis.profile.thread_label(times.identity) + idle
 }
 
 /// Too many threads for a row each: those of a pool share one.

@@ -1,6 +1,6 @@
 //! The sleeps of a wait for the GIL are one wait, and are laid to its holder.
 
-use bprof::profile::analysis::Analysis;
+use bprof::profile::analysis::{Analysis, Filter};
 
 use super::*;
 
@@ -75,4 +75,17 @@ fn a_wait_that_something_else_interrupts_is_still_laid_to_the_holder_s_sleep() {
     let lines = replay.finish(Mode::OffCpu, 500);
     assert_eq!(starting(&lines, "waiter take [gil] by holder, while "), ["holder query [other]: 150 ms"]);
     assert_eq!(starting(&lines, "follower lock [other] by waiter, while holder"), [" query [other]: 150 ms"]);
+}
+
+#[test]
+fn in_a_range_a_wait_has_its_own_length_and_not_that_of_a_sleep() {
+    let mut replay = Replay::new();
+    let waiter = replay.thread("waiter");
+    replay.holder_beside(waiter);
+    [100, 500, 900].into_iter().for_each(|began| replay.sleeps_for_gil(waiter, began, 60));
+    let profile = outline(Mode::OffCpu).of_one_window(replay.end_window(1300), Options::default());
+    let part = Filter { time: Some(450 * MS..850 * MS), ..Filter::default() }.apply(&profile, Default::default());
+    let analysis = part.analyse(true);
+    let lengths = analysis.lengths(&analysis.all()).unwrap();
+    assert_eq!((lengths.count(), lengths.max_ns), (1, 300 * MS));
 }

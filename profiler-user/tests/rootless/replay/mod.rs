@@ -88,7 +88,7 @@ impl Replay {
             process_name: name,
             thread_name: name,
             profiled_since,
-            is_goroutines: false,
+            ..Thread::default()
         };
         self.threads.push((hash, thread));
         self.push(Event::Thread(hash, thread, 0));

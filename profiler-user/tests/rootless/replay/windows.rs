@@ -1,7 +1,8 @@
 //! Windows add up, a wait that their edges cut stays one, and nothing grows with time.
 
-use bprof::engine::RunningReport;
+use bprof::engine::{RunningReport, WindowReport};
 use bprof::formats::{limits, pprof};
+use bprof::profile::{Labels, Merger};
 use proptest::prelude::*;
 
 use super::*;
@@ -12,8 +13,8 @@ fn running_report(mode: Mode) -> RunningReport {
 }
 
 /// Threads take turns: the worker sleeps, works 10 ms and wakes the waiter. Windows end at `edges`, and at the end.
-fn turns(sleeps: &[u64], edges: &[u64]) -> Profile {
-    let (mut replay, mut report) = (Replay::new(), running_report(Mode::OffCpu));
+fn turns(sleeps: &[u64], edges: &[u64]) -> Vec<Window> {
+    let (mut replay, mut windows) = (Replay::new(), Vec::new());
     let [waiter, worker] = ["waiter", "worker"].map(|name| replay.thread(name));
     let mut waits = Vec::new();
     let mut end = 0;
@@ -36,9 +37,30 @@ fn turns(sleeps: &[u64], edges: &[u64]) -> Profile {
         }
         replay.totals(waiter, [0, 0, blocked[0]]);
         replay.totals(worker, [edge - blocked[1], 0, blocked[1]]);
-        report.add(replay.end_window(edge));
+        windows.push(replay.end_window(edge));
     }
+    windows
+}
+
+fn added_live(windows: Vec<Window>) -> Profile {
+    let mut report = running_report(Mode::OffCpu);
+    windows.into_iter().for_each(|window| report.add(window));
     report.profile()
+}
+
+/// As the agent saves them, and as `report` reads them.
+fn added_from_files(windows: Vec<Window>) -> Profile {
+    let (mut report, mut merger) =
+        (WindowReport::new(outline(Mode::OffCpu), Options::default(), Labels::new()), Merger::default());
+    for window in windows {
+        let profile = Profile { start_ns: 1 + window.span.start.0 as i64, ..report.profile(window) };
+        let saved = limits::unpack(written(|out| pprof::write(&profile, out))).unwrap();
+        merger.add(&pprof::read(&saved, None, None).unwrap()).unwrap();
+    }
+    // Each file has rounded its causes to nanoseconds.
+    let mut sum = merger.finish();
+    sum.samples.iter_mut().for_each(|sample| sample.weight = (sample.weight + 500) / 1000 * 1000);
+    sum
 }
 
 fn waits_of(profile: &Profile, thread: &str) -> u64 {
@@ -46,14 +68,15 @@ fn waits_of(profile: &Profile, thread: &str) -> u64 {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(120))]
 
     #[test]
     fn waits_keep_their_count_waker_and_cause_wherever_windows_end(
         sleeps in prop::collection::vec(1..900u64, 1..8),
         edges in prop::collection::btree_set(1..3000u64, 0..12),
+        is_live: bool,
     ) {
-        let profile = turns(&sleeps, &Vec::from_iter(edges));
+        let profile = if is_live { added_live } else { added_from_files }(turns(&sleeps, &Vec::from_iter(edges)));
         let (slept, rounds) = (sleeps.iter().sum::<u64>(), sleeps.len() as u64);
         let expected = [
             format!("waiter lock [other] by worker, while worker nap [other]: {slept} ms"),

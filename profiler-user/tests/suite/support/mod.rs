@@ -2,6 +2,7 @@
 
 mod calls;
 mod folded;
+mod pushed;
 mod running;
 mod script;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 pub use folded::Folded;
+pub use pushed::pushed;
 pub use running::Running;
 pub use script::*;
 use serde_json::Value;

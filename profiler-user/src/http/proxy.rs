@@ -8,10 +8,7 @@ use ureq::Proxy;
 use ureq::http::Uri;
 
 /// An error if the proxy cannot be used. The request must then not go out without it.
-pub(super) fn for_server(
-    server: &str,
-    variable: &dyn Fn(&str) -> Option<String>,
-) -> Result<Option<Proxy>, ureq::Error> {
+pub fn for_server(server: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Option<Proxy>, ureq::Error> {
     let server: Uri = server.parse().map_err(|_| ureq::Error::BadUri(server.into()))?;
     let first = |names: &[&str]| names.iter().find_map(|name| variable(name).filter(|value| !value.is_empty()));
     // A CGI program gets HTTP_PROXY from a request's header, so that one does not count.

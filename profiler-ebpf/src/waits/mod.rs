@@ -3,21 +3,25 @@
 //! An interval gets its stacks only once its length is known and it is kept: the waker's at the wake-up, the kernel
 //! stack at the switch back in, and the user stack when the thread's own memory is next in reach.
 
+mod edges;
+mod send;
+
 use core::ffi::c_void;
 
 use profiler_common::arch::calls as numbers;
-use profiler_common::records::{CountKey, StackIds, ThreadTotals, id, purpose, role, state, tag};
-use profiler_common::sampling::{Kept, Ledger};
+use profiler_common::records::{CountKey, StackIds, id, purpose, role, state};
+use profiler_common::sampling::Ledger;
 use profiler_common::settings::wanted;
 use profiler_common::{calls, sleep};
 
+pub use self::edges::{close, open};
+use self::send::{record_kept, send_totals};
 use crate::python::gil;
-use crate::ring::{self, Priority};
 use crate::scratch::{Hook, Scratch};
 use crate::settings::{self, setting};
-use crate::task::{Remote, Task};
+use crate::task::Task;
 use crate::thread::{Pending, Thread, Waits};
-use crate::{arch, counts, cpu, helpers, identities, objects, stacks};
+use crate::{arch, cpu, helpers, identities, objects, stacks};
 
 /// The longest that a wake-up can be ahead of the switch-out of the sleep that it ends.
 const EARLY_WAKE_NS: u64 = 1_000_000;
@@ -55,14 +59,15 @@ impl Waits {
         let start = self.advance(state, now);
         let Some(cpu) = cpu::state() else { return false };
         let lead = if state == state::BLOCKED { self.gil.lead } else { 0 };
-        let (mut began, mut end, mut threshold) = (start - lead, now.max(start), cpu.limiter.threshold(now));
+        let (mut began, mut end, mut threshold) =
+            (start - lead, now.max(start), cpu.limiter.threshold(settings::limiter_time(now)));
         if start == self.cut {
             // The last part says who ended the whole, so it is always kept, unless the recording has stopped.
             (began, end, threshold) = (self.began, end.max(start + u64::from(settings::is_recording())), 0);
         }
         let (ledger, count) = self.ledger(state, kind, end - began);
         let Some(kept) = ledger.admit(end - start, threshold, || helpers::random(now)) else { return false };
-        cpu.limiter.charge(now);
+        cpu.limiter.charge(settings::limiter_time(now));
         let pending = if state == state::BLOCKED { &mut self.blocked } else { &mut self.runnable };
         let purposes = purpose::TIMELINE | count;
         *pending = Pending { began, start, end, weight: kept.weight, sampled: kept.sampled.into(), purposes };
@@ -330,96 +335,6 @@ fn finish_wait<const HAS_RESUME_HOOK: bool>() {
     }
 }
 
-/// The recording begins. Without the resume hook, this is the only chance to get the stack of a wait outside a call.
-#[inline(always)]
-pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
-    if thread.waits.phase == Waits::UNKNOWN && !task.is_on_cpu() {
-        thread.waits.sleep_state = task.state().into();
-    }
-    if setting!(has_resume_hook) == 0 && !task.is_on_cpu() && !returns_unchanged(task) {
-        let user = stacks::user::of_sleeper(task, thread, scratch, reader);
-        if thread.waits.phase == Waits::UNKNOWN {
-            thread.waits.key.who.user = user;
-        }
-    }
-}
-
-/// A window ends: reports all of the thread's time so far. The other hooks still run, and whichever takes an interval
-/// first records it.
-#[inline(always)]
-pub fn close(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
-    let (switches, phase) = (task.switches(), thread.waits.phase);
-    arch::fence();
-    if phase == Waits::RETIRED {
-        return;
-    }
-    if phase == state::RUNNING.into() || (phase == Waits::UNKNOWN && task.is_on_cpu()) {
-        return report_running(task, thread, scratch);
-    }
-    // Ids that were taken at the switch are used again, so that user space keeps them for the end of the wait.
-    let StackIds { mut kernel, mut user, .. } = thread.waits.key.who;
-    if kernel == Waits::NOT_TAKEN {
-        kernel = stacks::kernel::of_sleeper(task, scratch);
-    }
-    if user == Waits::NOT_TAKEN || user == id::LOST {
-        user = stacks::user::of_sleeper(task, thread, scratch, reader);
-        thread.waits.gil.address = scratch.user.gil;
-    }
-    let since = thread.waits.since;
-    arch::fence();
-    // If it has run meanwhile, these stacks are not the wait's, and the hooks have recorded it.
-    if task.switches() == switches && !task.is_on_cpu() {
-        let who = StackIds { identity: identities::identify(task, Some(thread), scratch), user, kernel };
-        // Until the phase changes, a waker on another CPU may still be describing the wait that it has ended.
-        if arch::observe(&thread.waits.phase) == state::RUNNABLE.into() {
-            record_pending(&mut thread.waits, &who, scratch);
-        }
-        scratch.interval.key = runnable_key(&who);
-        cut(task, thread, since, scratch, reader);
-    }
-    send_totals(task, thread, scratch);
-}
-
-/// Records the part of the open wait from `since` to now, under the stacks in `scratch.interval`.
-#[inline(always)]
-fn cut(task: Task, thread: &mut Thread, since: u64, scratch: &mut Scratch, reader: Remote) {
-    let (now, sleep_state, waits) = (settings::now(), task.state(), &mut thread.waits);
-    if now <= since {
-        return;
-    }
-    let is_asleep = waits.phase != state::RUNNABLE.into() && sleep_state != 0;
-    let began = if since == waits.cut { waits.began } else { since - waits.gil.lead * u64::from(is_asleep) };
-    (waits.began, waits.cut) = (began, now);
-    if !helpers::replace_if(&mut waits.since, since, now) {
-        return;
-    }
-    let (state, kind) =
-        if is_asleep { (state::BLOCKED, kind_of_sleep(sleep_state)) } else { (state::RUNNABLE, wanted::RUNNABLE) };
-    waits.totals.elapsed_ns[usize::from(state)] += now - since;
-    let (ledger, count) = waits.ledger(state, kind, now - began);
-    ledger.total_ns += now - since;
-    if count == 0 {
-        return;
-    }
-    scratch.interval.purposes = purpose::COUNT | purpose::UNFINISHED;
-    if is_asleep {
-        describe_sleep(task, sleep_state, &mut scratch.interval.key);
-        let call = scratch.interval.key.call;
-        scratch.interval.key.object = objects::of_open_call(task, thread, call, now - began, scratch, reader);
-        if thread.waits.gil.began != 0 || gil::is_awaited(thread.waits.gil.address, task, reader) {
-            let holder = gil::inspect(task, thread.pid, thread.waits.gil.address, reader) & !gil::IS_TAKEN;
-            (scratch.interval.key.is_for_gil, scratch.interval.key.object) = (1, holder);
-            scratch.interval.purposes |= purpose::TIMELINE | purpose::LENGTH;
-        }
-    } else if let group @ 1.. = waits.quotas.to_blame(began, now, true) {
-        scratch.interval.key.object = objects::describe_quota(scratch.index, group);
-    }
-    let part = &mut scratch.interval;
-    counts::weigh(part, Kept { weight: now - since, sampled: false }, since, now);
-    (part.key.state, part.began_ns) = (state, began);
-    counts::record(scratch);
-}
-
 /// The running task exits, or stops being a target.
 #[inline(always)]
 pub fn retire(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
@@ -434,54 +349,4 @@ pub fn retire(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
 pub fn report_running(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
     thread.waits.advance(state::RUNNING, settings::now());
     send_totals(task, thread, scratch);
-}
-
-#[inline(never)]
-fn send_totals(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
-    thread.waits.totals.tag = tag::THREAD;
-    thread.waits.totals.is_exiting = task.is_exiting().into();
-    thread.waits.totals.identity = identities::identify(task, Some(thread), scratch);
-    if (thread.waits.totals.identity == id::LOST || !ring::send(&thread.waits.totals, Priority::High))
-        && let Some(cpu) = cpu::state()
-    {
-        cpu.dropped_threads += 1;
-    }
-}
-
-#[inline(never)]
-fn record_kept(task: Task, thread: &mut Thread, scratch: &mut Scratch) {
-    if !thread.waits.has_kept() {
-        return;
-    }
-    let identity = identities::identify(task, Some(thread), scratch);
-    let who = StackIds { identity, ..thread.waits.key.who };
-    record_pending(&mut thread.waits, &who, scratch);
-}
-
-#[inline(always)]
-fn runnable_key(who: &StackIds) -> CountKey {
-    CountKey { who: *who, call: calls::NONE, ..bytemuck::zeroed() }
-}
-
-#[inline(always)]
-fn record_pending(waits: &mut Waits, who: &StackIds, scratch: &mut Scratch) {
-    scratch.interval.key = CountKey { who: *who, ..waits.key };
-    record(&mut waits.blocked, state::BLOCKED, &mut waits.totals, scratch);
-    scratch.interval.key = runnable_key(who);
-    (scratch.interval.key.waker.identity, scratch.interval.key.object) = (waits.rival, waits.quota);
-    record(&mut waits.runnable, state::RUNNABLE, &mut waits.totals, scratch);
-}
-
-#[inline(always)]
-fn record(pending: &mut Pending, state: u8, totals: &mut ThreadTotals, scratch: &mut Scratch) {
-    let kept = Kept { weight: helpers::exchange(&mut pending.weight, 0), sampled: pending.sampled != 0 };
-    if kept.weight == 0 {
-        return;
-    }
-    let interval = &mut scratch.interval;
-    counts::weigh(interval, kept, pending.start, pending.end);
-    (interval.key.state, interval.began_ns, interval.purposes) = (state, pending.began, pending.purposes);
-    if !counts::record(scratch) && kept.sampled {
-        totals.ledgers[usize::from(state)].dropped_short += kept.weight;
-    }
 }

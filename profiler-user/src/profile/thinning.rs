@@ -1,15 +1,13 @@
-//! Bounds a window's time axis. Spans of one row that lie close together are merged, ever more as the recording grows.
+//! Bounds a time axis. Spans of one row that lie close together are merged, ever more as the recording grows.
 //!
-//! The longest waits stay apart. So do the two sides of what may be a stall: nothing has a name yet, so that is any
+//! The longest waits stay apart. So do the two sides of what may be a stall: nothing may have a name yet, so that is any
 //! unusual gap in something that a thread keeps doing.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::tally::Row;
-use crate::events::Count;
-use crate::profile::{IdentityId, Span, State, Trace};
+use super::{Cause, IdentityId, Span, State, Trace};
 
 /// How many spans are kept beyond one for each row.
 const BUDGET: usize = 60_000;
@@ -25,7 +23,15 @@ const UNUSUAL: u64 = 5;
 const GAPS: usize = 512;
 const GAPS_OF_HABIT: usize = 32;
 
-/// Times are on the kernel's clock, and counts in units of `Count::ONE`.
+/// What some spans add up to.
+pub trait Row {
+    /// What one sample, wait or call counts as in a span.
+    const ONE: u64;
+
+    fn activity(&self) -> Cause;
+    fn weight_and_count(&self) -> (u64, u64);
+}
+
 #[derive(Clone, Default)]
 pub struct Spans {
     /// Each with the index of its row.
@@ -35,7 +41,7 @@ pub struct Spans {
 }
 
 impl Spans {
-    pub fn add(&mut self, row: usize, span: Span, rows: &[Row]) {
+    pub fn add(&mut self, row: usize, span: Span, rows: &[impl Row]) {
         self.all.push((row as u32, span));
         if self.all.len() >= 2 * self.left_by_last_thinning.max(BUDGET + rows.len()) {
             self.thin(rows);
@@ -47,7 +53,7 @@ impl Spans {
     }
 
     /// Leaves them in the order of their rows, and then of their starts.
-    pub fn thin(&mut self, rows: &[Row]) {
+    pub fn thin(&mut self, rows: &[impl Row]) {
         self.all.sort_unstable_by_key(|(row, span)| (*row, span.start_ns, span.end_ns));
         if self.all.len() > BUDGET + rows.len() {
             let starts = || self.all.iter().map(|(_, span)| span.start_ns);
@@ -61,15 +67,16 @@ impl Spans {
         self.left_by_last_thinning = self.all.len();
     }
 
-    fn merge(&mut self, grain_ns: u64, rows: &[Row], cuts: &FxHashMap<IdentityId, Vec<u64>>, long: &[u64]) {
+    fn merge(&mut self, grain_ns: u64, rows: &[impl Row], cuts: &FxHashMap<IdentityId, Vec<u64>>, long: &[u64]) {
         self.grain_ns = grain_ns;
         // Those that are kept move to the front. `open` is the one that takes in more, with its row and its cell.
         let (mut kept, mut open) = (0, None);
         for index in 0..self.all.len() {
             let (row, span) = self.all[index];
-            let cuts = cuts.get(&rows[row as usize].activity.identity).map_or(&[][..], Vec::as_slice);
+            let cuts = cuts.get(&rows[row as usize].activity().identity).map_or(&[][..], Vec::as_slice);
             let cell = (row, span.start_ns / grain_ns, cuts.partition_point(|cut| *cut <= span.start_ns));
-            let stays_apart = !span.is_merged && span.length_ns() >= long[row as usize].min(grain_ns);
+            let is_long = !span.is_merged && span.length_ns() >= long[row as usize].min(grain_ns);
+            let stays_apart = is_long || span.began_before || span.goes_on;
             match open {
                 Some((into, its_cell)) if its_cell == cell && !stays_apart => {
                     let (_, merged): &mut (u32, Span) = &mut self.all[into];
@@ -86,10 +93,10 @@ impl Spans {
     }
 
     /// By row: the length from which a wait stays apart. Each stack has its share, or idle pools would take all.
-    fn long_waits(&self, rows: &[Row]) -> Vec<u64> {
+    fn long_waits(&self, rows: &[impl Row]) -> Vec<u64> {
         let mut lengths = FxHashMap::<Trace, Vec<u64>>::default();
         for (row, span) in self.iter().filter(|(_, span)| !span.is_merged && span.length_ns() >= SHORTEST_LONG_NS) {
-            lengths.entry(rows[row].activity.trace).or_default().push(span.length_ns());
+            lengths.entry(rows[row].activity().trace).or_default().push(span.length_ns());
         }
         let share = (LONG_WAITS / lengths.len().max(1)).max(LONG_WAITS_OF_STACK);
         let least = |(trace, mut lengths): (Trace, Vec<u64>)| {
@@ -97,11 +104,11 @@ impl Spans {
                 .then(|| (trace, *lengths.select_nth_unstable_by_key(share, |it| Reverse(*it)).1 + 1))
         };
         let least: FxHashMap<Trace, u64> = lengths.into_iter().filter_map(least).collect();
-        rows.iter().map(|row| least.get(&row.activity.trace).copied().unwrap_or(SHORTEST_LONG_NS)).collect()
+        rows.iter().map(|row| least.get(&row.activity().trace).copied().unwrap_or(SHORTEST_LONG_NS)).collect()
     }
 
     /// By thread, ascending: the times across which nothing of it is merged.
-    fn cuts(&self, rows: &[Row]) -> FxHashMap<IdentityId, Vec<u64>> {
+    fn cuts<R: Row>(&self, rows: &[R]) -> FxHashMap<IdentityId, Vec<u64>> {
         let mut gaps = Vec::new();
         for ((thread, ..), mut spans) in self.habits(rows) {
             spans.sort_unstable_by_key(|span| span.start_ns);
@@ -110,7 +117,7 @@ impl Spans {
                 own.extend((span.start_ns >= end + SHORTEST_LONG_NS).then_some((thread, end..span.start_ns)));
                 end = end.max(span.end_ns);
             }
-            let count: u64 = spans.iter().map(|span| span.count / Count::ONE).sum();
+            let count: u64 = spans.iter().map(|span| span.count / R::ONE).sum();
             let waited: u64 = spans.iter().filter(|span| span.longest_ns > 0).map(|span| span.weight).sum();
             let mean = (end - spans[0].start_ns).saturating_sub(waited) / count.max(1);
             own.retain(|(_, gap)| gap.end - gap.start >= UNUSUAL * mean);
@@ -128,13 +135,12 @@ impl Spans {
     }
 
     /// The spans of each thread's heaviest wait, of its most frequent one, and of its most frequent CPU sample.
-    fn habits(&self, rows: &[Row]) -> FxHashMap<(IdentityId, Trace, bool), Vec<&Span>> {
-        let key = |row: &Row| (row.activity.identity, row.activity.trace, row.activity.state == State::Running);
+    fn habits(&self, rows: &[impl Row]) -> FxHashMap<(IdentityId, Trace, bool), Vec<&Span>> {
+        let key = |Cause { identity, trace, state }| (identity, trace, state == State::Running);
         let mut sums = FxHashMap::<_, [u64; 2]>::default();
-        for row in rows.iter().filter(|row| row.activity.state != State::Runnable) {
-            let [weight, count] = sums.entry(key(row)).or_default();
-            *weight = weight.saturating_add(row.exact.weight).saturating_add(row.sampled.weight);
-            *count = count.saturating_add(row.exact.intervals).saturating_add(row.sampled.intervals);
+        for row in rows.iter().filter(|row| row.activity().state != State::Runnable) {
+            let ([weight, count], more) = (sums.entry(key(row.activity())).or_default(), row.weight_and_count());
+            (*weight, *count) = (weight.saturating_add(more.0), count.saturating_add(more.1));
         }
         let mut foremost = FxHashMap::default();
         for (key @ (thread, _, is_running), sums) in sums {
@@ -146,7 +152,9 @@ impl Spans {
         let mut habits: FxHashMap<_, Vec<&Span>> = foremost.into_values().map(|(_, key)| (key, Vec::new())).collect();
         for spans in self.all.chunk_by(|one, next| one.0 == next.0) {
             let row = &rows[spans[0].0 as usize];
-            if let Some(habit) = habits.get_mut(&key(row)).filter(|_| row.activity.state != State::Runnable) {
+            if let Some(habit) =
+                habits.get_mut(&key(row.activity())).filter(|_| row.activity().state != State::Runnable)
+            {
                 habit.extend(spans.iter().map(|(_, span)| span));
             }
         }
