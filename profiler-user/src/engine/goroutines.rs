@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -35,7 +37,11 @@ enum Message {
     },
 }
 
-pub struct Goroutines(mpsc::Sender<Message>);
+pub struct Goroutines {
+    messages: mpsc::Sender<Message>,
+    /// Whether a process has been found since the last report.
+    has_newcomer: Arc<AtomicBool>,
+}
 
 struct Watched {
     process: GoProcess,
@@ -52,18 +58,27 @@ impl Goroutines {
     pub fn spawn(drain: Handle) -> std::io::Result<Self> {
         let (sender, messages) = mpsc::channel();
         workers::spawn("bprof-go", move || run(&messages, &drain))?;
-        Ok(Self(sender))
+        Ok(Self { messages: sender, has_newcomer: Arc::default() })
     }
 
     pub fn watcher(&self) -> Box<dyn FnMut(GoProcess) + Send> {
-        let sender = self.0.clone();
-        Box::new(move |process| _ = sender.send(Message::Watch(process)))
+        let (sender, has_newcomer) = (self.messages.clone(), self.has_newcomer.clone());
+        Box::new(move |process| {
+            let _ = sender.send(Message::Watch(process));
+            has_newcomer.store(true, Ordering::SeqCst);
+        })
+    }
+
+    /// After the last window: a sentence, if the recorder has found a process too late for the last report.
+    pub fn note_on_latecomers(&self) -> Option<&'static str> {
+        self.has_newcomer.load(Ordering::SeqCst).then_some(UNSEEN)
     }
 
     /// Has the time so far told to the recorder. Gives sentences on what is missing.
     pub fn report(&self, is_last: bool) -> Vec<String> {
         let (answer, answered) = mpsc::channel();
-        let _ = self.0.send(Message::Report { is_last, answer });
+        self.has_newcomer.store(false, Ordering::SeqCst);
+        let _ = self.messages.send(Message::Report { is_last, answer });
         let late = |_| vec!["Reading a Go process has stalled, so some of its goroutines' time is missing.".into()];
         answered.recv_timeout(PATIENCE).unwrap_or_else(late)
     }

@@ -18,7 +18,7 @@ use super::report::Outline;
 use super::windows::WindowReport;
 use crate::events::Event;
 use crate::process::{Change, ChangeKind, proc};
-use crate::profile::{Labels, Profile, Unit};
+use crate::profile::{Labels, Profile, Unit, notes};
 use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
 use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
 use crate::sources::checks::Obstacle;
@@ -156,7 +156,9 @@ impl Session {
     pub fn finish(mut self) -> Result<Window> {
         let _ = self.drain.order(Order::Stop).recv();
         self.is_stopped = true;
-        let window = self.take_window()?;
+        let mut window = self.take_window()?;
+        let late = self.goroutines.as_ref().and_then(Goroutines::note_on_latecomers);
+        late.into_iter().for_each(|note| notes::add(&mut window.notes, note));
         let draining = self.draining.take();
         drop(self);
         // Something may have failed for lack of descriptors or memory, which the outputs need too.

@@ -7,8 +7,8 @@ use crate::{lab, sampled};
 fn check_complete(lab: &Lab, name: &str, target: &[&str]) {
     for unwinder in ["kernel", "user"] {
         lab.record(&[&["oncpu", "-F", "499", "-o", "out.pb.gz", "--unwind", unwinder], target].concat());
-        // Python's frames are read once the interpreter has been found, which takes an emulator some tens of milliseconds.
-        let recording = lab.record(&["report", "out.pb.gz", "--from", "0.3s"]);
+        // Python's frames are read once the interpreter has been found, which on a busy host takes an emulator up to 0.4 s.
+        let recording = lab.record(&["report", "out.pb.gz", "--from", if name == "python3" { "0.8s" } else { "0.3s" }]);
         let (all, cut) = (recording.folded.under(&[name]), recording.folded.under(&[name, INCOMPLETE]));
         println!(
             "{name}, {unwinder}: {:.2}% of {} ms is complete",

@@ -98,6 +98,17 @@ fn an_exhausted_pool_hurts_and_so_does_what_a_command_waits_for() {
 }
 
 #[test]
+fn a_recording_that_ends_before_the_goroutines_are_found_says_so() {
+    let lab = Lab::new();
+    build(&lab, "go", &[]);
+    let hung = lab.start(&["./orders", "deadlock"]);
+    let recording = lab.record(&["offcpu", "-p", &hung.pid, "-d", "1ms"]);
+    if recording.rows("goroutine_waits").count() == 0 {
+        has(&recording.screen(), &["before bprof had seen every goroutine"]);
+    }
+}
+
+#[test]
 fn a_deadlocked_program_shows_every_goroutine() {
     let lab = Lab::new();
     build(&lab, "go", &[]);
