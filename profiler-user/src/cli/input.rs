@@ -33,9 +33,9 @@ pub struct InputArgs {
 impl InputArgs {
     /// `-` is standard input.
     pub fn load(&self, path: &Path, invoker: &Invoker) -> Result<Profile> {
-        self.symbols(true)?;
+        let options = self.symbols(true)?;
         let mut profile = self.read_as_saved(path, invoker)?;
-        self.fill_in(&mut profile, invoker).map(|()| profile)
+        fill_in(&mut profile, &options, invoker).map(|()| profile)
     }
 
     /// The same, without a search for the names that it lacks.
@@ -50,16 +50,6 @@ impl InputArgs {
             profile.target = name;
         }
         Ok(profile)
-    }
-
-    pub fn fill_in(&self, profile: &mut Profile, invoker: &Invoker) -> Result<()> {
-        let options = self.symbols(true)?;
-        invoker.act(|| {
-            if !profile.is_imported() {
-                symbols::fill_in(profile, &options);
-            }
-            Ok(())
-        })
     }
 
     pub fn symbols(&self, show_progress: bool) -> Result<symbols::Options> {
@@ -97,6 +87,17 @@ impl InputArgs {
         };
         profile.map_err(|error| unread::explain(&bytes).map_or(error, anyhow::Error::msg))
     }
+}
+
+/// Looks for the names that a recording lacks.
+pub fn fill_in(profile: &mut Profile, options: &symbols::Options, invoker: &Invoker) -> Result<()> {
+    if profile.is_imported() {
+        return Ok(());
+    }
+    invoker.act(|| {
+        symbols::fill_in(profile, options);
+        Ok(())
+    })
 }
 
 /// perf.data may be larger than memory, so it is mapped. `start` has been read already.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::input::InputArgs;
+use super::input::{self, InputArgs};
 use super::moment::RangeArgs;
 use crate::formats::{limits, window_name};
 use crate::process::Invoker;
@@ -178,7 +178,7 @@ impl Loader<'_> {
             return Err(self.unread.pop().context("there is no profile to read")?);
         }
         let mut sum = merger.finish();
-        self.source.fill_in(&mut sum, self.invoker)?;
+        input::fill_in(&mut sum, &self.source.symbols(true)?, self.invoker)?;
         if let Some(first) = self.unread.first() {
             sum.notes.push(format!(
                 "Left out as unreadable: {}. The first: {first:#}.",

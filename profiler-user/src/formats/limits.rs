@@ -21,8 +21,7 @@ pub const NAME_BYTES: usize = 1 << 20;
 /// A hint holds at most two paths.
 pub const HINT_BYTES: usize = 64 << 10;
 pub const ALL_NAME_BYTES: usize = 1 << 30;
-/// The sum of all weights, which leaves room to add and scale them without overflow.
-pub const WEIGHT: u64 = 1 << 62;
+pub const WEIGHT: u64 = crate::profile::Profile::MOST_WEIGHT;
 
 /// Frames that are not shared with an earlier stack. Each takes memory, and in a real file each takes some bits too.
 pub fn distinct_frames(stored_bytes: usize) -> usize {

@@ -75,6 +75,9 @@ pub struct Profile {
 
 /// What views ask of a profile. They look at the mode itself only to name it.
 impl Profile {
+    /// The sum of all weights, which leaves room to add and scale them without overflow.
+    pub const MOST_WEIGHT: u64 = 1 << 62;
+
     /// Whether it has waits, with the totals of their threads.
     pub fn has_waits(&self) -> bool {
         matches!(self.mode, Mode::OffCpu | Mode::Wall)

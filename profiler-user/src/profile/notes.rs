@@ -14,6 +14,11 @@ pub fn add(notes: &mut Vec<String>, note: &str) {
     notes.push(note.into());
 }
 
+/// Equal for sentences that differ only in their figures.
+pub fn kind(note: &str) -> String {
+    note.replace(|letter: char| letter.is_ascii_digit(), "")
+}
+
 pub(super) fn counted(note: &str) -> Option<(u64, &str)> {
     let (count, what) = note.split_once(' ')?;
     Some((count.parse().ok()?, what))

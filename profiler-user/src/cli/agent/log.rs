@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use log::{Level, LevelFilter, Metadata, Record};
 
 use crate::profile::analysis::printable;
+use crate::profile::notes;
 
 const QUIET: Duration = Duration::from_secs(3600);
 
@@ -40,7 +41,7 @@ impl log::Log for Log {
         let (text, level) = (record.args().to_string(), record.level());
         let mut said = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         said.extract_if(.., |_, said| said.at.elapsed() >= QUIET).for_each(|(_, said)| said.sum_up());
-        let kind = text.replace(|letter: char| letter.is_ascii_digit(), "");
+        let kind = notes::kind(&text);
         if let Some(said) = said.get_mut(&kind) {
             (said.repeats, said.last) = (said.repeats + 1, text);
         } else {

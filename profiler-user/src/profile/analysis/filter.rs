@@ -87,7 +87,8 @@ impl Filter {
         narrowed.timeline.stalls = whole.can_have_stalls().then(|| whole.stalls().to_vec());
         narrowed.timeline.is_filtered |= !options.is_empty();
 
-        let mut passes = self.passes(&whole, view);
+        let has_labels = self.has_labels(profile);
+        let mut passes = self.passes(&whole, view, &has_labels);
         if self.min.or(self.max).is_some() {
             let [min, max] = [self.min, self.max].map(|limit| limit.map(|it| it.as_nanos() as u64));
             parts::keep_lengths(&mut narrowed, &(min.unwrap_or(0)..=max.unwrap_or(u64::MAX)));
@@ -112,7 +113,6 @@ impl Filter {
                 narrowed.threads = part.threads;
             }
         }
-        let has_labels = self.has_labels(profile);
         narrowed.threads.retain(|times| has_labels[times.identity.0 as usize]);
         narrowed.labels.iter_mut().filter(|set| !self.allows(set)).for_each(Labels::clear);
         passes.reverse();
@@ -121,7 +121,7 @@ impl Filter {
     }
 
     /// By sample: whether it passes the tests that take all of a sample or nothing.
-    fn passes(&self, whole: &Analysis, view: ViewOptions) -> Vec<bool> {
+    fn passes(&self, whole: &Analysis, view: ViewOptions, has_labels: &[bool]) -> Vec<bool> {
         let (frames, profile) = (&whole.frames, whole.profile);
         let matches = |regex: &Regex| -> [Vec<bool>; 3] {
             let whole = |name: &str| !name.is_empty() && regex.is_match(name);
@@ -132,7 +132,7 @@ impl Filter {
             ]
         };
         let (focus, exclude) = (self.focus.as_ref().map(matches), self.exclude.as_ref().map(matches));
-        let (has_labels, mut path) = (self.has_labels(profile), Vec::new());
+        let mut path = Vec::new();
         let passes = |sample: &Sample| {
             path.clear();
             frames.path(profile, sample, view, &mut path);

@@ -29,8 +29,7 @@ impl Heading {
                 *sum = sum.saturating_add(count);
                 continue;
             }
-            let kind = note.replace(|letter: char| letter.is_ascii_digit(), "");
-            let (latest, parts, varies) = self.notes.entry(kind).or_insert((note.clone(), 0, false));
+            let (latest, parts, varies) = self.notes.entry(notes::kind(note)).or_insert((note.clone(), 0, false));
             (*varies, *parts) = (*varies || latest != note, *parts + 1);
             latest.clone_from(note);
         }

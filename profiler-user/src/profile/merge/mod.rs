@@ -18,9 +18,6 @@ use self::threads::{Threads, ThreadsById};
 use self::weights::{OpenWaits, Weights};
 use super::{Profile, Slowest, Stall, Syscall};
 
-/// As for one saved profile: it leaves room to add and scale without overflow.
-const MOST_WEIGHT: u128 = 1 << 62;
-
 #[derive(Default)]
 pub struct Merger {
     sum: Profile,
@@ -105,7 +102,7 @@ impl Merger {
             return Err(Mismatch::Mode(part.mode.name(), self.sum.mode.name()));
         } else if part.unit != self.sum.unit {
             return Err(Mismatch::Unit);
-        } else if total > MOST_WEIGHT {
+        } else if total > Profile::MOST_WEIGHT.into() {
             return Err(Mismatch::Weight);
         }
         let (sum, start) = (&self.sum, i128::from(part.start_ns));
