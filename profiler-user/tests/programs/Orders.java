@@ -48,8 +48,8 @@ public class Orders {
 
     static void kinds() {
         for (long end = cpuMillis() + 1000; cpuMillis() < end; ) for (int i = 0; i < 100; i++) stage();
-        compress();
         recurse(900);
+        compress();
     }
 
     static void recurse(int depth) { if (depth == 0) spinFor(200); else recurse(depth - 1); }

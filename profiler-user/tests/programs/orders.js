@@ -30,7 +30,7 @@ class Cart {
   }
 }
 function compress() {
-  const text = Buffer.alloc(1 << 16).map((_, i) => (i * i) >> 7);
+  const text = Buffer.alloc(1 << 21, "So long that deflating it takes more time than the fresh memory of each call.");
   during(200, () => deflateSync(text));
 }
 function recurse(depth) {

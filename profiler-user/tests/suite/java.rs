@@ -28,9 +28,7 @@ fn check_kinds(lab: &Lab, java: &str) {
         near(&format!("{java}: {path}"), under(&recording, &format!("JavaMain .main .kinds {path}")), time, 0.3);
     }
     most(java, under(&recording, r"Orders\.most_\[i\]"), under(&recording, ".most"), 0.3);
-    let deepest =
-        recording.folded.0.iter().map(|(frames, _)| frames.iter().filter(|it| it.contains("recurse")).count());
-    assert_eq!(deepest.max(), Some(901), "{java}");
+    recording.folded.check_depth(java, "recurse", 901);
     // Such a frame stays only where it is the one that runs.
     assert!(under(&recording, "call_stub.*|JavaCalls.*") < 20_000, "{java}");
     has(&recording.screen(), &[". Java ", "-XX:+DebugNonSafepoints"]);

@@ -33,9 +33,7 @@ fn check_kinds(node: &str) {
     }
     let inlined = recording.folded.under(&[r"(most orders\.js:17|spin orders\.js:9)_\[i\]"]);
     most(node, inlined, under(&recording, ".most"), 0.3);
-    let deepest =
-        recording.folded.0.iter().map(|(frames, _)| frames.iter().filter(|it| it.contains("recurse")).count());
-    assert_eq!(deepest.max(), Some(901), "{node}");
+    recording.folded.check_depth(node, "recurse", 901);
     assert_eq!(under(&recording, r".kinds \w*(Trampoline|JSEntry).*"), 0, "{node}");
     has(&recording.screen(), &[". Node "]);
     let lines = squeezed(&lab.script("$0 annotate out.pb.gz -S spin"));

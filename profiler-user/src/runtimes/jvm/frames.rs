@@ -156,7 +156,8 @@ impl Frames {
         })
     }
 
-    fn in_compiled(&mut self, compiled: &Compiled, ip: u64, in_call: bool) -> Arc<SourceLocation> {
+    /// None if the JVM describes the place, and that cannot be read now. Its own method alone would skip callers unmarked.
+    fn in_compiled(&mut self, compiled: &Compiled, ip: u64, in_call: bool) -> Option<Arc<SourceLocation>> {
         let at_site = compiled.scope_at(ip).filter(|_| in_call);
         let is_in_body = ip >= compiled.prologue[1];
         let scope = at_site.or_else(|| {
@@ -164,16 +165,13 @@ impl Frames {
                 self.describes_all_code.get_or_insert_with(|| self.structs.is_on("DebugNonSafepoints") == Some(true));
             compiled.scope_around(ip.wrapping_sub(in_call.into())).filter(|_| *describes_all && is_in_body)
         });
-        match scope.and_then(|scope| compiled.inlined(&mut self.sight, &mut self.methods, scope)) {
-            Some(inlined) => {
-                let lines = inlined.iter().map(|(method, index)| (method.function.clone(), method.line(*index)));
-                self.locations.intern(lines.collect(), false)
-            }
-            None => {
-                let hides_inlined = is_in_body && self.describes_all_code != Some(true);
-                self.locations.intern(vec![(compiled.method.function.clone(), 0)], hides_inlined)
-            }
-        }
+        let Some(scope) = scope else {
+            let hides_inlined = is_in_body && self.describes_all_code != Some(true);
+            return Some(self.locations.intern(vec![(compiled.method.function.clone(), 0)], hides_inlined));
+        };
+        let inlined = compiled.inlined(&mut self.sight, &mut self.methods, scope)?;
+        let lines = inlined.iter().map(|(method, index)| (method.function.clone(), method.line(*index)));
+        Some(self.locations.intern(lines.collect(), false))
     }
 }
 
@@ -228,15 +226,19 @@ impl Reader for Frames {
             _ => frame.ip,
         };
         let mut locations = blob.locations.borrow_mut();
-        let location = with_room(&mut locations).entry((ip, in_call)).or_insert_with(|| match &blob.kind {
-            Kind::Compiled(compiled) => self.in_compiled(compiled, ip, in_call),
+        if let Some(known) = locations.get(&(ip, in_call)) {
+            return Some(known.clone());
+        }
+        let location = match &blob.kind {
+            Kind::Compiled(compiled) => self.in_compiled(compiled, ip, in_call)?,
             Kind::Interpreter => self.locations.without_source("Interpreter", CodeKind::Jit, &self.host),
             Kind::Stub(_) if ip == self.call_stub => {
                 self.locations.without_source("call_stub", CodeKind::Jit, &self.host)
             }
             Kind::Stub(name) => self.locations.without_source(name, CodeKind::Jit, &self.host),
-        });
-        Some(location.clone())
+        };
+        with_room(&mut locations).insert((ip, in_call), location.clone());
+        Some(location)
     }
 
     fn thread_name(&mut self, thread_pointer: u64) -> Option<String> {

@@ -34,6 +34,15 @@ impl Folded {
         self.under(&[])
     }
 
+    /// The deepest stack has so many frames of this function.
+    #[track_caller]
+    pub fn check_depth(&self, what: &str, function: &str, frames: usize) {
+        let depth = |stack: &[String]| stack.iter().filter(|frame| frame.contains(function)).count();
+        let deepest = self.0.iter().map(|(stack, _)| stack).max_by_key(|stack| depth(stack)).unwrap();
+        let runs: Vec<_> = deepest.chunk_by(|a, b| a == b).map(|run| (&run[0], run.len())).collect();
+        assert_eq!(depth(deepest), frames, "{what}: {runs:?}");
+    }
+
     /// The answer for `cpu split`.
     #[track_caller]
     pub fn check_split(&self) {
