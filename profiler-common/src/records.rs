@@ -18,6 +18,7 @@ pub mod tag {
     pub const UNANSWERED: u32 = 8;
     pub const RUNTIME_STACK: u32 = 9;
     pub const CODE: u32 = 10;
+    pub const NEW_CODE: u32 = 11;
 }
 
 /// Ids that are no hash.
@@ -348,4 +349,14 @@ pub struct Unanswered {
 pub struct Visited {
     pub pid: u32,
     pub is_ring_filling: u32,
+}
+
+/// A target maps code. It only wakes user space, which finds the rest in perf's records.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct NewCode {
+    pub tag: u32,
+    /// Whether mappings may come in the next moment that are not told of.
+    pub more_may_follow: u32,
+    pub time_ns: u64,
 }

@@ -31,19 +31,18 @@ pub struct Settings {
     pub trace_waits: u8,
     pub trace_calls: u8,
     pub only_errors: u8,
-    /// Whether `sched_exit_tp` is attached. Without it, a wait's user stack is taken at `sys_exit`.
-    pub has_resume_hook: u8,
+    pub resume: u8,
+    /// Whether the hook on mappings runs before each is made, and not after.
+    pub sees_mappings_ahead: u8,
     /// Whether every task gets its storage when it is first seen, target or not. Before Linux 6.4 the allocation can
     /// wake kswapd, which deadlocks in `sched_switch`, and it is not safe in an NMI.
     pub reserves_storage: u8,
     /// How often the rate of stacks that `RateLimiter` allows is halved.
     pub rate_halvings: u8,
-    pub unused: [u8; 6],
+    pub unused: [u8; 5],
 }
 
 pub const NAME_BYTES: usize = 64;
-/// How many stacks of preempted threads each CPU can recognise.
-pub const CACHED_STACKS: u32 = 64;
 /// How many scratch spaces each CPU has.
 pub const SCRATCH_SPACES: u32 = 10;
 
@@ -64,6 +63,16 @@ pub mod unwind {
     pub const BY_FRAME_POINTERS: u8 = 2;
 }
 
+/// Where the user stack of a kept wait is taken.
+pub mod resume {
+    /// At `sched_exit_tp`.
+    pub const SCHEDULER: u8 = 0;
+    /// In an interrupt that the CPU sends itself at the switch.
+    pub const INTERRUPT: u8 = 1;
+    /// At `sys_exit`; or for a wait outside a call, at its start, before it is known to be kept.
+    pub const END_OF_CALL: u8 = 2;
+}
+
 pub mod wanted {
     pub const RUNNABLE: u8 = 1;
     pub const INTERRUPTIBLE: u8 = 2;
@@ -79,8 +88,6 @@ pub struct Control {
     pub stop_ns: u64,
     /// Which of the two maps of counts is written. User space drains the other.
     pub counts_side: u64,
-    /// Counts up at the end of each window, when user space may forget the ids that it has been sent.
-    pub window: u64,
 }
 
 /// How the iterator that ends a window gets past a process whose memory does not answer.
@@ -109,7 +116,7 @@ pub struct CpuState {
     pub hog: crate::records::Glimpse,
     pub hog_start: u64,
     pub hog_end: u64,
-    /// Whether the running thread has a wait that still needs its user stack.
+    /// Not 0 if the running thread has a wait that still needs its user stack.
     pub stack_due: u64,
     pub hits: crate::sampling::Hits,
     /// The weight of samples for which neither the map nor the ring had room.
@@ -120,6 +127,6 @@ pub struct CpuState {
     pub threads_without_storage: u64,
     /// Errors for which the table had no row.
     pub dropped_errors: u64,
-    /// Threads that left the CPU although no switch to them was reported.
+    /// Threads that left the CPU although the end of their last wait was not reported.
     pub unreported_switches: u64,
 }

@@ -4,7 +4,7 @@ use profiler_common::arch::{Registers, register};
 use profiler_common::calls::{self, COMPAT};
 use profiler_common::fields::Field;
 
-use super::{Saved, UserSide, maps_code_over};
+use super::{Mapping, Saved, UserSide};
 use crate::helpers;
 use crate::task::{Pointer, Task};
 
@@ -65,12 +65,12 @@ impl Task {
         if number >= 0 && saved.get(0) == saved.get(ORIG_X0) { self.call_numbered(number as u64) } else { calls::NONE }
     }
 
-    /// Whether it is in an `mmap` of a file's code that replaces whatever was at that address.
+    /// The `mmap` that it is in.
     #[inline(always)]
-    pub fn is_mapping_code_over(self) -> bool {
+    pub fn mapping(self) -> Option<Mapping> {
         const MMAP: u32 = 222;
         let saved = Saved::of(self);
-        saved.part::<u32>(SYSCALLNO) == MMAP && maps_code_over(saved.get(2), saved.get(3))
+        (saved.part::<u32>(SYSCALLNO) == MMAP).then(|| Mapping { protection: saved.get(2), flags: saved.get(3) })
     }
 
     /// The first three. They stay where they are until the call has returned.
@@ -83,6 +83,11 @@ impl Task {
     #[inline(always)]
     pub fn user_stack_pointer(self) -> u64 {
         Saved::of(self).get(register::SP.into())
+    }
+
+    #[inline(always)]
+    pub fn user_instruction_pointer(self) -> u64 {
+        Saved::of(self).get(PC)
     }
 }
 

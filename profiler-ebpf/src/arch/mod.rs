@@ -40,13 +40,35 @@ impl Saved {
     }
 }
 
-/// Whether these arguments of `mmap` map a file's code over whatever was at that address.
-#[inline(always)]
-fn maps_code_over(protection: u64, flags: u64) -> bool {
-    const PROT_EXEC: u64 = 0x4;
-    const MAP_FIXED: u64 = 0x10;
-    const MAP_ANONYMOUS: u64 = 0x20;
-    protection & PROT_EXEC != 0 && flags & (MAP_FIXED | MAP_ANONYMOUS) == MAP_FIXED
+/// Arguments of `mmap`.
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    protection: u64,
+    flags: u64,
+}
+
+impl Mapping {
+    /// Of a file.
+    #[inline(always)]
+    pub fn is_code(self) -> bool {
+        const PROT_EXEC: u64 = 0x4;
+        const MAP_ANONYMOUS: u64 = 0x20;
+        self.protection & PROT_EXEC != 0 && self.flags & MAP_ANONYMOUS == 0
+    }
+
+    /// Whether it takes the place of whatever was at that address.
+    #[inline(always)]
+    pub fn replaces(self) -> bool {
+        const MAP_FIXED: u64 = 0x10;
+        self.flags & MAP_FIXED != 0
+    }
+
+    /// glibc's loader alone still gives this flag. It first maps a whole library, and then its code over that.
+    #[inline(always)]
+    pub fn is_the_loaders(self) -> bool {
+        const MAP_DENYWRITE: u64 = 0x800;
+        self.flags & MAP_DENYWRITE != 0
+    }
 }
 
 /// A store that other CPUs see after all earlier ones.

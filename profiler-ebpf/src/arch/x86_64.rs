@@ -4,7 +4,7 @@ use profiler_common::arch::Registers;
 use profiler_common::calls::{self, COMPAT};
 use profiler_common::fields::Field;
 
-use super::{Saved, UserSide, maps_code_over};
+use super::{Mapping, Saved, UserSide};
 use crate::task::{Pointer, Task};
 
 // Words of `struct pt_regs`, whose layout is part of the ptrace ABI.
@@ -69,12 +69,12 @@ impl Task {
         if saved.get(AX) == ENOSYS && number as i64 >= 0 { self.call_numbered(number) } else { calls::NONE }
     }
 
-    /// Whether it is in an `mmap` of a file's code that replaces whatever was at that address.
+    /// The `mmap` that it is in.
     #[inline(always)]
-    pub fn is_mapping_code_over(self) -> bool {
+    pub fn mapping(self) -> Option<Mapping> {
         const MMAP: u64 = 9;
         let saved = Saved::of(self);
-        saved.get(ORIG_AX) == MMAP && maps_code_over(saved.get(DX), saved.get(R10))
+        (saved.get(ORIG_AX) == MMAP).then(|| Mapping { protection: saved.get(DX), flags: saved.get(R10) })
     }
 
     /// The first three. They stay in their registers until the call has returned.
@@ -89,6 +89,11 @@ impl Task {
     #[inline(always)]
     pub fn user_stack_pointer(self) -> u64 {
         Saved::of(self).get(SP)
+    }
+
+    #[inline(always)]
+    pub fn user_instruction_pointer(self) -> u64 {
+        Saved::of(self).get(IP)
     }
 }
 

@@ -3,18 +3,19 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use profiler_common::fields::Field;
-use profiler_common::records::state;
+use profiler_common::records::{NewCode, state, tag};
 use profiler_common::settings::select;
 
 use super::task_argument;
 use crate::python::gil::Gil;
+use crate::ring::{self, Priority};
 use crate::scratch::{Hook, Scratch};
 use crate::selection::{self, LISTED};
 use crate::settings::{self, setting};
 use crate::stacks::generation;
 use crate::task::{self, Task};
 use crate::thread::Thread;
-use crate::{python, targets, waits};
+use crate::{helpers, python, targets, waits};
 
 /// Unlike `sched_process_fork`, it also sees io_uring's workers. It fits `sched_wakeup_new` too.
 #[btf_tracepoint(function = "task_newtask")]
@@ -56,11 +57,13 @@ fn on_exec(_context: BtfTracePointContext) {
         thread.read_ids(task);
         generation::end(thread.pid);
         thread.waits.gil = Gil::default();
+        tell_of_new_code();
     } else if setting!(select) == select::COMMAND
         && settings::is_recording()
         && LISTED.remove(task::visible_pid(task.pointer())).is_ok()
     {
         targets::admit(task, true, Some(state::RUNNING));
+        tell_of_new_code();
     }
 }
 
@@ -80,12 +83,26 @@ fn on_remap(_context: BtfTracePointContext) {
     if let Some(thread) = Thread::of(task)
         // An exiting thread takes the lock to leave its process's memory, and then seems to have no code.
         && task.has_user_side()
-        && generation::is_tracked(thread.pid)
     {
-        if task.is_mapping_code_over() {
+        let (mapping, is_ahead) = (task.mapping(), setting!(sees_mappings_ahead) != 0);
+        if mapping.is_some_and(|it| it.is_code() || is_ahead && it.is_the_loaders()) {
+            tell_of_new_code();
+        }
+        if mapping.is_some_and(|it| it.is_code() && it.replaces()) {
             generation::end(thread.pid);
-        } else {
+        } else if generation::is_tracked(thread.pid) {
             generation::observe(task, thread.pid);
         }
     }
+}
+
+/// So that its file is opened while the process is still there.
+#[inline(always)]
+fn tell_of_new_code() {
+    let record = NewCode {
+        tag: tag::NEW_CODE,
+        more_may_follow: setting!(sees_mappings_ahead).into(),
+        time_ns: helpers::monotonic_ns(),
+    };
+    ring::send_part(&record, size_of::<NewCode>(), Priority::Low, true);
 }

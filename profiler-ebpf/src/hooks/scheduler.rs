@@ -3,11 +3,14 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
+use profiler_common::settings::resume;
 
 use super::task_argument;
 use crate::scratch::{Hook, Scratch};
+use crate::settings::setting;
 use crate::stacks::kernel;
 use crate::thread::Thread;
+use crate::waits::interrupt;
 use crate::{cpu, rivals, settings, targets, waits};
 
 #[btf_tracepoint(function = "sched_switch")]
@@ -15,8 +18,8 @@ fn on_switch(context: BtfTracePointContext) {
     switch::<true>(context);
 }
 
-/// For kernels without `sched_exit_tp`. It is a program of its own, because the verifier takes its time also over code
-/// that a setting turns off.
+/// For `resume::END_OF_CALL`. It is a program of its own, because the verifier takes its time also over code that a
+/// setting turns off.
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch_alone(context: BtfTracePointContext) {
     switch::<false>(context);
@@ -44,6 +47,9 @@ fn switch<const HAS_RESUME_HOOK: bool>(context: BtfTracePointContext) {
         waits::arrive::<HAS_RESUME_HOOK>(arriving_task, thread, now, Hook::Switch, rival, |scratch| {
             kernel::of_sleeper(arriving_task, scratch)
         });
+        if HAS_RESUME_HOOK && setting!(resume) == resume::INTERRUPT {
+            interrupt::ask(&context, arriving_task);
+        }
     }
 }
 
@@ -62,7 +68,14 @@ fn on_resume(context: BtfTracePointContext) {
     waits::resume::<true>();
 }
 
-/// Stands in for `on_resume`.
+/// The loader names the architecture's own tracepoint.
+#[btf_tracepoint(function = "self_interrupt")]
+fn on_interrupt(_context: BtfTracePointContext) {
+    if interrupt::is_awaited() {
+        waits::resume::<true>();
+    }
+}
+
 #[btf_tracepoint(function = "sys_exit")]
 fn on_return(_context: BtfTracePointContext) {
     waits::resume::<false>();

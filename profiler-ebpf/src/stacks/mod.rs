@@ -1,6 +1,5 @@
 //! Stacks, as ids that user space has been told about.
 
-mod cache;
 pub mod copy;
 pub mod generation;
 pub mod kernel;

@@ -6,7 +6,6 @@ use profiler_common::records::{CopySlot, UserStack, ending, id, role, tag};
 use profiler_common::settings::unwind;
 use profiler_common::unwind::{MAX_FRAMES, Step};
 
-use super::cache::{self, CachedStack};
 use super::rules::Rules;
 use super::window::StackWindow;
 use super::{copy, generation};
@@ -26,7 +25,6 @@ pub struct Walk {
     pub gil: u64,
     pub stack: Stack,
     rules: Rules,
-    cache: CachedStack,
     pub buffer: copy::Buffer,
 }
 
@@ -44,14 +42,7 @@ pub struct Stack {
 #[inline(always)]
 pub fn of_current(thread: &Thread, slot: CopySlot, scratch: &mut Scratch) -> u64 {
     (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, slot);
-    walk_user_stack(scratch.lend(), 0)
-}
-
-/// Of the running task as it leaves its CPU.
-#[inline(always)]
-pub fn at_switch(thread: &Thread, scratch: &mut Scratch) -> u64 {
-    (scratch.user.stack.header.pid, scratch.user.stack.header.slot) = (thread.pid, thread.slot(role::WAIT));
-    walk_user_stack(scratch.lend(), 1)
+    walk_user_stack(scratch.lend())
 }
 
 /// Of a task that need not be the running one.
@@ -68,23 +59,15 @@ pub fn of_sleeper(task: Task, thread: &Thread, scratch: &mut Scratch, reader: Re
 /// An exported function is verified once, and not again for each way that leads to it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
+extern "C" fn walk_user_stack(index: u64) -> u64 {
     let Some(scratch) = Scratch::at(index) else { return id::LOST };
     if !scratch.user.begin(Task::current()) {
         return id::NONE;
     }
     scratch.user.stack.runtime = python::walk_python(scratch.lend());
     let walk = &mut scratch.user;
-    // Different Python stacks can have the very same native words.
-    let uses_cache = cache::is_in_use() && is_at_switch != 0 && walk.stack.runtime == 0;
     if walk.stack.header.ending == ending::COPIED && setting!(unwind) != unwind::BY_COPY {
         walk.window.clear();
-        if uses_cache {
-            walk.cache.begin(&walk.stack.header);
-            if let Some(id) = walk.cache.recognise(&mut walk.window) {
-                return id;
-            }
-        }
         let this = &mut *walk;
         repeat(MAX_FRAMES + 1, move |_| this.unwind_frame());
         if walk.stack.header.ending == ending::COPIED && walk.stack.header.depth > 0 {
@@ -93,11 +76,7 @@ extern "C" fn walk_user_stack(index: u64, is_at_switch: u64) -> u64 {
     }
     // Both are found again, as to keep them would take room on the stack, which Linux 6.1 is short of here.
     let Some(scratch) = Scratch::at(helpers::opaque(index as usize) as u64) else { return id::LOST };
-    let id = send(Task::current(), scratch, Current);
-    if uses_cache && scratch.user.stack.header.ending == ending::ENTRY && id != id::LOST {
-        scratch.user.cache.keep(id);
-    }
-    id
+    send(Task::current(), scratch, Current)
 }
 
 impl Walk {
@@ -137,8 +116,7 @@ impl Walk {
             return Flow::Break;
         };
         let (frame, sp) = (rule.frame_address(&header.registers), header.registers.sp());
-        let mut memory = self.cache.follow(rule, &header.registers, &mut self.window);
-        let flow = match step(&mut header.registers, rule, &mut memory) {
+        let flow = match step(&mut header.registers, rule, &mut self.window) {
             Step::Stuck => return Flow::Break,
             Step::Caller => Flow::Continue,
             Step::Entry => {

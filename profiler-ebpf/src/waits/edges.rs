@@ -2,7 +2,7 @@
 
 use profiler_common::records::{StackIds, id, purpose, state};
 use profiler_common::sampling::Kept;
-use profiler_common::settings::wanted;
+use profiler_common::settings::{resume, wanted};
 
 use super::send::{record_pending, runnable_key, send_totals};
 use super::{describe_sleep, kind_of_sleep, report_running, returns_unchanged};
@@ -13,13 +13,13 @@ use crate::task::{Remote, Task};
 use crate::thread::{Thread, Waits};
 use crate::{arch, counts, helpers, identities, objects, stacks};
 
-/// The recording begins. Without the resume hook, this is the only chance to get the stack of a wait outside a call.
+/// The recording begins. With `resume::END_OF_CALL`, this is the only chance to get the stack of a wait outside a call.
 #[inline(always)]
 pub fn open(task: Task, thread: &mut Thread, scratch: &mut Scratch, reader: Remote) {
     if thread.waits.phase == Waits::UNKNOWN && !task.is_on_cpu() {
         thread.waits.sleep_state = task.state().into();
     }
-    if setting!(has_resume_hook) == 0 && !task.is_on_cpu() && !returns_unchanged(task) {
+    if setting!(resume) == resume::END_OF_CALL && !task.is_on_cpu() && !returns_unchanged(task) {
         let user = stacks::user::of_sleeper(task, thread, scratch, reader);
         if thread.waits.phase == Waits::UNKNOWN {
             thread.waits.key.who.user = user;

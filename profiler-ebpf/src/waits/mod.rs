@@ -4,6 +4,7 @@
 //! stack at the switch back in, and the user stack when the thread's own memory is next in reach.
 
 mod edges;
+pub mod interrupt;
 mod send;
 
 use core::ffi::c_void;
@@ -11,7 +12,7 @@ use core::ffi::c_void;
 use profiler_common::arch::calls as numbers;
 use profiler_common::records::{CountKey, StackIds, id, purpose, role, state};
 use profiler_common::sampling::Ledger;
-use profiler_common::settings::wanted;
+use profiler_common::settings::{resume, wanted};
 use profiler_common::{calls, sleep};
 
 pub use self::edges::{close, open};
@@ -143,24 +144,24 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
         return;
     }
     let mut user = Waits::NOT_TAKEN;
-    if !HAS_RESUME_HOOK {
-        if thread.waits.phase != state::RUNNING.into() {
-            // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
-            (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
-            if thread.waits.phase != Waits::UNKNOWN
-                && settings::is_recording()
-                && let Some(cpu) = cpu::state()
-            {
-                cpu.unreported_switches += 1;
-            }
+    if setting!(resume) != resume::SCHEDULER
+        && (thread.waits.phase != state::RUNNING.into() || HAS_RESUME_HOOK && thread.waits.has_kept())
+    {
+        // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
+        (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
+        if thread.waits.phase != Waits::UNKNOWN
+            && settings::is_recording()
+            && let Some(cpu) = cpu::state()
+        {
+            cpu.unreported_switches += 1;
         }
-        if thread.waits.has_kept() || !returns_unchanged(task) && settings::is_recording() {
-            user = id::LOST;
-            if let Some(scratch) = Scratch::of(Hook::Switch) {
-                user = stacks::user::at_switch(thread, scratch);
-                thread.waits.key.who.user = user;
-                record_kept(task, thread, scratch);
-            }
+    }
+    if !HAS_RESUME_HOOK && (thread.waits.has_kept() || !returns_unchanged(task) && settings::is_recording()) {
+        user = id::LOST;
+        if let Some(scratch) = Scratch::of(Hook::Switch) {
+            user = stacks::user::of_current(thread, thread.slot(role::WAIT), scratch);
+            thread.waits.key.who.user = user;
+            record_kept(task, thread, scratch);
         }
     }
     if sleep_state & sleep::DEAD != 0 {

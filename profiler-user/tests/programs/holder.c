@@ -21,7 +21,8 @@ static void attach_idle_program(const char *tracepoint) {
 
 int main(void) {
     if (fork()) return sleep(1);
-    const char *tracepoints[] = {"sched_switch", "sched_waking", "sched_exit_tp", "mmap_lock_released", "sys_enter", "sys_exit"};
+    const char *tracepoints[] = {"sched_switch", "sched_waking", "sched_exit_tp", "mmap_lock_released", "sys_enter", "sys_exit",
+                                 "irq_work_entry", "ipi_entry"};
     for (int user = 0; user < 2; user++)
         for (size_t i = 0; i < sizeof tracepoints / sizeof *tracepoints; i++) attach_idle_program(tracepoints[i]);
     int events[] = {PERF_COUNT_SW_DUMMY, PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS, PERF_COUNT_SW_PAGE_FAULTS};

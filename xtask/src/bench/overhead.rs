@@ -19,6 +19,7 @@ pub const ONCPU: Tool = tool("bprof oncpu", "$B oncpu -o out.svg -o out.pb.gz -p
 const OFFCPU: Tool = tool("bprof offcpu", "$B offcpu -o out.svg -p $1");
 const OLDEST: Tool = tool("bprof offcpu, hooks of Linux 6.1", "env BPROF_OLDEST_HOOKS=1 $B offcpu -o out.svg -p $1");
 pub const WALL: Tool = tool("bprof wall", "$B wall -o out.svg -o out.pb.gz -p $1");
+const OLDEST_WALL: Tool = tool("bprof wall, hooks of Linux 6.1", "env BPROF_OLDEST_HOOKS=1 $B wall -o out.svg -p $1");
 const SYSCALLS: Tool = tool("bprof syscalls", "$B syscalls -o out.svg -p $1");
 const OFFCPUTIME: Tool = tool("offcputime", "offcputime -p $1");
 const SYSCOUNT: Tool = tool("syscount -L", "syscount -L -p $1");
@@ -48,10 +49,13 @@ pub fn bystanders(bench: &Bench) -> Result<()> {
     let target = bench.start("echo; exec sleep 1d")?;
     let other = Some(target.pid());
     storm(bench, "added to another process's switch", &[OFFCPUTIME, OFFCPU, OLDEST], other, |_| "switches 2000")?;
-    storm(bench, "added to another process's call", &[SYSCOUNT, SYSCALLS], other, |_| "calls 20000")
+    let tools = [SYSCOUNT, SYSCALLS, OLDEST_WALL];
+    storm(bench, "added to another process's call", &tools, other, |_| "calls 20000")?;
+    let tools = [ONCPU, OLDEST_WALL];
+    storm(bench, "added to another process's mapping of code", &tools, other, |_| "mappings 2000")
 }
 
-/// The first tool is the one that the others are held against. They watch the storm, or else `other`.
+/// The tools watch the storm, or else `other`. What they add is held against the first, if that is a peer.
 fn storm(
     bench: &Bench,
     title: &str,
@@ -66,11 +70,16 @@ fn storm(
         Ok(bench.under(tool, pid, || (0..SLICES).map(|_| Ok(storm.go_on()?.parse()?)).collect())?.0)
     })?;
     let bare = Spread::resampled(&rounds, |rounds| undisturbed(rounds, 0)).estimate();
-    heading(&[&format!("{title} ({bare:.0} ns bare)"), "ns", &format!("of {}", tools[0].name)]);
+    let has_peer = !tools[0].name.starts_with("bprof");
+    let yardstick = if has_peer { format!("of {}", tools[0].name) } else { "times its bare cost".into() };
+    heading(&[&format!("{title} ({bare:.0} ns bare)"), "ns", &yardstick]);
     let added = |rounds: &[&Round], column| undisturbed(rounds, column) - undisturbed(rounds, 0);
     for (column, tool) in (1..).zip(tools) {
         let nanoseconds = Spread::resampled(&rounds, |rounds| added(rounds, column));
-        let ratio = Spread::resampled(&rounds, |rounds| added(rounds, column) / added(rounds, 1));
+        let ratio = Spread::resampled(&rounds, |rounds| match has_peer {
+            true => added(rounds, column) / added(rounds, 1),
+            false => undisturbed(rounds, column) / undisturbed(rounds, 0),
+        });
         println!("| {} | {} | {} |", tool.name, nanoseconds.show(0, ""), ratio.show(2, ""));
     }
     Ok(())

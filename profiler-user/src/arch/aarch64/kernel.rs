@@ -1,6 +1,9 @@
 //! The functions through which the kernel is entered. Each vector has a stub, such as `el1h_64_irq`, that calls its
 //! `_handler`. `el0` is user space and `el1` the kernel.
 
+/// The tracepoint in the interrupt that `irq_work_queue` raises. Other interrupts between CPUs pass it too.
+pub const SELF_INTERRUPT: &str = "ipi_entry";
+
 pub fn enters_interrupt(function: &str) -> bool {
     let stem = function.trim_start_matches('_').trim_end_matches("_common").trim_end_matches("_handler");
     matches!(stem, "el0_interrupt" | "el1_interrupt" | "do_interrupt")

@@ -9,12 +9,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::{PerfEvent, ProgramFd, TracePoint};
+use memmap2::Mmap;
 use perf_event::{Counter, SampleFlag};
 use profiler_common::sampling::ClockPeriod;
 
 use super::dither::{Dither, Timer};
 use super::load::prepare;
 use super::maps::{self, Array};
+use super::resume::Interrupts;
 use super::sideband::Sideband;
 use crate::sources::{self, Rate, Sampling, Sink, online_cpus};
 use crate::units::Nanos;
@@ -24,7 +26,8 @@ const LONGEST_TIMED_BLOCK: Nanos = Nanos::from_millis(90);
 
 pub struct Cpus {
     sampling: Option<(Sampling, ProgramFd)>,
-    online: BTreeMap<u32, Option<(Counter, Timer)>>,
+    interrupts: Option<Interrupts>,
+    online: BTreeMap<u32, Events>,
     /// A tracepoint takes its program once, for all CPUs.
     tracepoint: Option<Counter>,
     /// If the event is a clock.
@@ -32,10 +35,18 @@ pub struct Cpus {
     clocks: Array<ClockPeriod>,
 }
 
+/// Of one CPU.
+struct Events {
+    sampler: Option<(Counter, Timer)>,
+    _interrupt: Option<(Counter, Mmap)>,
+}
+
 impl Cpus {
-    pub fn new(object: &mut Ebpf, sampling: Option<&Sampling>) -> Result<Self> {
+    pub fn new(object: &mut Ebpf, sampling: Option<&Sampling>, use_interrupts: bool) -> Result<Self> {
         let clocks = maps::take(object, "CLOCKS")?;
-        let mut cpus = Self { sampling: None, online: BTreeMap::new(), tracepoint: None, dither: None, clocks };
+        let interrupts = use_interrupts.then(|| Interrupts::new(object)).transpose()?;
+        let mut cpus =
+            Self { sampling: None, interrupts, online: BTreeMap::new(), tracepoint: None, dither: None, clocks };
         match sampling {
             Some(sampling) if sampling.event.is_tracepoint() => {
                 let program = prepare(object, "on_tracepoint", |program: &mut TracePoint| {
@@ -69,15 +80,21 @@ impl Cpus {
         for &cpu in &new {
             // Until the next block, its samples weigh what the kernel says.
             self.clocks.set(cpu, ClockPeriod::default())?;
-            let sampling = self.sampling.as_ref().filter(|(sampling, _)| sampling.covers(cpu));
             let watched = sideband.watch(cpu, epoll).with_context(|| format!("cannot watch CPU {cpu} for new code"));
-            match watched.and_then(|()| sampling.map(|(sampling, program)| open(sampling, cpu, program)).transpose()) {
-                Ok(sampler) => drop(self.online.insert(cpu, sampler.map(|sampler| (sampler, Timer::default())))),
+            match watched.and_then(|()| self.open_events(cpu)) {
+                Ok(events) => drop(self.online.insert(cpu, events)),
                 Err(error) if is_offline(&error) => {}
                 Err(error) => return Err(error),
             }
         }
         Ok(!new.is_empty())
+    }
+
+    fn open_events(&mut self, cpu: u32) -> Result<Events> {
+        let sampling = self.sampling.as_ref().filter(|(sampling, _)| sampling.covers(cpu));
+        let sampler = sampling.map(|(sampling, program)| open(sampling, cpu, program)).transpose()?;
+        let interrupt = self.interrupts.as_mut().map(|interrupts| interrupts.open(cpu)).transpose()?;
+        Ok(Events { sampler: sampler.map(|sampler| (sampler, Timer::default())), _interrupt: interrupt })
     }
 
     pub fn alarm(&self) -> Option<Nanos> {
@@ -89,7 +106,8 @@ impl Cpus {
         let now = crate::process::now();
         let Some(dither) = self.dither.as_mut().filter(|dither| dither.due <= now) else { return Ok(()) };
         let period = dither.next_period(now);
-        for (cpu, (sampler, timer)) in self.online.iter_mut().filter_map(|(cpu, it)| Some((cpu, it.as_mut()?))) {
+        for (cpu, (sampler, timer)) in self.online.iter_mut().filter_map(|(cpu, it)| Some((cpu, it.sampler.as_mut()?)))
+        {
             // It fails for a CPU that has just gone.
             if set_period(sampler, period) {
                 self.clocks.set(*cpu, dither.restart(timer, period, crate::process::now()))?;

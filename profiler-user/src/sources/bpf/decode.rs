@@ -134,6 +134,11 @@ impl Decoder {
     }
 }
 
+/// It makes no event.
+pub fn new_code(record: &[u8]) -> Option<&records::NewCode> {
+    (*split::<u32>(record).0 == tag::NEW_CODE).then(|| split(record).0)
+}
+
 fn runtime_stack(header: &records::RuntimeStack, rest: &[u8]) -> RuntimeStack {
     let (frames, pointers) = rest.split_at(header.depth as usize * size_of::<records::RuntimeFrame>());
     let frames = bytemuck::cast_slice(frames).iter().map(|&records::RuntimeFrame { code, position, marker }| {

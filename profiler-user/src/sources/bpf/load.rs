@@ -13,11 +13,11 @@ use perf_event::Counter;
 use profiler_common::calls::{self, subject};
 use profiler_common::fields::Field;
 use profiler_common::sampling::Hits;
-use profiler_common::settings::{CACHED_STACKS, CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
+use profiler_common::settings::{CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
 
 use super::btf::{self, Btf, KERNEL_BTF};
 use super::maps::{self, AsPod};
-use super::{call_hooks, features, preemption};
+use super::{call_hooks, features, preemption, resume};
 use crate::events::Call;
 use crate::profile::WaitKind;
 use crate::profile::{CallKind, Subject};
@@ -27,13 +27,16 @@ use crate::sources::{self, Plan, Rate, Sampling, Target, Unwind};
 /// How many processes that have the wanted name at the start get their running descendants included.
 const MAX_NAMED_PROCESSES: u32 = 16_384;
 
-/// Set, it makes bprof do without what Linux 6.1 lacks: for tests and benchmarks of that path.
-const OLDEST_HOOKS: &str = "BPROF_OLDEST_HOOKS";
+/// Set, it makes bprof do without what Linux 6.1 lacks: for tests and benchmarks of that path. With the value
+/// `sys_exit`, bprof also does without the CPUs' interrupts.
+pub const OLDEST_HOOKS: &str = "BPROF_OLDEST_HOOKS";
 
 /// The loaded object. Its hooks stay attached for as long as any thread holds this.
 #[derive(Clone)]
 pub struct Programs {
     object: Arc<Mutex<Ebpf>>,
+    /// Whether they need `resume::Interrupts`.
+    pub use_interrupts: bool,
     _call_events: Arc<Option<Vec<Counter>>>,
 }
 
@@ -74,12 +77,15 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     ensure!(lacking.is_empty(), features::obstacle(&lacking.join(", ")));
 
     let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
-    let has_resume_hook = has_new_hooks && btf.has_tracepoint("sched_exit_tp");
+    let resume = resume::choose(&btf);
+    // Where `mmap_lock_released` formats a cgroup's path at every release on the host, it costs too much.
+    let has_cheap_mmap_lock = has_new_hooks && btf.bit_offset("trace_event_raw_mmap_lock.memcg_id").is_some();
     let joins_later = matches!(plan.target, Target::Name(_) | Target::Cgroup { .. });
     let allocates_anywhere =
         has_new_hooks && KernelVersion::running().0.allocates_task_storage_anywhere() && !preemption::is_real_time();
     let settings = AsPod(Settings {
-        has_resume_hook: has_resume_hook.into(),
+        resume,
+        sees_mappings_ahead: (!has_cheap_mmap_lock).into(),
         reserves_storage: (joins_later && !allocates_anywhere).into(),
         ring_bytes: ring_bytes.into(),
         ..settings(plan, &btf)?
@@ -90,7 +96,6 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     // The CPUs share these rows, and none needs a tenth of its part: those that come online later find room too.
     let (call_rows, error_rows) =
         if plan.traces_calls() { (511 * online_cpus + cpu_slots, 4096 + 256 * online_cpus) } else { (1, 1) };
-    let caches_stacks = plan.traces_waits() && !has_resume_hook && plan.unwind == Unwind::InKernel;
     // The verifier's log slows loading, so aya asks for it only after a failure.
     loader.allow_unsupported_maps().verifier_log_level(VerifierLogLevel::DEBUG);
     loader.override_global("SETTINGS", &settings, true).map_max_entries("RING", ring_bytes);
@@ -101,7 +106,6 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     loader.map_max_entries("DRAFTS", if finds_objects { SCRATCH_SPACES * cpu_slots } else { 1 });
     loader.map_max_entries("COUNTS_0", counts).map_max_entries("COUNTS_1", counts);
     loader.map_max_entries("CALLS", call_rows).map_max_entries("ERRORS", error_rows);
-    loader.map_max_entries("STACK_CACHE", if caches_stacks { CACHED_STACKS * cpu_slots } else { 1 });
     let mut object = loader.load(crate::arch::BPF_OBJECT).context("the kernel refused bprof's BPF maps")?;
     drop(loader);
 
@@ -112,20 +116,13 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
         count_hits(&mut object, sampling)?;
     }
 
-    // Where `mmap_lock_released` formats a cgroup's path at every release on the host, it costs too much.
-    let has_cheap_mmap_lock = has_new_hooks && btf.bit_offset("trace_event_raw_mmap_lock.memcg_id").is_some();
     // The first runs inside the scheduler, and so is never preempted.
     let birth = if allocates_anywhere && preemption::reaches_raw_hooks() { "sched_wakeup_new" } else { "task_newtask" };
-    let mut hooks = vec![("on_new_task", birth), ("on_exec", "sched_process_exec")];
-    if plan.unwind == Unwind::InKernel || plan.unwind == Unwind::FramePointers {
-        hooks.push(("on_remap", if has_cheap_mmap_lock { "mmap_lock_released" } else { "vm_unmapped_area" }));
-    }
+    let remap = if has_cheap_mmap_lock { "mmap_lock_released" } else { "vm_unmapped_area" };
+    let mut hooks = vec![("on_new_task", birth), ("on_exec", "sched_process_exec"), ("on_remap", remap)];
     if plan.traces_waits() {
         hooks.extend([("on_waking", "sched_waking"), ("on_task_exit", "sched_process_exit")]);
-        hooks.extend(match has_resume_hook {
-            true => [("on_switch", "sched_switch"), ("on_resume", "sched_exit_tp")],
-            false => [("on_switch_alone", "sched_switch"), ("on_return", "sys_exit")],
-        });
+        hooks.extend(resume::hooks(resume));
     }
     let mut call_events = None;
     if plan.traces_calls() {
@@ -149,7 +146,8 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
         prepare(&mut object, name, |iterator: &mut Iter| iterator.load("task", &for_attaching))?;
     }
     prepare(&mut object, "name_address", RawTracePoint::load)?;
-    Ok(Programs { object: Arc::new(Mutex::new(object)), _call_events: Arc::new(call_events) })
+    let use_interrupts = plan.traces_waits() && resume == profiler_common::settings::resume::INTERRUPT;
+    Ok(Programs { object: Arc::new(Mutex::new(object)), use_interrupts, _call_events: Arc::new(call_events) })
 }
 
 pub fn start_iterator(plan: &Plan) -> &'static str {

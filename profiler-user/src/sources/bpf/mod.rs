@@ -14,6 +14,7 @@ mod maps;
 mod names;
 mod objects;
 mod preemption;
+mod resume;
 mod sideband;
 mod tables;
 
@@ -109,7 +110,7 @@ impl Bpf {
                 Method::Tables
             }),
             sideband: Sideband::default(),
-            cpus: Cpus::new(object, plan.sampling.as_ref())?,
+            cpus: Cpus::new(object, plan.sampling.as_ref(), programs.use_interrupts)?,
             losses: Losses::new(object, sizes.cpu_slots)?,
             calls: plan.traces_calls().then(|| CallTables::new(object, sizes.cpu_slots)).transpose()?,
             control: Control::default(),
@@ -149,6 +150,10 @@ impl Bpf {
                 return Ok(true);
             };
             taken += record.len();
+            if let Some(new_code) = decode::new_code(&record) {
+                self.sideband.hear_of(new_code, sink);
+                continue;
+            }
             let Some(event) = self.decoder.decode(&record)? else {
                 sink.pace();
                 continue;
@@ -224,7 +229,7 @@ impl Source for Bpf {
     }
 
     fn alarm(&self) -> Option<Nanos> {
-        self.cpus.alarm()
+        self.cpus.alarm().into_iter().chain(self.sideband.alarm()).min()
     }
 
     fn stop(&mut self, now: Nanos, _: &mut dyn Sink) -> Result<()> {
@@ -241,7 +246,6 @@ impl Source for Bpf {
         outcome = outcome.and(self.calls.as_ref().map_or(Ok(()), |calls| calls.read(sink)));
         if self.control.stop_ns == u64::MAX {
             self.forget_ids(sink)?;
-            self.set_control(Control { window: self.control.window + 1, ..self.control })?;
         }
         let dropped_weight = self.cpu_states()?.iter().map(|cpu| cpu.dropped_weight).sum();
         // In the other modes it shows against the exact totals.

@@ -1,4 +1,6 @@
 //! perf's side-band records: the forks, execs, exits and executable mappings of the whole machine.
+//!
+//! A record wakes no one, which would cost a bystander more than its mapping does. The programs tell of a target's.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,6 +8,7 @@ use std::os::fd::BorrowedFd;
 
 use perf_event::events::Software;
 use perf_event::{Builder, Sampler};
+use profiler_common::records::NewCode;
 
 use crate::events::Event;
 use crate::process::Change;
@@ -15,6 +18,8 @@ use crate::units::Nanos;
 
 /// Room for some 3,000 records. Up to 512 KiB a CPU, the kernel does not count it as locked memory.
 const BUFFER_BYTES: usize = 512 << 10;
+/// From the first mapping of a library to that of its code, with room to spare.
+const LOADING: Nanos = Nanos::from_millis(1);
 
 #[derive(Default)]
 pub struct Sideband {
@@ -22,17 +27,35 @@ pub struct Sideband {
     unsorted: Vec<Change>,
     /// Every change before this time has been passed on.
     pub read_until: Nanos,
+    /// When a mapping that is under way will have been made.
+    expected: Nanos,
 }
 
 impl Sideband {
-    /// Each record makes `epoll` ready, so that a mapped file is opened while its process is still there.
+    /// A buffer that is filling makes `epoll` ready.
     pub fn watch(&mut self, cpu: u32, epoll: BorrowedFd) -> io::Result<()> {
         let mut builder = Builder::new(Software::DUMMY);
-        builder.any_pid().one_cpu(cpu as usize).enabled(true).wakeup_watermark(1);
+        builder.any_pid().one_cpu(cpu as usize).enabled(true).wakeup_watermark(BUFFER_BYTES / 8);
         let buffer = perf_records::ask_for_changes(&mut builder).build()?.sampled(BUFFER_BYTES)?;
         perf_records::wake_for_records(epoll, &buffer)?;
         self.buffers.insert(cpu, (buffer, perf_records::layout_of(&builder)));
         Ok(())
+    }
+
+    pub fn hear_of(&mut self, new_code: &NewCode, sink: &mut dyn Sink) {
+        let time = Nanos(new_code.time_ns);
+        if new_code.more_may_follow != 0 {
+            self.expected = self.expected.max(time + LOADING);
+        }
+        if time > self.read_until {
+            self.read(sink);
+        }
+        sink.pace();
+    }
+
+    /// When to read again without being woken.
+    pub fn alarm(&self) -> Option<Nanos> {
+        (self.expected > self.read_until).then_some(self.expected)
     }
 
     pub fn read(&mut self, sink: &mut dyn Sink) {
