@@ -16,7 +16,7 @@ use super::output::OutputArgs;
 use super::plan::{self, CallArgs, Draft, EventArgs, RateArgs, StackArgs, WaitArgs};
 use super::target::TargetArgs;
 use crate::engine::{Keep, POLL, Request, Session};
-use crate::process::Invoker;
+use crate::process::{self, Invoker};
 use crate::profile::Mode;
 use crate::sources::{Filters, Plan, Target};
 
@@ -183,6 +183,7 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
         Some(child) => end_command(child, end, &mut profile.notes).await?,
         None => ExitCode::SUCCESS,
     };
+    process::give_back_free_memory();
     outputs.deliver(&profile, child.is_some())?;
     // Freeing a large profile piece by piece would only delay the exit.
     std::mem::forget(profile);

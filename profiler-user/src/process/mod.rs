@@ -17,3 +17,9 @@ pub use clock::now;
 pub use invoker::{Invoker, Login};
 pub use locate::{RootId, Roots, open_mapped};
 pub use root::{Root, approach_folder_of, open_if_regular};
+
+/// Of bprof itself, after a step that has freed much: glibc keeps it otherwise.
+pub fn give_back_free_memory() {
+    // SAFETY: it only gives free pages back.
+    unsafe { libc::malloc_trim(0) };
+}

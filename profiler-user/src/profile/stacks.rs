@@ -16,17 +16,33 @@ impl StackId {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, Eq)]
 pub struct Stacks {
     /// The caller and the innermost frame of the stack whose id is the index plus one.
     nodes: Vec<(StackId, LocationId)>,
     /// Only the nodes that do not directly follow their caller's. Most do, and so cost no lookup.
     ids: FxHashMap<(StackId, LocationId), StackId>,
+    is_shrunk: bool,
+}
+
+impl PartialEq for Stacks {
+    fn eq(&self, other: &Self) -> bool {
+        self.nodes == other.nodes
+    }
 }
 
 impl Stacks {
+    /// Frees what only `extend` needs, which is over half. That builds it again if it is called after all.
+    pub fn shrink(&mut self) {
+        (self.ids, self.is_shrunk) = (FxHashMap::default(), true);
+    }
+
     /// The stack that continues `caller` with these frames, outermost first. Equal stacks get equal ids.
     pub fn extend(&mut self, caller: StackId, frames: impl IntoIterator<Item = LocationId>) -> StackId {
+        if std::mem::take(&mut self.is_shrunk) {
+            let numbered = self.nodes.iter().copied().zip((1..).map(StackId));
+            self.ids = numbered.filter(|((caller, _), id)| caller.0 + 1 != id.0).collect();
+        }
         frames.into_iter().fold(caller, |caller, frame| {
             if caller.number() == self.nodes.len() {
                 self.nodes.push((caller, frame));
@@ -70,6 +86,9 @@ mod tests {
         fn equal_stacks_and_no_others_share_an_id(paths in prop::collection::vec(prop::collection::vec(0..3u32, 0..6), 0..60)) {
             let (mut stacks, mut ids) = (Stacks::default(), FxHashMap::default());
             for path in paths {
+                if path.len() == 3 {
+                    stacks.shrink();
+                }
                 let id = stacks.extend(StackId::EMPTY, path.iter().copied().map(LocationId));
                 prop_assert!(stacks.innermost_first(id).map(|frame| frame.0).eq(path.iter().rev().copied()));
                 prop_assert_eq!(*ids.entry(path).or_insert(id), id);

@@ -52,6 +52,10 @@ impl Spans {
         self.all.iter().map(|(row, span)| (*row as usize, *span))
     }
 
+    pub fn into_spans(self) -> Vec<Span> {
+        self.all.into_iter().map(|(_, span)| span).collect()
+    }
+
     /// Leaves them in the order of their rows, and then of their starts.
     pub fn thin(&mut self, rows: &[impl Row]) {
         self.all.sort_unstable_by_key(|(row, span)| (*row, span.start_ns, span.end_ns));

@@ -1,9 +1,11 @@
 //! Adds up a window's weights by activity, and joins the parts of waits that the edges of windows have cut.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use super::tables::{Activity, Transfer};
 use crate::events::{Count, Interval, ThreadSerial};
@@ -15,7 +17,8 @@ use crate::units::Nanos;
 pub struct Tally {
     /// In the order of their first weight, so that equal input gives an equal profile.
     rows: Vec<Row>,
-    row_of: FxHashMap<Activity, usize>,
+    /// Their indexes, by the hash of their activities.
+    row_of: HashTable<u32>,
     /// Their times are on the kernel's clock.
     spans: Spans,
     /// By thread, and by when the whole wait began. Its waker is known only from its last part.
@@ -139,10 +142,14 @@ impl Tally {
     }
 
     fn index_of(&mut self, activity: Activity) -> usize {
-        *self.row_of.entry(activity).or_insert_with(|| {
+        let known = |index: &u32| &self.rows[*index as usize].activity;
+        let hash = FxBuildHasher.hash_one(activity);
+        let entry = self.row_of.entry(hash, |it| *known(it) == activity, |it| FxBuildHasher.hash_one(known(it)));
+        let index = entry.or_insert_with(|| {
             self.rows.push(Row::new(activity, Weight::default()));
-            self.rows.len() - 1
-        })
+            self.rows.len() as u32 - 1
+        });
+        *index.get() as usize
     }
 
     /// Adds the next window's. A wait that has ended in it is from then on a wait like any other.
@@ -193,7 +200,8 @@ impl Tally {
             let spans = &mut self.rows[row].spans;
             *spans = if Range::is_empty(spans) { index } else { spans.start }..index + 1;
         }
-        (self.rows, self.spans.iter().map(|(_, span)| span).collect(), self.spans.grain_ns)
+        let grain_ns = self.spans.grain_ns;
+        (self.rows, self.spans.into_spans(), grain_ns)
     }
 }
 

@@ -151,6 +151,7 @@ impl Window {
     pub fn into_profile(mut self, outline: Profile, has_samples: bool) -> Profile {
         let mut profile =
             Profile { duration_ns: (self.span.end - self.span.start).0, unwinding: self.unwinding, ..outline };
+        self.tables.stacks.shrink();
         let mut accounts: BTreeMap<Account, Vec<Row>> = BTreeMap::new();
         let (rows, spans, grain_ns) = std::mem::take(&mut self.tally).into_rows();
         profile.timeline.grain_ns = grain_ns;
@@ -158,7 +159,7 @@ impl Window {
         let since_start = |time: u64| (Nanos(time) - start).0.min(duration_ns);
         let mut lives = FxHashMap::default();
         self.notes.extend(note_on_sampling(&rows));
-        for row in rows {
+        for row in giving_back(rows) {
             accounts.entry(Account::of(&row.activity, &self.tables)).or_default().push(row);
         }
         for (serial, ThreadAccount { identity, elapsed, mut ledgers }) in self.threads.drain() {
@@ -183,9 +184,11 @@ impl Window {
 
         // In the order in which the threads and their stacks came, which packs best.
         let mut accounts: Vec<Vec<Row>> = accounts.into_values().collect();
-        accounts.iter_mut().for_each(|rows| rows.sort_by_key(|row| (row.activity.identity, row.activity.trace.stack)));
+        accounts
+            .iter_mut()
+            .for_each(|rows| rows.sort_by_cached_key(|row| (row.activity.identity, row.activity.trace.stack)));
         accounts.sort_by_key(|rows| rows.first().map(|row| row.activity.identity));
-        for row in accounts.into_iter().flatten() {
+        for row in accounts.into_iter().flat_map(giving_back) {
             let shift = |it: &Span| Span { start_ns: since_start(it.start_ns), end_ns: since_start(it.end_ns), ..*it };
             let life = lives.get(&self.tables.thread(row.activity.identity).serial).cloned().unwrap_or(0..duration_ns);
             let spans = balance::fit_spans(&row, spans[row.spans.clone()].iter().map(shift).collect(), life);
@@ -206,6 +209,18 @@ impl Window {
             None => Syscall { name: call.to_string(), ..Syscall::default() },
         }
     }
+}
+
+/// Frees the vector's memory as it goes, so that a million rows are never there twice.
+fn giving_back<T>(mut items: Vec<T>) -> impl Iterator<Item = T> {
+    const STEP: usize = 1 << 14;
+    items.reverse();
+    std::iter::from_fn(move || {
+        if items.len().is_multiple_of(STEP) {
+            items.shrink_to_fit();
+        }
+        items.pop()
+    })
 }
 
 fn note_on_sampling(rows: &[Row]) -> Option<String> {

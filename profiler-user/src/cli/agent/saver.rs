@@ -10,7 +10,7 @@ use log::{error, info};
 
 use crate::export::{Backend, Export, Outbox};
 use crate::formats::{pprof, window_name};
-use crate::process::Invoker;
+use crate::process::{self, Invoker};
 use crate::profile::Profile;
 use crate::profile::analysis::{Filter, ViewOptions};
 use crate::store::Store;
@@ -87,8 +87,7 @@ impl Shelves {
             failures.iter().for_each(|error| error!("a window is lost: {error:#}"));
             has_failed = !failures.is_empty();
             drop(window);
-            // SAFETY: it only gives free pages back. The recorder has just dropped a window's.
-            unsafe { libc::malloc_trim(0) };
+            process::give_back_free_memory();
         }
         let deadline = Instant::now() + LAST_TRY;
         self.outboxes.iter_mut().for_each(Outbox::close);

@@ -20,6 +20,8 @@ use crate::table::Table;
 /// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
 const MARK_NAMES: [&str; 3] = ["[incomplete]", "[lost]", "[running]"];
 
+const USUAL_FRAMES: usize = 64;
+
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer {
         profile,
@@ -104,7 +106,8 @@ impl<'p, W: Write> Writer<'p, W> {
     fn sample(&mut self, sample: &Sample) -> io::Result<()> {
         let profile = self.profile;
         let frames = profile.stacks.innermost_first(sample.trace.stack);
-        let mut locations: Vec<_> = frames.map(|location| u64::from(location.0) + 1).collect();
+        let mut locations = Vec::with_capacity(USUAL_FRAMES);
+        locations.extend(frames.map(|location| u64::from(location.0) + 1));
         let mark = match sample.trace.truncation {
             Some(Truncation::Lost) => Some(1),
             Some(_) => Some(0),

@@ -4,7 +4,9 @@
 use std::borrow::Cow;
 
 use super::{Author, machinery, namesakes};
-use crate::profile::{CodeKind, FunctionId, IdentityId, Profile, Reason, Sample, State, Trace, Truncation, WakerKind};
+use crate::profile::{
+    CodeKind, FunctionId, IdentityId, LocationId, Profile, Reason, Sample, StackId, State, Trace, Truncation, WakerKind,
+};
 
 /// Ids are in the order of their frames' names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -201,24 +203,36 @@ impl Frames {
 
     /// Appends the frames of a trace, outermost first.
     pub fn trace(&self, profile: &Profile, trace: Trace, path: &mut Vec<FrameId>) {
-        path.extend(
-            trace
-                .truncation
-                .map(|truncation| self.slots[if truncation == Truncation::Lost { LOST } else { INCOMPLETE }]),
-        );
+        path.extend(self.of_truncation(trace));
+        self.stack(profile, trace.stack, path);
+    }
+
+    fn of_truncation(&self, trace: Trace) -> Option<FrameId> {
+        trace.truncation.map(|truncation| self.slots[if truncation == Truncation::Lost { LOST } else { INCOMPLETE }])
+    }
+
+    /// Outermost first.
+    pub fn of_location(&self, profile: &Profile, location: LocationId) -> impl DoubleEndedIterator<Item = FrameId> {
+        profile[location].lines.iter().enumerate().map(|(depth, line)| self.of_function(line.function, depth > 0))
+    }
+
+    fn stack(&self, profile: &Profile, stack: StackId, path: &mut Vec<FrameId>) {
         let start = path.len();
-        for location in profile.stacks.innermost_first(trace.stack) {
-            let lines = profile[location].lines.iter().enumerate().rev();
-            path.extend(lines.map(|(depth, line)| self.of_function(line.function, depth > 0)));
+        for location in profile.stacks.innermost_first(stack) {
+            self.of_location(profile, location).rev().for_each(|frame| path.push(frame));
         }
         path[start..].reverse();
     }
 
+    /// The mark for the frames that are not known.
+    fn of_unknown(&self, profile: &Profile, trace: Trace, state: State) -> Option<FrameId> {
+        let is_unsampled = trace == Trace::default() && state == State::Running && !profile.is_imported();
+        is_unsampled.then(|| self.slots[RUNNING]).or_else(|| self.of_truncation(trace))
+    }
+
     fn activity(&self, profile: &Profile, trace: Trace, state: State, path: &mut Vec<FrameId>) {
-        if trace == Trace::default() && state == State::Running && !profile.is_imported() {
-            path.push(self.slots[RUNNING]);
-        }
-        self.trace(profile, trace, path);
+        path.extend(self.of_unknown(profile, trace, state));
+        self.stack(profile, trace.stack, path);
     }
 
     /// Appends the frames that count as the sample's functions, outermost first.
@@ -233,6 +247,15 @@ impl Frames {
 
     /// Fills an empty `path` with all the frames that the view gives a sample.
     pub fn path(&self, profile: &Profile, sample: &Sample, view: ViewOptions, path: &mut Vec<FrameId>) {
+        self.before_stack(profile, sample, view, path);
+        self.stack(profile, sample.trace.stack, path);
+        self.after_stack(profile, sample, view, path);
+        if view.reverse {
+            path.reverse();
+        }
+    }
+
+    pub fn before_stack(&self, profile: &Profile, sample: &Sample, view: ViewOptions, path: &mut Vec<FrameId>) {
         let identity = &profile[sample.identity];
         let imported = profile.is_imported();
         if !imported || !identity.process_name.is_empty() {
@@ -241,7 +264,10 @@ impl Frames {
         if view.threads && (!imported || identity.tid != 0) {
             path.push(self.of_identity(sample.identity, Role::Thread));
         }
-        self.activity(profile, sample.trace, sample.state, path);
+        path.extend(self.of_unknown(profile, sample.trace, sample.state));
+    }
+
+    pub fn after_stack(&self, profile: &Profile, sample: &Sample, view: ViewOptions, path: &mut Vec<FrameId>) {
         path.extend(self.of_state(sample.state));
         if let Some(cause) = sample.cause.filter(|_| view.causes) {
             path.push(self.of_identity(cause.identity, Role::Cause));
@@ -256,9 +282,6 @@ impl Frames {
                     .map_or(self.slots[WOKEN_BY_INTERRUPT], |identity| self.of_identity(identity, Role::Waker)),
             );
             self.trace(profile, waker.trace, path);
-        }
-        if view.reverse {
-            path.reverse();
         }
     }
 }

@@ -8,6 +8,7 @@ mod collectors;
 mod filter;
 mod frames;
 mod functions;
+mod graph;
 mod idle;
 mod interpreters;
 mod machinery;
@@ -154,27 +155,6 @@ impl<'p> Analysis<'p> {
             (self.is_idle_thread(times.identity), Reverse(times.running_ns), self.profile[times.identity].tid)
         });
         threads
-    }
-
-    /// The time off the CPU is marked. What a waker or a cause did is marked by its own state.
-    pub fn tree(&self, samples: &[&Sample], view: ViewOptions) -> CallTree {
-        let (mut builder, mut path) = (TreeBuilder::default(), Vec::new());
-        for sample in samples.iter().filter(|sample| sample.weight > 0) {
-            path.clear();
-            self.frames.path(self.profile, sample, view, &mut path);
-            if path.is_empty() {
-                continue;
-            }
-            let leaf = builder.add(&path, sample.weight, sample.state.is_waiting());
-            let is_link = |frame: &FrameId| self.frames[*frame].kind == FrameKind::Link;
-            let link = (view.wakers || view.causes).then(|| path.iter().position(is_link)).flatten();
-            let other_waits = sample.cause.is_some_and(|cause| view.causes && cause.state.is_waiting());
-            if let Some(link) = link.filter(|_| other_waits != sample.state.is_waiting()) {
-                let others = if view.reverse { 0..link } else { link + 1..path.len() };
-                builder.mark(leaf, (path.len(), others), sample.weight, other_waits);
-            }
-        }
-        builder.finish()
     }
 }
 

@@ -62,7 +62,8 @@ impl Quality {
     pub fn of(profile: &Profile, samples: &[&Sample]) -> Self {
         let real = |location: LocationId| profile[location].lines[0].function;
         let signs: Vec<Sign> = profile.functions.iter().map(|function| Sign::of(profile, function)).collect();
-        let mut facts = vec![Facts::default()];
+        let mut facts = Vec::with_capacity(profile.stacks.nodes().len() + 1);
+        facts.push(Facts::default());
         for &(caller, frame) in profile.stacks.nodes() {
             let outer = facts[caller.number()];
             facts.push(Facts {

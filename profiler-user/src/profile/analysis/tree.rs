@@ -1,6 +1,8 @@
 //! Paths of frames, merged by their common beginnings: the shape of every flame graph and call tree.
 //! Nothing here recurses, because a stack may be deeper than our own.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
@@ -38,6 +40,7 @@ impl std::ops::Index<NodeId> for CallTree {
 
 pub struct TreeBuilder {
     nodes: Vec<Node>,
+    /// Only the nodes that do not directly follow their parent.
     ids: FxHashMap<(NodeId, FrameId), NodeId>,
 }
 
@@ -50,12 +53,29 @@ impl Default for TreeBuilder {
 impl TreeBuilder {
     /// Returns the path's last node.
     pub fn add(&mut self, path: &[FrameId], weight: u64, marked: bool) -> NodeId {
-        let leaf = path.iter().fold(CallTree::ROOT, |parent, &frame| {
-            *self.ids.entry((parent, frame)).or_insert_with(|| {
-                self.nodes.push(Node { parent, frame, ..Node::default() });
-                self.nodes.len() as NodeId - 1
-            })
-        });
+        self.add_below(CallTree::ROOT, path, weight, marked)
+    }
+
+    /// The node at the end of a path from `top`.
+    pub fn descend(&mut self, top: NodeId, path: impl IntoIterator<Item = FrameId>) -> NodeId {
+        path.into_iter().fold(top, |parent, frame| {
+            let node = Node { parent, frame, ..Node::default() };
+            match self.nodes.get(parent as usize + 1) {
+                None => self.nodes.push(node),
+                Some(next) if (next.parent, next.frame) == (parent, frame) => {}
+                Some(_) => {
+                    return *self.ids.entry((parent, frame)).or_insert_with(|| {
+                        self.nodes.push(node);
+                        self.nodes.len() as NodeId - 1
+                    });
+                }
+            }
+            parent + 1
+        })
+    }
+
+    pub fn add_below(&mut self, top: NodeId, path: &[FrameId], weight: u64, marked: bool) -> NodeId {
+        let leaf = self.descend(top, path.iter().copied());
         self.nodes[leaf as usize].total += weight;
         self.nodes[leaf as usize].marked =
             self.nodes[leaf as usize].marked.wrapping_add(if marked { weight } else { 0 });
@@ -83,13 +103,20 @@ impl TreeBuilder {
             let Node { parent, total, marked, .. } = nodes[id];
             nodes[parent as usize].total += total;
             nodes[parent as usize].marked = nodes[parent as usize].marked.wrapping_add(marked);
-            first_child[parent as usize + 1] += 1;
+            first_child[parent as usize] += 1;
         }
         for id in 1..first_child.len() {
             first_child[id] += first_child[id - 1];
         }
-        let mut children: Vec<_> = (1..nodes.len() as NodeId).collect();
-        children.sort_unstable_by_key(|id| (nodes[*id as usize].parent, nodes[*id as usize].frame));
+        // Each parent's part is filled from its end, which leaves its start in the place of that end.
+        let mut children = vec![0; nodes.len() - 1];
+        for (id, node) in (0..).zip(&nodes).skip(1) {
+            first_child[node.parent as usize] -= 1;
+            children[first_child[node.parent as usize] as usize] = id;
+        }
+        for part in first_child.windows(2) {
+            children[part[0] as usize..part[1] as usize].sort_unstable_by_key(|id| nodes[*id as usize].frame);
+        }
         CallTree { nodes, children, first_child }
     }
 }
@@ -159,10 +186,14 @@ impl CallTree {
         if self.nodes.len() <= most {
             return 1;
         }
-        let mut totals: Vec<_> = self.nodes.iter().map(|node| node.total).collect();
+        let totals = || self.nodes.iter().map(|node| node.total);
         // Single samples differ in weight by chance, so they all go together.
-        let two_samples = totals.iter().min().map_or(0, |lightest| lightest.saturating_mul(2));
-        totals.select_nth_unstable_by(most, |a, b| b.cmp(a)).1.saturating_add(1).max(two_samples)
+        let two_samples = totals().min().map_or(0, |lightest| lightest.saturating_mul(2));
+        let mut heaviest: BinaryHeap<_> = totals().take(most + 1).map(Reverse).collect();
+        for total in totals().skip(most + 1) {
+            heaviest.peek_mut().filter(|least| least.0 < total).into_iter().for_each(|mut least| least.0 = total);
+        }
+        heaviest.peek().map_or(0, |least| least.0.saturating_add(1)).max(two_samples)
     }
 }
 

@@ -14,6 +14,7 @@ use profiler_common::calls::{self, subject};
 use profiler_common::fields::Field;
 use profiler_common::sampling::Hits;
 use profiler_common::settings::{CpuState, SCRATCH_SPACES, Settings, select, unwind, wanted};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::btf::{self, Btf, KERNEL_BTF};
 use super::maps::{self, AsPod};
@@ -67,10 +68,9 @@ impl Sizes {
 
 pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_bytes }: Sizes) -> Result<Programs> {
     let bytes = btf::of_kernel().with_context(|| format!("cannot read {KERNEL_BTF}"))?;
-    // aya parses the kernel's BTF for itself, which takes some 30 ms.
-    let (mut loader, btf) = thread::scope(|scope| {
-        let btf = scope.spawn(|| Btf::parse(&bytes));
-        (EbpfLoader::new(), btf.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    let (btf, mut loader) = thread::scope(|scope| {
+        let loader = scope.spawn(loader_without_btf);
+        (Btf::parse(&bytes), loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let btf = btf.with_context(|| format!("cannot read {KERNEL_BTF}"))?;
     let lacking = features::lacking(&btf);
@@ -148,6 +148,14 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     prepare(&mut object, "name_address", RawTracePoint::load)?;
     let use_interrupts = plan.traces_waits() && resume == profiler_common::settings::resume::INTERRUPT;
     Ok(Programs { object: Arc::new(Mutex::new(object)), use_interrupts, _call_events: Arc::new(call_events) })
+}
+
+/// aya 0.14 parses all of the kernel's BTF for a new loader, which takes 25 ms and is of no use to bprof. So the calling
+/// thread, which has to end after this, takes a root in which that file is missing, if it may.
+fn loader_without_btf<'a>() -> EbpfLoader<'a> {
+    // SAFETY: the thread gets its own root and working folder, and goes on sharing its descriptors.
+    let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }.and_then(|()| rustix::process::chroot("/sys"));
+    EbpfLoader::new()
 }
 
 pub fn start_iterator(plan: &Plan) -> &'static str {

@@ -96,8 +96,7 @@ impl Bpf {
     pub fn start(plan: &Plan, epoll: BorrowedFd) -> Result<Started> {
         let sizes = Sizes::of_this_machine()?;
         let programs = load::load(plan, sizes).map_err(checks::as_obstacle_if_forbidden)?;
-        // SAFETY: it only gives free pages back, of which parsing BTF has left many.
-        unsafe { libc::malloc_trim(0) };
+        crate::process::give_back_free_memory();
         let object = &mut *programs.lock();
         let mut source = Self {
             mode: plan.mode,

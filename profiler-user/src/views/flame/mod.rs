@@ -120,6 +120,7 @@ pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io:
         Bar { depth, weight, colour: tint.colour(&name), name, size, detail }
     });
     let bars = bars.collect();
+    drop(tree);
 
     let mut subtitle = Vec::new();
     if whole == 0 {
