@@ -29,7 +29,6 @@ pub struct Settings {
     pub wanted_waits: u8,
     pub follow_children: u8,
     pub trace_waits: u8,
-    pub trace_calls: u8,
     pub only_errors: u8,
     pub resume: u8,
     /// Whether the hook on mappings runs before each is made, and not after.
@@ -39,9 +38,11 @@ pub struct Settings {
     pub reserves_storage: u8,
     /// How often the rate of stacks that `RateLimiter` allows is halved.
     pub rate_halvings: u8,
-    pub unused: [u8; 5],
+    pub unused: [u8; 6],
 }
 
+/// The inode of that namespace: `PROC_PID_INIT_INO`.
+pub const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 pub const NAME_BYTES: usize = 64;
 /// How many scratch spaces each CPU has.
 pub const SCRATCH_SPACES: u32 = 10;

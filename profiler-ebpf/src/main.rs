@@ -12,6 +12,7 @@ mod arch;
 mod calls;
 mod counts;
 mod cpu;
+mod futex;
 mod helpers;
 mod hooks;
 mod identities;

@@ -31,7 +31,8 @@ impl Task {
         // Any other entry sets the number to -1, and so does the kernel when it winds `ip` back for a restart.
         registers.after_call = u32::from(call >= 0 && !profiler_common::arch::calls::is_exec(call as u64));
         registers.signature = Registers::signature_above(self.pointer().follow(Field::Mm).read(Field::StartStack));
-        let is_newborn = matches!(call, 220 | 435) && saved.get(0) == 0;
+        // In the new task, `clone` has returned 0.
+        let is_newborn = profiler_common::arch::calls::is_clone(call as u64) && saved.get(0) == 0;
         if ip == 0 || is_newborn {
             UserSide::None
         } else if self.is_compat() {

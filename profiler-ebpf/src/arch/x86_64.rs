@@ -41,7 +41,8 @@ impl Task {
         registers.in_memory = 0;
         // `syscall` leaves its return address in rcx. A call that is about to restart has its `ip` wound back.
         registers.after_call = u32::from(call as i64 >= 0 && saved.get(CX) == ip);
-        let is_newborn = matches!(call, 56 | 435) && saved.get(AX) == 0;
+        // In the new task, `clone` has returned 0.
+        let is_newborn = profiler_common::arch::calls::is_clone(call) && saved.get(AX) == 0;
         if ip == 0 || is_newborn {
             UserSide::None
         } else if saved.part::<u16>(CS) == USER_CS {

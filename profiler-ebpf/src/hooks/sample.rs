@@ -8,7 +8,7 @@ use aya_ebpf::programs::PerfEventContext;
 use profiler_common::calls;
 use profiler_common::records::{CountKey, StackIds, id, purpose, role, state};
 use profiler_common::sampling::{ClockPeriod, Kept};
-use profiler_common::settings::select;
+use profiler_common::settings::{INITIAL_PID_NAMESPACE, select};
 
 use crate::maps::SIZED_AT_LOAD;
 use crate::scratch::{Hook, Scratch};
@@ -20,9 +20,6 @@ use crate::{counts, cpu, helpers, identities, stacks, targets};
 /// By the number of the CPU.
 #[btf_map]
 static CLOCKS: Array<ClockPeriod, SIZED_AT_LOAD> = Array::new();
-
-/// `PROC_PID_INIT_INO`.
-const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
 
 #[perf_event]
 fn on_sample(context: PerfEventContext) -> u32 {

@@ -37,6 +37,10 @@ pub struct Draft {
     /// What a walk carries from turn to turn.
     pub place: u64,
     pub mount: u64,
+    pub list_head: u64,
+    pub wanted_pid: u64,
+    pub poll_table: u64,
+    pub bucket: u64,
     pub count: u64,
     pub pending: [u64; TREE_DEPTH],
 }

@@ -16,6 +16,7 @@ use profiler_common::records::{id, object};
 
 use self::draft::{Draft, Walk};
 pub use self::requests::report_unanswered;
+use crate::futex;
 use crate::helpers::{self, Flow, mix, repeat};
 use crate::scratch::Scratch;
 use crate::settings::setting;
@@ -83,11 +84,11 @@ fn find(
 extern "C" fn translate_owner(index: u64) -> u32 {
     let Some(draft) = Draft::at(index) else { return 0 };
     let threads = Pointer(draft.task).follow(Field::Signal);
-    (draft.place, draft.mount) = (threads.read(Field::Threads), threads.address_of(Field::Threads));
+    (draft.place, draft.list_head) = (threads.read(Field::Threads), threads.address_of(Field::Threads));
     draft.count = core::mem::take(&mut draft.owner).into();
     repeat(MAX_THREADS, move |_| {
         let thread = Pointer(draft.place).container(Field::ThreadNode);
-        if draft.place == draft.mount {
+        if draft.place == draft.list_head {
             return Flow::Break;
         }
         draft.place = thread.read(Field::ThreadNode);
@@ -145,13 +146,10 @@ impl Walk for CgroupPath {
 /// one with the top bit in musl and for robust mutexes. musl's condition variables wait at 2 too, but on the stack.
 #[inline(always)]
 fn futex(draft: &mut Draft) -> u64 {
-    const WAITS: [u64; 2] = [0, 9];
-    const LOCKS_WITH_PRIORITY: [u64; 2] = [6, 13];
     let [address, operation, value] = draft.arguments;
-    let is_one_of = |operations: [u64; 2]| operations.into_iter().any(|it| it == operation & 0x7f);
     let is_contended = value as u32 == 2 || (value as i32) < -1;
-    let is_on_stack = address.wrapping_sub(draft.user_stack_pointer) < 512;
-    let is_mutex = is_one_of(LOCKS_WITH_PRIORITY) || is_one_of(WAITS) && is_contended && !is_on_stack;
+    let is_on_stack = futex::is_on_stack(address, draft.user_stack_pointer);
+    let is_mutex = futex::locks_with_priority(operation) || futex::waits(operation) && is_contended && !is_on_stack;
     let record = &mut draft.record;
     (record.kind, record.owner) = if is_mutex { (object::MUTEX, draft.owner) } else { (object::CONDITION, 0) };
     (record.number, record.pid) = (address, draft.pid);
@@ -167,7 +165,7 @@ fn child(draft: &mut Draft) -> u64 {
     /// `waitid` says with this that its second argument is a PID. No child is process 1.
     const P_PID: u32 = 1;
     let [first, second, _] = draft.arguments;
-    draft.mount = if first as u32 == P_PID { second as u32 } else { first as u32 }.into();
+    draft.wanted_pid = if first as u32 == P_PID { second as u32 } else { first as u32 }.into();
     (draft.place, draft.file, draft.rank) = (Pointer(draft.task).read(Field::Children), 0, 0);
     let walk = &mut *draft;
     repeat(MAX_CHILDREN, move |number| {
@@ -176,7 +174,7 @@ fn child(draft: &mut Draft) -> u64 {
         }
         let child = Pointer(walk.place).container(Field::Sibling);
         walk.place = child.read(Field::Sibling);
-        let is_named = u64::from(task::id_seen_by(child, Pointer(walk.task))) == walk.mount;
+        let is_named = u64::from(task::id_seen_by(child, Pointer(walk.task))) == walk.wanted_pid;
         if is_named || child.read::<u32>(Field::ExitState) != 0 {
             (walk.file, walk.rank) = (child.0, 1);
         } else if walk.rank == 0 {

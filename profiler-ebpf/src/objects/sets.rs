@@ -85,7 +85,7 @@ extern "C" fn consider_file(index: u64, file: u64, events: u32) -> u32 {
 #[inline(never)]
 extern "C" fn search_poll(index: u64, most: u64) -> u32 {
     let Some(draft) = Draft::at(index) else { return 0 };
-    (draft.place, draft.mount) = (Pointer(draft.task).read(Field::KernelStackPointer), 0);
+    (draft.place, draft.poll_table) = (Pointer(draft.task).read(Field::KernelStackPointer), 0);
     let walk = &mut *draft;
     repeat(STACK_WORDS, move |_| {
         walk.place += 8;
@@ -95,10 +95,10 @@ extern "C" fn search_poll(index: u64, most: u64) -> u32 {
         {
             return Flow::Continue;
         }
-        walk.mount = table.0;
+        walk.poll_table = table.0;
         Flow::Break
     });
-    let table = Pointer(draft.mount);
+    let table = Pointer(draft.poll_table);
     consider_entries(index, table.address_of(Field::PollEntries), table.read::<u32>(Field::PollCount).into());
     // Of the further ones, the last page.
     let page = table.follow(Field::PollPage);
@@ -156,7 +156,7 @@ extern "C" fn search_ring(index: u64, ring: u64, buckets: u64) -> u32 {
     let Some(draft) = Draft::at(index).filter(|_| buckets != 0) else { return 0 };
     let bits = Pointer(ring).read::<u32>(Field::RingBucketBits).min(8);
     let size = task::bytes(Field::RingBucketSize);
-    (draft.place, draft.mount, draft.count) = (0, buckets, buckets + (size << bits));
+    (draft.place, draft.bucket, draft.count) = (0, buckets, buckets + (size << bits));
     repeat(MAX_ENTRIES, move |_| {
         let node = Pointer(draft.place);
         if !node.is_null() {
@@ -167,9 +167,9 @@ extern "C" fn search_ring(index: u64, ring: u64, buckets: u64) -> u32 {
                 request.read(Field::RequestFile),
                 request.read::<u32>(Field::RequestEvents) & !IS_READY,
             );
-        } else if draft.mount < draft.count {
-            draft.place = Pointer(draft.mount).read(Field::RingBucketFirst);
-            draft.mount += task::bytes(Field::RingBucketSize);
+        } else if draft.bucket < draft.count {
+            draft.place = Pointer(draft.bucket).read(Field::RingBucketFirst);
+            draft.bucket += task::bytes(Field::RingBucketSize);
         } else {
             return Flow::Break;
         }

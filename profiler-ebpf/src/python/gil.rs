@@ -6,9 +6,9 @@ use profiler_common::arch::calls as numbers;
 use profiler_common::records::purpose;
 
 use super::{LESSONS, Memory};
-use crate::maps;
 use crate::task::{Current, Reader, Task};
 use crate::thread::{Thread, Waits};
+use crate::{futex, maps};
 
 /// If the GIL changed hands while a thread ran for longer than this between two sleeps, that thread has had it after all.
 const BETWEEN_PARTS_NS: u64 = 200_000;
@@ -19,8 +19,6 @@ const CONDITION: u32 = 24;
 const MUTEX: u32 = 72;
 const SWITCH_CONDITION: u32 = 112;
 const END: u64 = 200;
-/// `FUTEX_WAIT` and `FUTEX_WAIT_BITSET`. A thread that lets go of the GIL is often preempted in its `FUTEX_WAKE`.
-const FUTEX_WAITS: [u64; 2] = [0, 9];
 /// Set in the result of `inspect`, beside the holder's thread pointer.
 pub const IS_TAKEN: u64 = 1;
 
@@ -39,12 +37,13 @@ pub struct Gil {
     pub switches: u64,
 }
 
-/// The address that the task's last call waits on, if that is a futex's; else 0.
+/// The address that the task's last call waits on, if that is a futex's; else 0. A thread that lets go of the GIL is often
+/// preempted in its `FUTEX_WAKE`.
 #[inline(always)]
 fn futex(task: Task) -> u64 {
     let call = task.last_call();
     let [address, operation, _] = task.arguments(call);
-    if numbers::is_futex(call) && FUTEX_WAITS.into_iter().any(|wait| wait == operation & 0x7f) { address } else { 0 }
+    if numbers::is_futex(call) && futex::waits(operation) { address } else { 0 }
 }
 
 /// Whether the task's last call waits for the GIL at this address.
@@ -56,7 +55,7 @@ pub fn is_awaited(address: u64, task: Task, reader: impl Reader) -> bool {
     const NEXT: u32 = 8;
     const IN_WAITER: u64 = 20;
     let futex = if address == 0 { return false } else { futex(task) };
-    if futex.wrapping_sub(task.user_stack_pointer()) >= 512 {
+    if !futex::is_on_stack(futex, task.user_stack_pointer()) {
         return futex.wrapping_sub(address) < END;
     }
     // One that goes to sleep is the newest or next to that, and one that times out is the oldest.

@@ -16,10 +16,11 @@ use super::failure::Failure;
 use crate::process::{Invoker, Login};
 
 /// The signals that bprof handles.
-const HANDLED: [libc::c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGCHLD];
+const HANDLED: [libc::c_int; 5] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGCHLD];
 
 /// Rust's runtime ignores SIGPIPE before `main`, so this is looked at earlier.
 static WAS_PIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+// SAFETY: `look` only calls `sigaction` and stores to an atomic, so it needs no runtime.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = {

@@ -15,13 +15,18 @@ use super::console::unless_reader_left;
 
 pub type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
+/// The modes of new files.
+pub const BY_UMASK: u32 = 0o666;
+pub const PRIVATE: u32 = 0o600;
+
 pub fn is_stdout(path: &Path) -> bool {
     ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name))
 }
 
 /// A pipe, a device or an open descriptor: it can only be written to, not replaced.
 pub fn is_stream(path: &Path) -> bool {
-    ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|prefix| path.starts_with(prefix))
+    is_stdout(path)
+        || ["/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|prefix| path.starts_with(prefix))
         || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
@@ -61,7 +66,7 @@ pub fn replace(path: &Path, content: Content) -> io::Result<()> {
         return stream(File::options().append(true).open(path)?, content);
     }
     let path = if path.is_symlink() { follow(path)? } else { path.into() };
-    let draft = draft(folder(&path), content)?;
+    let draft = draft(folder(&path), BY_UMASK, content)?;
     if let Ok(old) = path.metadata() {
         may_write(&path)?;
         draft.as_file().set_permissions(old.permissions())?;
@@ -88,8 +93,8 @@ fn follow(link: &Path) -> io::Result<PathBuf> {
 }
 
 /// Writes `STEM.ENDING`, or `STEM-2.ENDING` and so on if that exists, and returns the path.
-pub fn create(stem: &Path, ending: &str, content: Content) -> io::Result<PathBuf> {
-    let mut draft = draft(folder(stem), content)?;
+pub fn create(stem: &Path, ending: &str, mode: u32, content: Content) -> io::Result<PathBuf> {
+    let mut draft = draft(folder(stem), mode, content)?;
     let mut attempt = 1;
     loop {
         let mut path = stem.as_os_str().to_owned();
@@ -103,9 +108,9 @@ pub fn create(stem: &Path, ending: &str, content: Content) -> io::Result<PathBuf
     }
 }
 
-fn draft(folder: &Path, content: Content) -> io::Result<NamedTempFile> {
+fn draft(folder: &Path, mode: u32, content: Content) -> io::Result<NamedTempFile> {
     let draft =
-        tempfile::Builder::new().prefix(".bprof-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        tempfile::Builder::new().prefix(".bprof-").permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
     buffered(draft.as_file(), content)?;
     Ok(draft)
 }

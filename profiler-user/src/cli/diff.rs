@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::slice::from_ref;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::console::Console;
 use super::destination;
@@ -72,6 +72,7 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
         bail!(Failure::Usage("--threads: two runs have no threads in common. Narrow both with --focus".into()));
     }
     let new_path = args.new.as_ref().unwrap_or(&args.old);
+    [&args.old, new_path].into_iter().try_for_each(|path| outputs.check_against(from_ref(path)))?;
     let ranges = [args.old_time, args.new_time].map(Option::unwrap_or_default);
     let profiles = if *new_path == args.old {
         several::load(from_ref(new_path), ranges, &args.source, &invoker)?
@@ -93,16 +94,16 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
     blocks.extend(regression.iter().flat_map(|sentence| [Block::Space, Block::Warning(sentence.clone())]));
     let text = page::render(&blocks, page::WIDTH, false);
     let mut summary_blocks = blocks.len();
-    let mut console = Console::Stdout;
+    let (mut console, mut failures) = (Console::Stdout, Vec::new());
     for (path, format) in &outputs.files {
         let content = |out: &mut dyn Write| match format {
             Format::Svg => diff.write_svg(outputs.view, out),
             Format::Json => diff.write_json(out),
             _ => out.write_all(text.as_bytes()),
         };
-        invoker
-            .act(|| destination::replace(path, &content).with_context(|| format!("cannot write {}", path.display())))?;
-        if destination::is_stdout(path) {
+        if let Err(error) = invoker.act(|| Ok(destination::replace(path, &content)?)) {
+            failures.push(format!("cannot write {}: {error:#}", path.display()));
+        } else if destination::is_stdout(path) {
             console = Console::Stderr;
             if *format == Format::Txt {
                 blocks.drain(..std::mem::take(&mut summary_blocks));
@@ -112,6 +113,7 @@ pub fn run(args: DiffArgs) -> anyhow::Result<ExitCode> {
         }
     }
     let shown = console.show(&blocks);
+    ensure!(failures.is_empty(), failures.join("\n"));
     // A closed pipe must not turn a regression into a success.
     if regression.is_some() { Ok(ExitCode::from(GROWN)) } else { Ok(shown.map(|()| ExitCode::SUCCESS)?) }
 }

@@ -47,7 +47,7 @@ pub fn run() -> Result<ExitCode> {
     for (ability, needs) in &abilities {
         let mut numbers = Vec::new();
         for obstacle in needs.iter().filter_map(|check| check.obstacle.as_ref()) {
-            // The capabilities lift this one too.
+            // The capabilities that BPF needs also allow events on all CPUs, so that obstacle is not listed again.
             if needs.len() >= bpf.len() && !numbers.is_empty() && Some(obstacle) == all_cpus.obstacle.as_ref() {
                 continue;
             }

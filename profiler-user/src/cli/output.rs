@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -170,6 +171,20 @@ impl Written {
 }
 
 impl Outputs {
+    /// `inputs` are files or folders of profiles.
+    pub(super) fn check_against(&self, inputs: &[PathBuf]) -> anyhow::Result<()> {
+        let file_id =
+            |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+        let replaced = Vec::from_iter(self.files.iter().filter_map(|(output, _)| file_id(output)));
+        let inputs = if replaced.is_empty() { Vec::new() } else { super::several::files(inputs, &self.invoker)?.paths };
+        if let Some((path, _)) = inputs.iter().find(|(path, _)| file_id(path).is_some_and(|id| replaced.contains(&id)))
+        {
+            let path = path.display();
+            bail!(Failure::Usage(format!("-o would overwrite {path}, which is the input. Name another file")));
+        }
+        Ok(())
+    }
+
     /// Writes every output of a recording, prints the summary, and says what it wrote.
     pub fn deliver(&self, profile: &Profile, command_was_started: bool) -> anyhow::Result<()> {
         let narrowed = self.filter.apply(profile, self.view);
@@ -179,8 +194,7 @@ impl Outputs {
 
     /// The same while the recording goes on. Each file gets the time into its name, so that nothing later replaces it.
     pub fn deliver_meanwhile(&self, profile: &Profile, command_was_started: bool) -> anyhow::Result<()> {
-        let files =
-            self.files.iter().filter(|(path, _)| !destination::is_stdout(path) && !destination::is_stream(path));
+        let files = self.files.iter().filter(|(path, _)| !destination::is_stream(path));
         let files = self.invoker.act(|| Ok(files.map(|(path, format)| (dated(path), *format)).collect()))?;
         let stdout_is_taken = command_was_started || self.files.iter().any(|(path, _)| destination::is_stdout(path));
         Self { files, ..self.clone() }.deliver(profile, stdout_is_taken)
@@ -221,20 +235,22 @@ impl Outputs {
             let mut saved = false;
             let mut note = |path: &Path, format, result: io::Result<PathBuf>| match result {
                 Ok(path) => {
-                    saved |= format == Format::Pprof;
+                    saved |= format == Format::Pprof && !destination::is_stream(&path);
                     written.paths.push(path);
                 }
                 Err(error) => written.failures.push(format!("cannot write {}: {error}", path.display())),
             };
             if default_pair {
                 for (format, ending) in [(Format::Svg, "svg"), (Format::Pprof, "pb.gz")] {
-                    let result = destination::create(&stem, ending, &|out| self.render(format, analysis, out));
+                    let result = destination::create(&stem, ending, destination::BY_UMASK, &|out| {
+                        self.render(format, analysis, out)
+                    });
                     note(&stem.with_extension(ending), format, result);
                 }
             }
             // A stream may block for as long as its reader likes, so the files come first.
             let (streams, files): (Vec<_>, Vec<_>) =
-                self.files.iter().partition(|(path, _)| destination::is_stdout(path));
+                self.files.iter().partition(|(path, _)| destination::is_stream(path));
             for (path, format) in files.into_iter().chain(streams) {
                 let result = destination::replace(path, &|out| self.render(*format, analysis, out));
                 note(path, *format, result.map(|()| path.clone()));
@@ -286,11 +302,12 @@ fn dated(path: &Path) -> PathBuf {
     (1..).map(named).find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
 }
 
-/// Saves the profile wherever there is room, and says how that went.
+/// Saves the profile wherever there is room, and says how that went. That may be a folder that all users share.
 fn rescue(profile: &Profile, stem: &Path) -> String {
     let folders = [PathBuf::new(), std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()];
-    let save =
-        |folder: &PathBuf| destination::create(&folder.join(stem), "pb.gz", &|out| pprof::write(profile, out)).ok();
+    let save = |folder: &PathBuf| {
+        destination::create(&folder.join(stem), "pb.gz", destination::PRIVATE, &|out| pprof::write(profile, out)).ok()
+    };
     match folders.iter().find_map(save) {
         Some(path) => format!("The profile is saved in {}: `bprof report` makes any output from it", path.display()),
         None => "The profile could not be saved anywhere else either".into(),

@@ -136,7 +136,7 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
     let start = || tokio::process::Command::from(command::prepare(words, user, inheritance)).spawn();
     let mut child = (!words.is_empty()).then(|| command::started(start(), words)).transpose()?;
 
-    let (mut failure, mut has_failed, mut window_began) = (None, false, session.began());
+    let (mut failures, mut has_failed, mut window_began) = (Vec::new(), false, session.began());
     let end = loop {
         let must_save = tokio::select! {
             biased;
@@ -150,7 +150,7 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
         match session.check().and_then(|()| ends_window.then(|| session.take_window()).transpose()) {
             Ok(window) => window.into_iter().for_each(|window| keeper.add(window)),
             Err(error) => {
-                failure = Some(format!("The recording ended early: {error:#}."));
+                failures.push(format!("The recording ended early: {error:#}."));
                 break End::Planned;
             }
         }
@@ -169,12 +169,17 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
     progress.finish_and_clear();
     match session.finish() {
         Ok(window) => keeper.add(window),
-        Err(error) if keeper.is_empty() => return Err(error),
-        Err(error) => failure = Some(format!("The end of the recording is missing: {error:#}.")),
+        Err(error) if keeper.is_empty() => {
+            if let Some(child) = &mut child {
+                end_command(child, end, &mut Vec::new()).await?;
+            }
+            return Err(failures.into_iter().fold(error, anyhow::Error::context));
+        }
+        Err(error) => failures.push(format!("The end of the recording is missing: {error:#}.")),
     }
     let mut profile = keeper.into_profile(shares_terminal && matches!(end, End::Command(_)));
-    has_failed |= failure.is_some();
-    profile.notes.extend(failure);
+    has_failed |= !failures.is_empty();
+    profile.notes.extend(failures);
     if profile.samples.is_empty() && profile.syscalls.is_empty() {
         profile.notes.push(why_empty);
     }

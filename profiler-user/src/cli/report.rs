@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -100,16 +99,7 @@ pub fn run(args: ReportArgs) -> anyhow::Result<ExitCode> {
     outputs.summary.groups = args.sort.iter().filter_map(|key| key.group()).collect();
     outputs.filter.labels = args.label;
     let paths = if args.file.is_empty() { vec![input::choose(args.input, &invoker)?] } else { args.file };
-    let file_id =
-        |path: &PathBuf| path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    let replaced = Vec::from_iter(outputs.files.iter().filter_map(|(output, _)| file_id(output)));
-    let inputs = if replaced.is_empty() { Vec::new() } else { several::files(&paths, &invoker)?.paths };
-    if let Some((path, _)) = inputs.iter().find(|(path, _)| file_id(path).is_some_and(|id| replaced.contains(&id))) {
-        anyhow::bail!(Failure::Usage(format!(
-            "-o would overwrite {}, which is the input. Name another file",
-            path.display()
-        )));
-    }
+    outputs.check_against(&paths)?;
     let [(profile, time)] = several::load(&paths, [args.range], &args.source, &invoker)?;
     check_waits(&outputs.filter, &profile)?;
     check_labels(&outputs.filter, &profile)?;

@@ -16,7 +16,7 @@ use crate::profile::analysis::StallRule;
 use crate::profile::{Merger, Profile};
 use crate::views::units;
 
-/// Of a folder: itself, one for each machine, and one more.
+/// How deep windows are looked for: in the folder, in one for each machine, and one level below.
 const LEVELS: usize = 3;
 const MOST_BYTES: u64 = 512 << 20;
 const TOO_MUCH: &str = "which is the most that bprof adds up: choose a time with --from and --to, or fewer machines";
@@ -115,7 +115,7 @@ fn axis(parts: &[Part]) -> Profile {
 fn find(folder: &Path, levels: usize, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let (name, path) = entry.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))?;
-        if name.starts_with('.') || name.starts_with("unsent-") || name == "lost+found" {
+        if name.starts_with('.') || name.starts_with(crate::export::Outbox::FOLDER_PREFIX) || name == "lost+found" {
             continue;
         } else if name.ends_with(".pb.gz") && path.is_file() {
             files.push(path);

@@ -126,7 +126,7 @@ fn print(live: &Live, outputs: &Outputs, delay: Duration) -> Result<()> {
 }
 
 fn browse(args: &TopArgs, mut live: Live, terminal: &mut Terminal, delay: Duration) -> Result<()> {
-    let (mut mode, mut wait) = (args.mode, FIRST_REFRESH.min(delay));
+    let (mut shown, mut mode, mut wait) = (args.mode, args.mode, FIRST_REFRESH.min(delay));
     loop {
         let Snapshot { profile, has_target_ended } = live.snapshot()?;
         terminal.set_live(!has_target_ended);
@@ -134,12 +134,12 @@ fn browse(args: &TopArgs, mut live: Live, terminal: &mut Terminal, delay: Durati
         match terminal.browse(&profile, refresh)? {
             End::Quit => return Ok(()),
             End::Refresh => continue,
-            End::Reset => {}
+            End::Reset => mode = shown,
             End::NextMode => mode = mode.next(),
         }
         // If the target has gone meanwhile, the recording that there is stays on the screen.
         match args.request(mode).and_then(Live::start) {
-            Ok(anew) => (live, wait) = (anew, FIRST_REFRESH.min(delay)),
+            Ok(anew) => (live, shown, wait) = (anew, mode, FIRST_REFRESH.min(delay)),
             Err(error) => terminal.say(format!("{error:#}")),
         }
     }

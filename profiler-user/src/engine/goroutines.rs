@@ -112,7 +112,7 @@ fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
                 drain.order(Order::Emit(
                     all.iter_mut().flat_map(|it| it.events((is_last && it.is_readable).then_some(now))).collect(),
                 ));
-                let _ = answer.send(notes.iter().cloned().collect());
+                let _ = answer.send(std::mem::take(&mut notes).into_iter().collect());
             }
             Err(RecvTimeoutError::Timeout) => {
                 let began = cpu_time();

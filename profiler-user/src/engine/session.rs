@@ -32,7 +32,8 @@ use crate::workers::Worker;
 const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(1);
 /// And before it begins. It outlasts a stall of the recorder.
 const PATIENCE_FOR_BACKLOG: Duration = Duration::from_secs(5);
-const CROWD: u64 = 4000;
+/// Each thread that has ended takes memory until its window is taken.
+const MAX_EXITS_IN_A_WINDOW: u64 = 4000;
 
 /// What to record, and what to say about it.
 #[derive(Clone)]
@@ -131,7 +132,7 @@ impl Session {
 
     /// Whether so many threads have ended in this window that it takes much memory.
     pub fn is_window_crowded(&self) -> bool {
-        self.gauges.exits.load(Ordering::Relaxed) - self.exits_before >= CROWD
+        self.gauges.exits.load(Ordering::Relaxed) - self.exits_before >= MAX_EXITS_IN_A_WINDOW
     }
 
     pub fn has_target_ended(&self) -> bool {

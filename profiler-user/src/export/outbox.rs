@@ -26,11 +26,16 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    pub const FOLDER_PREFIX: &str = "unsent-";
+
     /// What an earlier run has left is sent first. The sender has the calling thread's rights.
     pub fn open(backend: Backend, parent: &Path, most_bytes: u64) -> Result<Self> {
         let (protocol, name) = (backend.protocol, backend.name());
-        let store =
-            Store::open(&parent.join(format!("unsent-{}", protocol.name())), |it| it.ends_with(ENDING), most_bytes)?;
+        let store = Store::open(
+            &parent.join([Self::FOLDER_PREFIX, protocol.name()].concat()),
+            |it| it.ends_with(ENDING),
+            most_bytes,
+        )?;
         if let left @ 1.. = store.names().len() {
             info!("requests for {name} that an earlier run has left: {left}");
         }

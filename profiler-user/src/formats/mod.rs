@@ -21,6 +21,17 @@ fn exported(weight: u64, unit: &Unit) -> u64 {
     }
 }
 
+/// None if it is no unit of time.
+fn nanoseconds_in(unit: &str) -> Option<u64> {
+    match unit {
+        "nanoseconds" | "ns" => Some(1),
+        "microseconds" | "us" => Some(1_000),
+        "milliseconds" | "ms" => Some(1_000_000),
+        "seconds" | "s" => Some(1_000_000_000),
+        _ => None,
+    }
+}
+
 fn microseconds(nanoseconds: u64) -> u64 {
     nanoseconds.saturating_add(500) / 1000
 }

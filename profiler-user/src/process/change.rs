@@ -1,6 +1,8 @@
 //! What can happen to a process's code, whichever source tells of it.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use crate::units::{FileOffset, Nanos, Pid, Tid, VirtualAddress};
 
@@ -43,8 +45,14 @@ pub struct Region {
 impl Region {
     /// A runtime maps its jitdump as code, so that profilers learn of it.
     pub fn is_jitdump(&self) -> bool {
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with("jit-") && name.trim_end_matches(" (deleted)").ends_with(".dump")
+        let name = self.file_path().file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("jit-") && name.ends_with(".dump")
+    }
+
+    /// Without the kernel's mark for a file that was deleted.
+    pub fn file_path(&self) -> &Path {
+        let name = self.path.as_os_str().as_bytes();
+        Path::new(OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)))
     }
 
     pub fn end(&self) -> VirtualAddress {

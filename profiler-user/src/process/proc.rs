@@ -44,8 +44,7 @@ fn executable_regions(maps: &[u8], tid: Tid) -> Vec<Region> {
     const MAX_DISTANCE: u64 = 2 << 20;
     let all: Vec<(Region, bool)> =
         maps.split(|byte| *byte == b'\n').filter_map(|line| parse_region(line, tid)).collect();
-    let has_file =
-        |region: &Region| region.file != FileId::None && !region.path.as_os_str().as_bytes().ends_with(b" (deleted)");
+    let has_file = |region: &Region| region.file != FileId::None && region.file_path() == region.path;
     let executable = all.iter().enumerate().filter(|(_, (_, is_executable))| *is_executable);
     let with_neighbours = |(index, (region, _)): (usize, &(Region, bool))| {
         let is_near = |other: &Region| {
@@ -116,7 +115,7 @@ pub fn start(pid: Pid) -> Option<Start> {
     let clock = |id| Duration::try_from(rustix::time::clock_gettime(id)).map_or(0, |time| time.as_nanos() as i128);
     let since_boot = i128::from(stat.starttime) * 1_000_000_000 / i128::from(procfs::ticks_per_second());
     Some(Start {
-        time: since_boot - clock(ClockId::Boottime) + clock(ClockId::Monotonic),
+        time: since_boot - clock(ClockId::Boottime) + i128::from(super::now().0),
         forked_from: (stat.flags & FORKED_WITHOUT_EXEC != 0 && stat.ppid > 0).then_some(Pid(stat.ppid as u32)),
     })
 }
@@ -206,7 +205,7 @@ pub fn gather_memory(pid: Pid, spans: &[(u64, usize)]) -> Vec<u8> {
 
 /// The image that the kernel maps into every 64-bit process.
 pub fn vdso() -> Option<&'static [u8]> {
-    let own = regions(Pid::own())?.into_iter().find(|region| region.path.as_os_str() == "[vdso]")?;
+    let own = regions(Pid::own())?.into_iter().find(|region| region.path.as_os_str() == super::VDSO)?;
     // SAFETY: it is mapped, read-only, for as long as the process lives.
     Some(unsafe { std::slice::from_raw_parts(own.start.0 as *const u8, own.length as usize) })
 }

@@ -4,14 +4,14 @@ use super::Reason;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallKind {
-    pub awaits: Awaited,
+    pub awaits: Awaits,
     pub subject: Subject,
     /// Whether a thread can wait for work in it.
     pub may_idle: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
+pub enum Awaits {
     Always(Reason),
     /// The type of the file in its first argument decides.
     File,
@@ -36,7 +36,7 @@ pub enum Subject {
 impl CallKind {
     /// `name` is that of any ABI, as in `Syscall::name`.
     pub fn of(name: &str) -> Self {
-        use Awaited::{Always as For, File, Unknown};
+        use Awaits::{Always as For, File, Unknown};
         use Subject::{Child, Epoll, FileLock, Futex, Input, None, Output, Poll, Ring};
         let (awaits, subject, may_idle) = match name.trim_end_matches(" (32-bit)").trim_end_matches("_time64") {
             "futex" => (For(Reason::Lock), Futex, true),

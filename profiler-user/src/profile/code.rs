@@ -80,6 +80,9 @@ impl Function {
             whole.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with(separator))
         };
         let (function, file) = name.split_once(' ').unwrap_or((name, &self.file));
+        // JavaScript's names end in the function's first line.
+        let line = self.name.rfind(':').map(|colon| &self.name[colon..]).filter(|_| kind == CodeKind::JavaScript);
+        let file = line.and_then(|line| file.strip_suffix(line)).unwrap_or(file);
         let qualified = self.name.split(' ').next().filter(|_| kind.is_language());
         self.name == name
             || self.full_name == name

@@ -18,7 +18,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-pub use call_kind::{Awaited, CallKind, Subject};
+pub use call_kind::{Awaits, CallKind, Subject};
 pub use code::{CodeKind, Function, FunctionId, Line, Location, LocationId, Module, ModuleId};
 pub use labels::{Labels, LabelsId};
 pub use lengths::{Lengths, LengthsId};

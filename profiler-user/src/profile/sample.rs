@@ -22,6 +22,13 @@ pub struct ThreadIdentity {
     pub labels: Option<LabelsId>,
 }
 
+impl ThreadIdentity {
+    /// What a CPU runs when it has nothing to do.
+    pub fn is_idle_task(&self) -> bool {
+        self.pid == 0 && self.process_name.starts_with("swapper")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Sample {
     pub identity: IdentityId,

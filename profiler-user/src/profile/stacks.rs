@@ -67,6 +67,13 @@ impl Stacks {
         &self.nodes
     }
 
+    /// By `StackId::number`: whether the stack has such a frame.
+    pub fn having(&self, is_sought: impl Fn(LocationId) -> bool) -> Vec<bool> {
+        let mut stacks = vec![false];
+        self.nodes.iter().for_each(|(caller, frame)| stacks.push(stacks[caller.number()] || is_sought(*frame)));
+        stacks
+    }
+
     pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = LocationId> + Clone {
         std::iter::successors(self.split(stack), |(caller, _)| self.split(*caller)).map(|(_, frame)| frame)
     }

@@ -111,6 +111,11 @@ impl Profile {
         !self.timeline.spans.is_empty() || self.samples.is_empty() && !self.is_imported()
     }
 
+    /// Without all of a thread's waits, nothing is known of its turns.
+    pub fn can_have_stalls(&self) -> bool {
+        self.has_waits() && self.has_time_axis() && (!self.is_partial || self.timeline.stalls.is_some())
+    }
+
     /// Since the Unix epoch.
     pub fn clock_at(&self, offset_ns: u64) -> i128 {
         let breaks = self.timeline.breaks.iter().take_while(|(at, _)| *at <= offset_ns);

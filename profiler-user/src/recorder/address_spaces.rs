@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::address_space::AddressSpace;
 use super::jobs::{Answer, Job, MappedInterpreter, Origin};
-use super::mapping::{Backing, Mapping, Mappings, path_of};
+use super::mapping::{Backing, Mapping, Mappings};
 use super::moved_text::Original;
 use crate::process::{BinaryId, Change, ChangeKind};
 use crate::symbols::{RuntimeProcess, UnopenedFile};
@@ -32,6 +32,10 @@ pub enum Follow {
 /// Beyond this allowance, a child forgets what it inherited.
 const FREE_COPIES: usize = 2_000_000;
 const COPIES_PER_MAPPING: usize = 100;
+
+/// A process that lives on without a leader's memory is soon asked about only rarely. Each kernel thread looks like one.
+const EAGER_TICKS: u32 = 4;
+const TICKS_PER_LATER_LOOK: u32 = 64;
 
 pub struct AddressSpaces {
     follow: Follow,
@@ -66,8 +70,8 @@ struct Followed {
 
 #[derive(PartialEq)]
 enum Leaving {
-    /// Its other threads may live on.
-    LeaderExited,
+    /// Its other threads may live on. With the number of ticks since then.
+    LeaderExited(u32),
     /// It is kept for one more tick, for the stacks of its last moments.
     Gone,
 }
@@ -162,7 +166,7 @@ impl AddressSpaces {
             }
             mapping
         } else {
-            let file = UnopenedFile { path: path_of(&region).into(), has_stalled: true };
+            let file = UnopenedFile { path: region.file_path().into(), has_stalled: true };
             Mapping::new(&region, region.offset.0, Backing::Unopened(Arc::new(file)))
         };
         let step = Step::Map(mapping, known.origin.clone());
@@ -179,7 +183,7 @@ impl AddressSpaces {
         let regions = if let Answer::Regions(regions) = answer { regions } else { Vec::new() };
         // An exited leader shows no regions, and its exit has been told before it was followed.
         if regions.first().is_none_or(|region| region.tid != pid.leader()) {
-            self.leaving.insert(pid, Leaving::LeaderExited);
+            self.leaving.insert(pid, Leaving::LeaderExited(0));
         }
         self.from_proc = regions.len();
         for region in regions.into_iter().rev() {
@@ -276,10 +280,14 @@ impl AddressSpaces {
             self.spaces.remove(&pid);
             self.stale_in_kernel.push(pid);
         }
-        self.leaving
-            .keys()
-            .map(|pid| (*pid, self.spaces.get(pid).and_then(AddressSpace::known_runtime_process).cloned()))
-            .collect()
+        let due = |(pid, leaving): (&Pid, &mut Leaving)| {
+            let process = self.spaces.get(pid).and_then(AddressSpace::known_runtime_process).cloned();
+            let Leaving::LeaderExited(ticks) = leaving else { return Some((*pid, process)) };
+            *ticks = ticks.wrapping_add(1);
+            let is_due = *ticks <= EAGER_TICKS || ticks.is_multiple_of(TICKS_PER_LATER_LOOK) || process.is_some();
+            is_due.then_some((*pid, process))
+        };
+        self.leaving.iter_mut().filter_map(due).collect()
     }
 
     pub fn note_ended(&mut self, ended: &[Pid]) {
@@ -320,7 +328,7 @@ impl AddressSpaces {
                 }
                 space.map(mapping);
             }
-            Step::Exit => drop(self.leaving.insert(pid, Leaving::LeaderExited)),
+            Step::Exit => drop(self.leaving.insert(pid, Leaving::LeaderExited(0))),
         }
     }
 

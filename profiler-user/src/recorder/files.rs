@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use profiler_common::arch::PAGE_BYTES;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::mapping::{Backing, Mapping, path_of};
+use super::mapping::{Backing, Mapping};
 use super::moved_text::Original;
 use crate::elf::Segments;
 use crate::process::{self, Binary, BinaryId, FileId, Region, Root, RootId};
@@ -45,7 +45,7 @@ pub struct Runtimes {
 
 impl Files {
     pub fn mapping(&mut self, region: &Region, root: Option<&(RootId, Arc<Root>)>) -> Mapping {
-        let (path, jit) = (path_of(region), Mapping::new(region, region.start.0, Backing::Jit));
+        let (path, jit) = (region.file_path(), Mapping::new(region, region.start.0, Backing::Jit));
         let info = match (&region.file, region.path.as_os_str().as_bytes()) {
             // A 32-bit process has another vDSO.
             (FileId::None, b"[vdso]") => self.vdso().filter(|_| region.start.0 > u32::MAX.into()),
@@ -81,7 +81,7 @@ impl Files {
     pub fn beside(&mut self, region: &Region, root: Option<&(RootId, Arc<Root>)>) -> Vec<Original> {
         let mut originals = Vec::new();
         for neighbour in &region.neighbours {
-            let Some(info) = self.open(neighbour, path_of(neighbour), root) else { continue };
+            let Some(info) = self.open(neighbour, neighbour.file_path(), root) else { continue };
             let mappings = info
                 .binary()
                 .segments()
@@ -151,7 +151,7 @@ impl Files {
 
     fn vdso(&mut self) -> Option<Arc<UnwindInfo>> {
         if self.vdso.is_none() {
-            let binary = Binary::from_bytes("[vdso]", process::proc::vdso()?).ok()?;
+            let binary = Binary::from_bytes(process::VDSO, process::proc::vdso()?).ok()?;
             self.vdso = Some(Arc::new(UnwindInfo::new(Arc::new(binary))));
         }
         self.vdso.clone()

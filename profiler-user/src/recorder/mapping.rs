@@ -1,8 +1,6 @@
 //! A process's executable memory at one time: which addresses hold which code.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use crate::process::{BinaryId, Region};
@@ -51,12 +49,6 @@ impl Mapping {
         };
         self.start < other.end && other.start < self.end && !agrees
     }
-}
-
-/// The region's file, without the kernel's mark for one that was deleted.
-pub fn path_of(region: &Region) -> &Path {
-    let name = region.path.as_os_str().as_bytes();
-    Path::new(std::ffi::OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)))
 }
 
 /// By their ends. Clones share them until one changes.

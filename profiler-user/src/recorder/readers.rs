@@ -10,7 +10,7 @@ use super::jobs::{Finished, Snapshot, Unfinished};
 use super::repeats::Repeats;
 use super::sleepers::Sleepers;
 use crate::process;
-use crate::runtimes::{Frame, Memory, Reader};
+use crate::runtimes::{Frame, Memory, Reader, Unread};
 use crate::symbols::{RawFrame, RuntimeProcess};
 use crate::units::{Nanos, VirtualAddress};
 use crate::unwind::{AddressSpace, Code, StackCopy, StackReader, Unwinder, Unwound};
@@ -28,8 +28,7 @@ pub struct Readers {
 
 struct Entry {
     process: Weak<RuntimeProcess>,
-    /// As `Engine::reader` gives it.
-    reader: Result<Box<dyn Reader>, String>,
+    reader: Result<Box<dyn Reader>, Unread>,
     tried: Nanos,
     pause: Nanos,
     repeats: Repeats,
@@ -48,10 +47,10 @@ impl Readers {
                     finished
                 })
             }
-            entry => {
-                let note = entry.and_then(|it| it.reader.as_ref().err().filter(|why| !why.is_empty()).cloned());
-                Finished { note, ..walk(stack, space, unwinder, None).0 }
+            Some(Entry { reader: Err(Unread::Unsupported(why)), .. }) => {
+                Finished { note: Some(why.clone()), ..walk(stack, space, unwinder, None).0 }
             }
+            _ => walk(stack, space, unwinder, None).0,
         }
     }
 
@@ -80,13 +79,13 @@ impl Readers {
         let (process, (engine, bias), pid) = (space.runtime.as_ref()?, space.engine.as_ref()?, space.live_pid?);
         let entry = self.by_space.entry(space.id).or_insert_with(|| Entry {
             process: Arc::downgrade(process),
-            reader: Err(String::new()),
+            reader: Err(Unread::NotStarted),
             tried: Nanos(0),
             pause: FIRST_PAUSE,
             repeats: Repeats::default(),
             sleepers: Sleepers::default(),
         });
-        if entry.reader.as_ref().is_err_and(String::is_empty) && space.time > entry.tried + entry.pause {
+        if matches!(entry.reader, Err(Unread::NotStarted)) && space.time > entry.tried + entry.pause {
             entry.pause = (entry.pause + Nanos(entry.pause.0 / 4)).min(LONGEST_PAUSE);
             (entry.reader, entry.tried) = (engine.reader(Memory(pid), *bias), process::now());
             process.is_read.store(entry.reader.is_ok(), Relaxed);

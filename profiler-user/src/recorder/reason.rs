@@ -5,7 +5,7 @@ use profiler_common::sleep;
 use rustix::fs::FileType;
 
 use crate::events::Sleep;
-use crate::profile::{Awaited, CallKind, Reason, State};
+use crate::profile::{Awaits, CallKind, Reason, State};
 
 /// What a kernel stack says.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,11 +38,11 @@ pub fn blocked(asleep: &Sleep, kernel: &Facts) -> State {
 
 fn of_call(asleep: &Sleep) -> Option<Reason> {
     match (CallKind::of(asleep.call?.name_in_its_abi()?).awaits, asleep.file_type) {
-        (Awaited::Always(reason), _) => Some(reason),
-        (Awaited::File, Some(FileType::Fifo)) => Some(Reason::Pipe),
-        (Awaited::File, Some(FileType::Socket)) => Some(Reason::Network),
+        (Awaits::Always(reason), _) => Some(reason),
+        (Awaits::File, Some(FileType::Fifo)) => Some(Reason::Pipe),
+        (Awaits::File, Some(FileType::Socket)) => Some(Reason::Network),
         // An interruptible sleep on a regular file is a wait for news, as on /proc/kmsg.
-        (Awaited::File, Some(FileType::RegularFile | FileType::BlockDevice | FileType::Directory)) => {
+        (Awaits::File, Some(FileType::RegularFile | FileType::BlockDevice | FileType::Directory)) => {
             (asleep.state & sleep::UNINTERRUPTIBLE != 0).then_some(Reason::Disk)
         }
         _ => None,

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use self::cache::TRUST;
 pub use self::memory::Memory;
-pub use self::reader::{Engine, Frame, Reader};
+pub use self::reader::{Engine, Frame, Reader, Unread};
 use crate::process::Binary;
 use crate::units::Pid;
 

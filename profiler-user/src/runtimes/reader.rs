@@ -16,9 +16,15 @@ const MAX_LOCATIONS: usize = 500_000;
 
 /// Such a runtime, as it is in a file.
 pub trait Engine: Send + Sync {
-    /// `bias` is what the process adds to the file's addresses. The error is a sentence for the profile, or is empty if
-    /// the runtime has yet to start.
-    fn reader(&self, memory: Memory, bias: u64) -> Result<Box<dyn Reader>, String>;
+    /// `bias` is what the process adds to the file's addresses.
+    fn reader(&self, memory: Memory, bias: u64) -> Result<Box<dyn Reader>, Unread>;
+}
+
+/// Why a process's runtime is not read.
+pub enum Unread {
+    NotStarted,
+    /// With a sentence for the profile.
+    Unsupported(String),
 }
 
 /// Reads one process.

@@ -9,9 +9,11 @@ use anyhow::Result;
 use perf_event::Builder;
 use perf_event::events::Software;
 use procfs::process::Process;
+use profiler_common::settings::INITIAL_PID_NAMESPACE;
 use rustix::thread::CapabilitySet;
 
 use super::bpf;
+use super::bpf::KERNEL_BTF;
 use super::event::{Event, Support, Tracefs};
 use super::kernel_version::KernelVersion;
 
@@ -111,15 +113,14 @@ fn kernel() -> Check {
 }
 
 fn btf() -> Check {
-    const PATH: &str = "/sys/kernel/btf/vmlinux";
-    let readable = fs::File::open(PATH).is_ok();
-    Check::new("BTF", if readable { PATH } else { "missing" }, readable, || {
+    let readable = fs::File::open(KERNEL_BTF).is_ok();
+    Check::new("BTF", if readable { KERNEL_BTF } else { "missing" }, readable, || {
         let remedy = if fs::exists("/sys/kernel").unwrap_or(false) {
             "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, as the large distributions' are"
         } else {
             "sudo mount -t sysfs none /sys"
         };
-        obstacle(format!("the kernel's BTF, which describes its structures, is not at {PATH}"), None, remedy)
+        obstacle(format!("the kernel's BTF, which describes its structures, is not at {KERNEL_BTF}"), None, remedy)
     })
 }
 
@@ -136,7 +137,7 @@ pub fn own_proc() -> Check {
     // NSpid has a number for each namespace from that of /proc down to ours.
     let status = Process::myself().and_then(|myself| myself.status());
     let own = status.is_ok_and(|status| status.nspid.is_none_or(|numbers| numbers.len() == 1));
-    let found = match (own, is_initial_namespace("pid", 0xEFFF_FFFC)) {
+    let found = match (own, is_initial_namespace("pid", INITIAL_PID_NAMESPACE.into())) {
         (false, _) => "not that of /proc",
         (true, true) => "the host's",
         (true, false) => "a container's: only its own processes can be profiled",

@@ -28,7 +28,7 @@ pub trait Source: Send {
     /// Passes on what has arrived, as far as there is room. False if there is more.
     fn drain(&mut self, sink: &mut dyn Sink) -> Result<bool>;
 
-    /// Called ten times a second.
+    /// Called four to ten times a second.
     fn tick(&mut self, sink: &mut dyn Sink) -> Result<()>;
 
     /// When `drain` is due although nothing has arrived.

@@ -35,10 +35,11 @@ pub struct PerfEvents {
     order: Order<'static>,
     feed: Feed,
     kept: Kept,
-    /// As the records tell, and how many of the lost samples have been emitted.
-    lost: [u64; 2],
-    /// The samples that were read, and those of them that were kept.
-    samples: [u64; 2],
+    /// Samples that the records say were lost, and how many of those have been emitted.
+    lost_told: u64,
+    lost_emitted: u64,
+    samples_read: u64,
+    samples_kept: u64,
     /// Whether the events' own counts are the target's CPU time.
     measures_cpu_time: bool,
     /// What this way of sampling does not see, and how much of the CPU time that is.
@@ -131,8 +132,10 @@ impl PerfEvents {
             feed,
             measures_cpu_time: sampling.event.is_clock() && kept == Kept::All,
             kept,
-            lost: [0; 2],
-            samples: [0; 2],
+            lost_told: 0,
+            lost_emitted: 0,
+            samples_read: 0,
+            samples_kept: 0,
             limits: format!("This was recorded without BPF: {}.{unseen}", no_bpf.in_a_line()),
             unseen: None,
             fed_until: Nanos(0),
@@ -145,13 +148,14 @@ impl PerfEvents {
         let record = decode(record, &self.layout)?;
         let is_kept = self.kept.admits(&record);
         if let Record::Sample(_) = record {
-            self.samples = [self.samples[0] + 1, self.samples[1] + u64::from(is_kept)];
+            self.samples_read += 1;
+            self.samples_kept += u64::from(is_kept);
         }
         if !is_kept {
             return Ok(());
         }
         if let Record::Lost(count) = &record {
-            self.lost[0] += count;
+            self.lost_told += count;
             sink.emit(Event::ChangesLost);
         }
         self.feed.take(record, time, self.period, sink);
@@ -172,9 +176,9 @@ impl PerfEvents {
                 }
             }
         }
-        let lost = self.lost[0];
+        let lost = self.lost_told;
         self.order.end_round().into_iter().try_for_each(|(time, record)| self.take(time, &record, sink))?;
-        if self.lost[0] > lost { self.kept.search() } else { Ok(()) }
+        if self.lost_told > lost { self.kept.search() } else { Ok(()) }
     }
 }
 
@@ -204,10 +208,10 @@ impl Source for PerfEvents {
             sink.pace();
         }
         // A loss is told of only before the next record, and none may come.
-        let lost = self.lost[0].max(lost);
-        if let new @ 1.. = lost.saturating_sub(std::mem::replace(&mut self.lost[1], lost)) {
+        let lost = self.lost_told.max(lost);
+        if let new @ 1.. = lost.saturating_sub(std::mem::replace(&mut self.lost_emitted, lost)) {
             // The rings hold others' samples too, so only the target's share of a loss is its own.
-            let own = (new * (self.samples[1] + 1)).div_ceil(self.samples[0] + 1);
+            let own = (new * (self.samples_kept + 1)).div_ceil(self.samples_read + 1);
             sink.emit(Event::Lost(self.feed.weight_of(own, self.period)));
         }
         let unseen = measured.saturating_sub(self.feed.weight + self.feed.weight_of(lost, self.period));

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustc_hash::FxBuildHasher;
 
-use super::downloads::{Downloads, Ticket};
+use super::downloads::{Downloads, RETRY_AFTER, Ticket};
 use super::{file_name, hex};
 use crate::http::{self, proxy};
 use crate::process::{Binary, Invoker};
@@ -23,11 +23,12 @@ struct Server {
     url: String,
     proxy: Result<Option<ureq::Proxy>, String>,
     needs_signatures: bool,
+    /// It is then left alone for a while, so that it costs one time-out and not one for each file.
+    failed: Option<Instant>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
-    /// A server that fails is dropped, so that it costs one time-out and not one for each file.
     servers: Arc<Mutex<Vec<Server>>>,
     failures: Arc<Mutex<BTreeSet<String>>>,
     cache: PathBuf,
@@ -90,6 +91,10 @@ impl Debuginfod {
         self.failures.lock().map(|failures| failures.iter().cloned().collect()).unwrap_or_default()
     }
 
+    pub(super) fn forget_failures(&self) {
+        self.failures.lock().into_iter().for_each(|mut failures| failures.clear());
+    }
+
     /// The same client for a live view, which must not wait, and whose screen a progress bar would draw over.
     pub(super) fn in_background(self) -> Self {
         let client = Self { show_progress: false, ..self.clone() };
@@ -104,13 +109,15 @@ impl Debuginfod {
 
     /// `binary` is only for the progress bar.
     pub(super) fn fetch(&self, id: &[u8], binary: &Path) -> Option<Binary> {
-        let fetch = || match &self.background {
-            Some(downloads) => downloads.find_or_request(id, || self.cached(id)),
-            None => self.fetch_into_cache(id, binary),
-        };
         // A home folder may be on a file server.
         workers::approach(Resource::Folder(FxBuildHasher.hash_one(&self.cache)))?;
-        self.invoker.act(|| Ok(fetch())).ok()?
+        let cached = || self.invoker.act(|| Ok(self.cached(id))).ok()?;
+        // A download has time-outs of its own.
+        let download = || workers::unwatched(|| self.invoker.act(|| Ok(self.fetch_into_cache(id, binary)))).ok()?;
+        match &self.background {
+            Some(downloads) => downloads.find_or_request(id, cached),
+            None => cached().or_else(download),
+        }
     }
 
     /// Where `ima:enforcing` has elfutils check signatures, it trusts what is in its cache. bprof checks none.
@@ -126,9 +133,6 @@ impl Debuginfod {
     }
 
     fn fetch_into_cache(&self, id: &[u8], binary: &Path) -> Option<Binary> {
-        if let Some(file) = self.cached(id) {
-            return Some(file);
-        }
         let (miss, miss_life) = (self.path_in_cache(id, true), self.miss_life());
         let is_fresh = |file: fs::Metadata| {
             file.len() == 0 && file.modified().is_ok_and(|at| at.elapsed().is_ok_and(|age| age < miss_life))
@@ -136,22 +140,27 @@ impl Debuginfod {
         if fs::metadata(&miss).is_ok_and(is_fresh) {
             return None;
         }
-        let mut servers = self.servers.lock().ok()?;
-        for server in servers.clone() {
-            let note = match workers::unwatched(|| self.download(&server, id, binary)) {
+        let mut is_nowhere = true;
+        for server in self.servers.lock().ok()?.iter_mut() {
+            if server.failed.is_some_and(|failed| failed.elapsed() < RETRY_AFTER) {
+                is_nowhere = false;
+                continue;
+            }
+            let note = match self.download(server, id, binary) {
                 Ok(()) if let Some(file) = self.cached(id) => return Some(file),
                 Ok(()) | Err(ureq::Error::StatusCode(404)) => continue,
                 Err(ureq::Error::StatusCode(406) | ureq::Error::BodyExceedsLimit(_)) => {
                     format!("A debug file of {} is larger than DEBUGINFOD_MAXSIZE allows, or than 8 GiB.", server.url)
                 }
                 Err(error) => {
-                    servers.retain(|other| other.url != server.url);
+                    server.failed = Some(Instant::now());
                     format!("No debug files were taken from {} after this error: {error}.", server.url)
                 }
             };
             self.failures.lock().ok()?.insert(note);
+            is_nowhere = false;
         }
-        if self.failures().is_empty() {
+        if is_nowhere {
             store(&miss, &mut io::empty()).ok()?;
         }
         None
@@ -202,7 +211,7 @@ fn servers_in(urls: &str, variable: &dyn Fn(&str) -> Option<String>) -> Vec<Serv
             needs_signatures = policy != "ignore";
         } else if word.contains("://") {
             let proxy = proxy::for_server(word, variable).map_err(|error| error.to_string());
-            servers.push(Server { url: word.into(), proxy, needs_signatures });
+            servers.push(Server { url: word.into(), proxy, needs_signatures, failed: None });
         }
     }
     servers

@@ -2,16 +2,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 use crate::workers;
 
+/// From a download that has failed to the next try.
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(600);
+
 #[derive(Debug)]
 pub(super) struct Downloads {
     queue: mpsc::Sender<(Vec<u8>, Ticket)>,
-    /// By build ID. Each is asked for once.
-    requested: Mutex<FxHashMap<Vec<u8>, Ticket>>,
+    /// By build ID. Each is asked for once in `RETRY_AFTER`.
+    requested: Mutex<FxHashMap<Vec<u8>, (Ticket, Instant)>>,
     awaited: Mutex<Option<Ticket>>,
 }
 
@@ -40,8 +44,9 @@ impl Downloads {
 
     pub fn find_or_request<T>(&self, id: &[u8], find: impl FnOnce() -> Option<T>) -> Option<T> {
         let mut requested = self.requested.lock().ok()?;
+        requested.retain(|_, (ticket, asked)| !ticket.is_done() || asked.elapsed() < RETRY_AFTER);
         // Asked first, because the download may end just after `find` has failed.
-        let was_done = requested.get(id).is_some_and(Ticket::is_done);
+        let was_done = requested.get(id).is_some_and(|(ticket, _)| ticket.is_done());
         let found = find();
         if found.is_some() || was_done {
             return found;
@@ -49,9 +54,9 @@ impl Downloads {
         if !requested.contains_key(id) {
             let ticket = Ticket::default();
             self.queue.send((id.into(), ticket.clone())).ok()?;
-            requested.insert(id.into(), ticket);
+            requested.insert(id.into(), (ticket, Instant::now()));
         }
-        *self.awaited.lock().ok()? = requested.get(id).cloned();
+        *self.awaited.lock().ok()? = requested.get(id).map(|(ticket, _)| ticket.clone());
         None
     }
 

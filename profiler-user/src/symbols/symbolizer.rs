@@ -169,6 +169,11 @@ impl Symbolizer {
         };
         profile.runtimes = self.runtimes.iter().cloned().collect();
         self.options.note_failures(profile);
+        self.options
+            .debuginfod
+            .iter()
+            .filter(|_| self.windows_stand_alone)
+            .for_each(super::Debuginfod::forget_failures);
         super::add_notes(profile, self.notes.iter().cloned());
         let note = "A file system stopped answering while names were read from it, so some may be missing.";
         profile.notes.extend(self.has_stalled.then(|| note.to_owned()));

@@ -10,6 +10,8 @@ pub const WIDTH: usize = 100;
 const GUTTER: &str = "  ";
 /// Text columns shrink to fit, but not below this.
 const NARROWEST: usize = 10;
+/// A table is laid out for so many of its first rows.
+const DECIDING_ROWS: usize = 10;
 
 #[derive(Clone, Debug)]
 pub enum Block {
@@ -55,7 +57,8 @@ impl Table {
         let fits = |row: &Vec<String>, first: usize| {
             cell_width(&row[last - 1]) <= first && first + GUTTER.len() + cell_width(&row[last]) <= room
         };
-        let fitting = |first: &usize| self.rows.iter().take(NARROWEST).map(|row| fits(row, *first)).collect::<Vec<_>>();
+        let fitting =
+            |first: &usize| self.rows.iter().take(DECIDING_ROWS).map(|row| fits(row, *first)).collect::<Vec<_>>();
         let first = (0..room).rev().max_by_key(fitting).unwrap_or(0);
         let (mut table, mut spare) = (Self { rows: Vec::new(), spare_lines: 0, ..self.clone() }, self.spare_lines);
         for mut row in self.rows.iter().cloned() {

@@ -1,6 +1,6 @@
 //! Each mode passes this kernel's verifier, and gives the known answer without `sched_exit_tp`.
 
-use crate::support::{INCOMPLETE, LOST, most, near, number};
+use crate::support::{INCOMPLETE, LOST, REAL_TIME_HOOKS, most, near, number};
 use crate::{SLACK, STEADY_RATE, lab, sampled};
 
 #[test]
@@ -83,9 +83,11 @@ fn io_uring_on_a_pipe_is_no_wait_for_a_disk() {
 #[test]
 fn offcpu_tells_preemptions_at_one_place_apart() {
     let lab = lab();
-    let folded = lab.record(&["offcpu", "--", "waits", "lookalikes"]).folded;
-    for (caller, taken) in lab.truth_of_functions() {
-        near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.2);
+    for hooks in [&[], REAL_TIME_HOOKS] {
+        let folded = lab.record_under(hooks, &["offcpu", "--", "waits", "lookalikes"]).folded;
+        for (caller, taken) in lab.truth_of_functions() {
+            near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.2);
+        }
     }
 }
 

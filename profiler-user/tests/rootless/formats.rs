@@ -1,9 +1,10 @@
 //! Saving loses nothing, and other tools' files and ours are read alike.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use bprof::formats::{folded, limits, pprof};
-use bprof::profile::analysis::ViewOptions;
+use bprof::profile::analysis::{Analysis, ViewOptions};
 use bprof::profile::{Mode, Profile, State, Unit};
 use proptest::prelude::*;
 
@@ -30,6 +31,23 @@ proptest! {
             prop_assert_eq!(folded_text(&profile, view), folded_text(&again, view));
         }
         prop_assert_eq!(json_value(&profile), json_value(&again));
+    }
+
+    #[test]
+    fn a_tree_has_the_path_of_each_sample_and_no_other(profile in any_profile()) {
+        let analysis = Analysis::new(&profile, true);
+        for view in [ViewOptions::default(), EVERYTHING] {
+            let (tree, mut paths) = (analysis.tree(&analysis.all(), view), BTreeMap::<_, u64>::new());
+            for sample in &profile.samples {
+                let mut path = Vec::new();
+                analysis.frames.path(&profile, sample, view, &mut path);
+                (0..=path.len()).for_each(|depth| *paths.entry(path[..depth].to_vec()).or_default() += sample.weight);
+            }
+            prop_assert_eq!(tree.nodes().len(), paths.len().max(1));
+            for (path, weight) in paths {
+                prop_assert_eq!(tree.find(&path).map(|node| tree[node].total), Some(weight));
+            }
+        }
     }
 
     #[test]
@@ -101,6 +119,7 @@ fn gos_own_profiles_are_read() {
     lab.run(&["go", "run", &format!("{PROGRAMS}/own_profiles.go")]);
     let cpu = lab.record(&["report", "cpu.pprof"]);
     assert_eq!(cpu.json["unit"], "us");
+    assert_eq!(load(fs::read(lab.path("cpu.pprof")).unwrap()).period, 10_000_000, "Go samples at 100 Hz");
     most("time in spin", cpu.folded.under(&[r"main\.main", r"main\.spin"]), cpu.folded.total(), 0.8);
     let heap = lab.record(&["report", "heap.pprof", "--sample-type", "alloc_space"]);
     assert_eq!(heap.json["unit"], "bytes of alloc_space");

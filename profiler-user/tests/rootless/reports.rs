@@ -31,6 +31,8 @@ fn a_report_never_overwrites_its_input() {
     lab.put("in.folded", "a;b 1\na;c 2\n");
     has(&lab.refusal("$0 report in.folded --focus b -o ./in.folded", 2), &["which is the input"]);
     assert_eq!(lab.script("cat in.folded"), "a;b 1\na;c 2\n");
+    has(&lab.refusal("cp in.folded in.txt; $0 diff in.folded in.txt -o in.txt", 2), &["which is the input"]);
+    assert_eq!(lab.get("in.txt"), lab.get("in.folded"));
 }
 
 #[test]
@@ -84,4 +86,16 @@ fn unlike_profiles_are_not_compared() {
     has(&lab.refusal(&format!("$0 diff cpu.folded {cpu}"), 1), &["measures samples and the new one time", "--unit"]);
     has(&lab.script(&format!("$0 diff cpu.folded {cpu} --unit us")), &["multiplied by 1.000"]);
     has(&lab.refusal(&format!("$0 diff {wall} {cpu}"), 1), &["bprof wall", "bprof oncpu"]);
+}
+
+#[test]
+fn the_noise_of_a_script_follows_from_its_periods() {
+    let lab = Lab::new();
+    let sample = |event: &str, function: &str| format!("app 10 5.2: 1000 {event}:\n\t20 {function}+0x2 (/app)\n\n");
+    for (name, rare) in [("old", 20), ("new", 30)] {
+        let kinds = [("cycles", "steady", 1000), ("cycles", "rare", rare), ("cycles:u", "steady", 500)];
+        lab.put(name, kinds.map(|(event, function, times)| sample(event, function).repeat(times)).concat());
+    }
+    assert_eq!(lab.script("$0 report old --format folded"), "app;rare 20000\napp;steady 1000000\n");
+    has(&lab.script("$0 diff old new --normalize none --fail-above 20%"), &["within the sampling's noise"]);
 }

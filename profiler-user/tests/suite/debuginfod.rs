@@ -80,12 +80,17 @@ fn nothing_is_fetched_unless_a_server_is_named() {
 
 /// Serves one file at every path, and keeps the requests.
 fn serve(file: Option<Vec<u8>>) -> (u16, mpsc::Receiver<String>) {
+    serve_after(Duration::ZERO, file)
+}
+
+fn serve_after(delay: Duration, file: Option<Vec<u8>>) -> (u16, mpsc::Receiver<String>) {
     let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map_while(Result::ok) {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
             _ = sender.send(lines.collect::<Vec<_>>().join("\n").to_lowercase());
+            sleep(delay);
             let (status, body) = file.as_ref().map_or((404, &[][..]), |file| (200, file));
             _ = write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
             _ = stream.write_all(body);
@@ -118,6 +123,15 @@ fn the_settings_of_elfutils_are_followed() {
     let enforcing = format!("ima:enforcing {url} ima:ignore");
     assert_eq!(describe(&with_variables(&named, &[("DEBUGINFOD_URLS", &enforcing)]), 0), WITH_DWARF);
     assert!(!named.lab.path("cache").exists(), "an unverified file is in the shared cache");
+}
+
+#[test]
+fn a_slow_download_is_not_taken_for_a_stalled_file_system() {
+    let named = Named::build(&[]).split();
+    let (port, _requests) = serve_after(Duration::from_secs(3), std::fs::read(named.lab.path("named.debug")).ok());
+    let profile = with_variables(&named, &[("DEBUGINFOD_URLS", &format!("http://127.0.0.1:{port}"))]);
+    assert_eq!(describe(&profile, 0), WITH_DWARF);
+    assert_eq!(profile.notes, [""; 0]);
 }
 
 #[test]

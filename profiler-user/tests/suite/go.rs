@@ -98,14 +98,13 @@ fn an_exhausted_pool_hurts_and_so_does_what_a_command_waits_for() {
 }
 
 #[test]
-fn a_recording_that_ends_before_the_goroutines_are_found_says_so() {
+fn the_briefest_recording_has_the_goroutines_or_says_that_it_lacks_them() {
     let lab = Lab::new();
     build(&lab, "go", &[]);
     let hung = lab.start(&["./orders", "deadlock"]);
     let recording = lab.record(&["offcpu", "-p", &hung.pid, "-d", "1ms"]);
-    if recording.rows("goroutine_waits").count() == 0 {
-        has(&recording.screen(), &["before bprof had seen every goroutine"]);
-    }
+    let is_told = recording.screen().contains("before bprof had seen every goroutine");
+    assert!(is_told || recording.folded.under(&["main.refund.*", r"\[lock\]"]) > 0, "{}", recording.screen());
 }
 
 #[test]

@@ -90,8 +90,11 @@ fn methods_have_their_callers_and_lines_in_every_tier() {
 fn an_inlined_leaf_is_shown_only_if_the_jvm_describes_all_its_code() {
     let lab = lab();
     let inlined_spin = |flags: &[&str]| {
-        let recording = lab.record(&[&["oncpu", "--", "java"], flags, &["Orders", "kinds"]].concat());
-        (under(&recording, r".stage Orders\.spin_\[i\]"), recording.screen().contains("includes what is inlined"))
+        let recording =
+            lab.record(&[&["oncpu", "-o", "out.pb.gz", "--", "java"], flags, &["Orders", "kinds"]].concat());
+        let is_told = |screen: &str| screen.contains("includes what is inlined");
+        assert_eq!(is_told(&lab.script("$0 report out.pb.gz")), is_told(&recording.screen()));
+        (under(&recording, r".stage Orders\.spin_\[i\]"), is_told(&recording.screen()))
     };
     let (guessed, is_told) = inlined_spin(&[]);
     assert!(guessed < 20_000 && is_told, "{guessed}");

@@ -36,7 +36,7 @@ fn check_kinds(node: &str) {
     recording.folded.check_depth(node, "recurse", 901);
     assert_eq!(under(&recording, r".kinds \w*(Trampoline|JSEntry).*"), 0, "{node}");
     has(&recording.screen(), &[". Node "]);
-    let lines = squeezed(&lab.script("$0 annotate out.pb.gz -S spin"));
+    let lines = squeezed(&lab.script("$0 annotate out.pb.gz -S 'spin programs/orders.js:9'"));
     assert!(
         regex::Regex::new(r" (9\d|8\d|100)\.\d% (\S+% )?11 for \(let").unwrap().is_match(&lines),
         "{node}: {lines}"

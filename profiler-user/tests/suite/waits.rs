@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{CPU_SLACK, Folded, INCOMPLETE, LOST, Lab, Recording, hook_sets, most, near, number, text};
+use crate::support::*;
 
 fn elapsed(thread: &serde_json::Value) -> u64 {
     ["running_us", "runnable_us", "blocked_us"].iter().map(|part| number(&thread[part])).sum()
@@ -31,7 +31,7 @@ fn check_totals(lab: &Lab, recording: &Recording) {
 
 #[test]
 #[ignore = "needs a kernel with sched_exit_tp, 6.16 or later"]
-fn the_two_sets_of_hooks_differ() {
+fn the_sets_of_hooks_differ() {
     let lab = Lab::new();
     let attached = |prefix| {
         let script = r"sed -n 's/^\(tp_name\|target_btf_id\):\t//p' /proc/$PPID/fdinfo/* | sort";
@@ -39,6 +39,31 @@ fn the_two_sets_of_hooks_differ() {
     };
     let [newest, oldest] = hook_sets()[..] else { panic!("this kernel has only the old hooks") };
     assert_ne!(attached(newest), attached(oldest));
+    assert_ne!(attached(oldest), attached(REAL_TIME_HOOKS));
+}
+
+#[test]
+fn a_bystanders_mappings_do_not_wake_bprof() {
+    let lab = Lab::new();
+    let target = lab.start(&["sh", "-c", "echo; exec sleep 600"]);
+    let mut bystander = lab.start(&[&lab.build("storm.c", &[]), "mappings", "1", "1000"]);
+    let profiler = lab.start(&["sh", "-c", &format!("echo; exec {BPROF} offcpu -o out.svg -p {}", target.pid)]);
+    let status = format!("/proc/{}/task/*/status", profiler.pid);
+    let sleeps = || {
+        let count =
+            format!("until grep -q bprof-drain {status}; do sleep 0.1; done; cat $(grep -l bprof-drain {status})");
+        let status = lab.run(&["sh", "-c", &count]);
+        status.lines().find_map(|it| it.strip_prefix("voluntary_ctxt_switches:")?.trim().parse::<u128>().ok()).unwrap()
+    };
+    let (began, before) = (std::time::Instant::now(), sleeps());
+    for _ in 0..200 {
+        bystander.go_on();
+        bystander.read_line();
+        std::thread::sleep(Duration::from_millis(6));
+    }
+    // It ticks ten times a second.
+    let woken = sleeps() - before;
+    assert!(woken < 50 + began.elapsed().as_millis() / 100, "{woken} times in {:?}", began.elapsed());
 }
 
 fn blocked(folded: &Folded, patterns: &[&str]) -> u64 {
@@ -49,7 +74,7 @@ fn blocked(folded: &Folded, patterns: &[&str]) -> u64 {
 fn waits_have_their_length_and_their_waker() {
     let lab = Lab::new();
     let program = lab.build("waits.c", &[]);
-    for path in hook_sets() {
+    for path in all_hook_sets() {
         let recording = lab.record_under(path, &["offcpu", "--wakers", "--", &program, "three"]);
         let (folded, truth) = (&recording.folded, lab.truth());
         for (name, rest) in [
@@ -216,7 +241,7 @@ fn preemptions_at_one_place_are_told_apart_by_their_callers() {
     let lab = Lab::new();
     for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
         let program = lab.build("waits.c", &[flag]);
-        for path in hook_sets() {
+        for path in all_hook_sets() {
             let folded = lab.record_under(path, &["offcpu", "--", &program, "lookalikes"]).folded;
             for (caller, taken) in lab.truth_of_functions() {
                 near(&caller, folded.under(&["_start", "main", &caller, "make_way"]), taken.iter().sum(), 0.05);

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::spread::Spread;
+use super::spread::{Spread, percentile};
 use super::tool::Tool;
 use super::{Bench, heading};
 
@@ -107,9 +107,7 @@ type Round = Vec<Vec<f64>>;
 
 /// The 5th percentile. A neighbour on the host can add more than any of the cheaper tools, and most of the time.
 fn undisturbed(rounds: &[&Round], column: usize) -> f64 {
-    let mut times: Vec<f64> = rounds.iter().flat_map(|round| &round[column]).copied().collect();
-    let rank = times.len() / 20;
-    *times.select_nth_unstable_by(rank, f64::total_cmp).1
+    percentile(rounds.iter().flat_map(|round| &round[column]), 5)
 }
 
 fn mean(rounds: &[&Round], column: usize) -> f64 {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use xshell::cmd;
 
 use super::overhead::take_turns;
-use super::spread::Spread;
+use super::spread::{Spread, percentile};
 use super::tool::Tool;
 use super::workload::Workload;
 use super::{Bench, heading};
@@ -129,7 +129,5 @@ fn print_rows(title: &str, rate: &str, tools: &[Tool], rounds: &[Vec<Turn>]) {
 
 /// The 10th percentile. Each slice holds many samples, and the host's other guests slow only some of the slices.
 fn undisturbed(rounds: &[&Vec<Turn>], column: usize) -> f64 {
-    let mut times: Vec<f64> = rounds.iter().flat_map(|round| &round[column].slices).copied().collect();
-    let rank = times.len() / 10;
-    *times.select_nth_unstable_by(rank, f64::total_cmp).1
+    percentile(rounds.iter().flat_map(|round| &round[column].slices), 10)
 }

@@ -33,6 +33,12 @@ impl Spread {
     }
 }
 
+pub fn percentile<'a>(values: impl Iterator<Item = &'a f64>, percent: usize) -> f64 {
+    let mut values: Vec<f64> = values.copied().collect();
+    let rank = values.len() * percent / 100;
+    *values.select_nth_unstable_by(rank, f64::total_cmp).1
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

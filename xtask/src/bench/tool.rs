@@ -37,6 +37,8 @@ pub struct Usage {
 impl Bench<'_> {
     /// In a mount namespace of its own, where the peers find tracefs.
     pub fn launch(&self, script: &str, pid: u32) -> Result<Running> {
+        // A tool that fails must not pass off the last one's outputs as its own.
+        ["out.pb.gz", "out.json"].into_iter().try_for_each(|stale| self.sh.remove_path(stale))?;
         let mounts = "mount -t debugfs none /sys/kernel/debug; mount -t tracefs none /sys/kernel/tracing";
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", &format!("{mounts}; exec {script} 2>errors"), "sh", &pid.to_string()]);

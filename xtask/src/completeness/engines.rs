@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use super::stacks;
 use crate::jvm;
 
 const HOTTEST: usize = 10;
@@ -44,6 +45,7 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
     for (title, job) in jvm::JOBS {
         let both = "timeout -s INT 11 sh async-profiler $pid & sleep 0.5; $B oncpu -d 10 -o out.folded -p $pid; wait";
         let script = format!("yes | ({}) | {{ read -r pid; {both}; kill $pid; }}", jvm::driver(job));
+        ["out.folded", "peer.folded"].into_iter().try_for_each(|stale| sh.remove_path(stale))?;
         cmd!(sh, "bash -mc {script}").quiet().ignore_stderr().ignore_status().read()?;
         let [ours, theirs] = [sh.read_file("out.folded")?, sh.read_file("peer.folded")?];
         let difference = compare(&by_innermost(&ours, java_method), &by_innermost(&theirs, java_method))?;
@@ -54,6 +56,7 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
     cmd!(sh, "npm install --silent --ignore-scripts --prefix . {TYPESCRIPT}").quiet().run()?;
     let record = format!("{} oncpu -o out.folded -- node --cpu-prof --cpu-prof-name peer.json", bprof.display());
     for (title, script) in NODE_JOBS {
+        ["out.folded", "peer.json"].into_iter().try_for_each(|stale| sh.remove_path(stale))?;
         cmd!(sh, "unshare --net sh -c {script}").env("RECORD", &record).quiet().ignore_stderr().read()?;
         let (ours, theirs) = (sh.read_file("out.folded")?, serde_json::from_str(&sh.read_file("peer.json")?)?);
         // Node's profiler lays the collector's time to no function.
@@ -63,13 +66,6 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
         println!("| {title} | {} | | {difference} |", whole(&ours, &OUR_FLAWS)?);
     }
     Ok(())
-}
-
-fn stacks(folded: &str) -> impl Iterator<Item = (&str, f64)> {
-    folded
-        .lines()
-        .filter_map(|line| line.rsplit_once(' '))
-        .filter_map(|(stack, weight)| Some((stack, weight.parse().ok()?)))
 }
 
 fn whole(folded: &str, flaws: &[&str]) -> Result<String> {

@@ -68,10 +68,14 @@ fn native(sh: &Shell, bprof: &Path) -> Result<()> {
 fn with_bprof(sh: &Shell, bprof: &Path, script: &str) -> Result<f64> {
     cmd!(sh, "{bprof} oncpu -o out.folded -- sh -ec {script}").quiet().ignore_stdout().ignore_stderr().run()?;
     let folded = sh.read_file("out.folded")?;
-    let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
-    share(stacks.map(|(stack, weight)| {
-        (!stack.contains(";[incomplete]") && !stack.contains(";[lost]"), weight.parse().unwrap_or(0.0))
-    }))
+    let is_whole = |stack: &str| !stack.contains(";[incomplete]") && !stack.contains(";[lost]");
+    share(stacks(&folded).map(|(stack, weight)| (is_whole(stack), weight)))
+}
+
+/// A line without a weight is left out: a name that py-spy has misread can hold any bytes.
+fn stacks(folded: &str) -> impl Iterator<Item = (&str, f64)> {
+    let parts = folded.lines().filter_map(|line| line.rsplit_once(' '));
+    parts.filter_map(|(stack, weight)| Some((stack, weight.parse().ok()?)))
 }
 
 fn with_perf(sh: &Shell, script: &str) -> Result<f64> {

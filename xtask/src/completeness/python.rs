@@ -53,9 +53,7 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
 impl Calls {
     fn judge(&self, folded: &str, errors: f64) -> Result<String> {
         let (mut all, mut whole, mut untraced) = (errors, 0.0, BTreeMap::<String, f64>::new());
-        // A name that py-spy has misread can hold any bytes.
-        let stacks = folded.lines().filter_map(|line| line.rsplit_once(' '));
-        for (stack, weight) in stacks.filter_map(|(stack, weight)| Some((stack, weight.parse::<f64>().ok()?))) {
+        for (stack, weight) in super::stacks(folded) {
             let functions: Vec<String> = stack.split(';').filter_map(function).collect();
             let makes = |caller: &str, callee: &str| self.0.contains(&(caller.into(), callee.into()));
             all += weight;

@@ -8,6 +8,11 @@ pub fn is_exec(call: u64) -> bool {
 }
 
 #[inline(always)]
+pub fn is_clone(call: u64) -> bool {
+    is_one_of(call, [56, 435], [])
+}
+
+#[inline(always)]
 pub fn is_exit(call: u64) -> bool {
     is_one_of(call, [60, 231], [1, 252])
 }

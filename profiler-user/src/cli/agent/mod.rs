@@ -151,6 +151,6 @@ async fn record(
         }
     };
     outcome.iter().for_each(|why| info!("stopping, {why}"));
-    saver.add(report.profile(session.finish()?))?;
-    outcome.map(drop)
+    let saved = session.finish().and_then(|window| saver.add(report.profile(window)));
+    outcome.and(saved)
 }

@@ -169,10 +169,7 @@ impl<'t> Reader<'t> {
         let total: u128 = self.values.iter().map(|(_, value)| value).sum();
         let would_vanish = |scale: u128| self.values.iter().any(|(_, value)| (1..ONE / 2).contains(&(value * scale)));
         let (scale, unit) = match unit {
-            "ns" => (1, Unit::Nanoseconds),
-            "us" => (1_000, Unit::Nanoseconds),
-            "ms" => (1_000_000, Unit::Nanoseconds),
-            "s" => (ONE, Unit::Nanoseconds),
+            name if let Some(scale) = crate::formats::nanoseconds_in(name) => (scale.into(), Unit::Nanoseconds),
             // Whole numbers would wipe out a small profile of small fractions.
             name if total < 10 * ONE && would_vanish(1) => (1_000_000, Unit::Count(format!("millionths of {name}"))),
             name => (1, Unit::Count(name.into())),

@@ -53,7 +53,7 @@ impl<'a> Time<'a> {
     pub fn of(analysis: &'a Analysis) -> Self {
         let stalls = || analysis.stall_accounts().iter().map(|account| stall(analysis, account)).collect();
         Self {
-            stalls: analysis.can_have_stalls().then(stalls),
+            stalls: analysis.profile.can_have_stalls().then(stalls),
             parallelism: analysis.parallelism().map(|found| parallelism(analysis, found)),
         }
     }

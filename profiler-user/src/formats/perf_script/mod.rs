@@ -65,7 +65,13 @@ pub fn read(bytes: &[u8], packed_bytes: Option<usize>, wanted: Option<&str>) -> 
         unfinished.is_none_or(|last| last.starts_with([' ', '|']) && !last.starts_with("   ")),
         "it is cut short, in the middle of a line. Run `perf script` again, or read the perf.data"
     );
-    let mut reader = Reader { event: wanted, has_modules, importer: Importer::new(packed_bytes), ..Reader::default() };
+    let mut reader = Reader {
+        event: wanted,
+        is_event_named: wanted.is_some(),
+        has_modules,
+        importer: Importer::new(packed_bytes),
+        ..Reader::default()
+    };
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !is_comment(line)) {
         let start = || printable(&line.trim().chars().take(60).collect::<String>()).into_owned();
         reader.line(line).with_context(|| format!("line {number} (`{}`)", start()))?;
@@ -77,6 +83,8 @@ pub fn read(bytes: &[u8], packed_bytes: Option<usize>, wanted: Option<&str>) -> 
 struct Reader<'t> {
     importer: Importer,
     event: Option<&'t str>,
+    /// The user may leave its modifiers out.
+    is_event_named: bool,
     has_modules: bool,
     has_periods: bool,
     /// That of the first sample.
@@ -191,7 +199,10 @@ impl<'t> Reader<'t> {
         header.time.filter(|time| *time < LATEST_TIME).into_iter().for_each(|time| self.times.add(time));
         let event = header.event.unwrap_or("samples");
         let wanted = *self.event.get_or_insert(event);
-        if event.strip_prefix(wanted).is_none_or(|rest| !rest.is_empty() && !rest.starts_with(':')) {
+        if event
+            .strip_prefix(wanted)
+            .is_none_or(|rest| !(rest.is_empty() || self.is_event_named && rest.starts_with(':')))
+        {
             *self.other_events.entry(event).or_default() += 1;
             return Ok(());
         }
@@ -258,9 +269,9 @@ impl<'t> Reader<'t> {
         let others = others.collect::<Vec<_>>().join(", ");
         ensure!(!self.sums.is_empty() || !others.is_empty(), "it has no samples, only other records of `perf script`");
         ensure!(!self.sums.is_empty(), "it has no sample of {}, but {others}", printable(event));
+        let (weight, count) = self.sums.iter().fold((0, 0), |all, sum| (sum.2.saturating_add(all.0), all.1 + sum.3));
+        self.importer.profile.period = weight / count;
         if self.lost > 0 {
-            let (weight, count) =
-                self.sums.iter().fold((0, 0), |all, sum| (sum.2.saturating_add(all.0), all.1 + sum.3));
             let unknown = self.importer.identity("[unknown]", "[unknown]", 0)?;
             let trace = Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
             self.importer.running_sample(unknown, trace, self.lost.saturating_mul(weight / count))?;

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::proto::{self, field};
 use super::read::{DAMAGED, File, missing};
 use crate::formats::import::Importer;
+use crate::formats::nanoseconds_in;
 use crate::profile::{CodeKind, FunctionId, Line, LocationId, ModuleId, Profile, Trace, Unit};
 
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
@@ -43,7 +44,7 @@ pub fn read(file: &File, column: Option<&str>, mut importer: Importer) -> Result
     Ok(importer.profile)
 }
 
-/// Sets the profile's unit, and returns the column and the factor that turns its values into that unit.
+/// Sets the profile's unit and period, and returns the column and the factor that turns its values into that unit.
 fn choose_column(file: &File, wanted: Option<&str>, profile: &mut Profile) -> Result<(usize, u64)> {
     let types = file.messages::<proto::ValueType>(field::SAMPLE_TYPE).collect::<Result<Vec<_>>>()?;
     let names = types.iter().map(|each| file.text(each.name)).collect::<Result<Vec<_>>>()?;
@@ -61,13 +62,14 @@ fn choose_column(file: &File, wanted: Option<&str>, profile: &mut Profile) -> Re
         None => find(file.text(file.number(field::DEFAULT_SAMPLE_TYPE))?).unwrap_or(names.len() - 1),
     };
     let (name, unit) = (names[column], file.text(types[column].unit)?);
-    let nanoseconds = match unit {
-        "nanoseconds" | "ns" => Some(1),
-        "microseconds" | "us" => Some(1_000),
-        "milliseconds" | "ms" => Some(1_000_000),
-        "seconds" | "s" => Some(1_000_000_000),
-        _ => None,
-    };
+    let nanoseconds = nanoseconds_in(unit);
+    // A heap's period is of `space`, and holds for each of its columns of bytes.
+    if let Some(sampled) = file.messages::<proto::ValueType>(field::PERIOD_TYPE).next().transpose()?
+        && file.text(sampled.unit)? == unit
+        && (unit != "count" || file.text(sampled.name)? == name)
+    {
+        profile.period = file.number(field::PERIOD).saturating_mul(nanoseconds.unwrap_or(1));
+    }
     profile.unit = match (nanoseconds, unit) {
         (Some(_), _) => Unit::Nanoseconds,
         (None, "" | "count") => Unit::Count(name.into()),

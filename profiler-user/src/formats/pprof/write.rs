@@ -19,6 +19,9 @@ use crate::table::Table;
 
 /// Other tools know nothing of these marks, so each gets a function and a location after the real ones.
 const MARK_NAMES: [&str; 3] = ["[incomplete]", "[lost]", "[running]"];
+const INCOMPLETE: u64 = 0;
+const LOST: u64 = 1;
+const RUNNING: u64 = 2;
 
 const USUAL_FRAMES: usize = 64;
 
@@ -109,9 +112,9 @@ impl<'p, W: Write> Writer<'p, W> {
         let mut locations = Vec::with_capacity(USUAL_FRAMES);
         locations.extend(frames.map(|location| u64::from(location.0) + 1));
         let mark = match sample.trace.truncation {
-            Some(Truncation::Lost) => Some(1),
-            Some(_) => Some(0),
-            None => (locations.is_empty() && sample.state == State::Running).then_some(2),
+            Some(Truncation::Lost) => Some(LOST),
+            Some(_) => Some(INCOMPLETE),
+            None => (locations.is_empty() && sample.state == State::Running).then_some(RUNNING),
         };
         locations.extend(mark.map(|mark| profile.locations.len() as u64 + 1 + mark));
 
@@ -170,7 +173,8 @@ impl<'p, W: Write> Writer<'p, W> {
         let mut limits = vec![0; profile.modules.len()];
         for (id, location) in (1..).zip(&profile.locations) {
             let module = profile[location.lines[0].function].module;
-            let address = if profile[module].kind == CodeKind::Native { location.address } else { 0 };
+            let kind = profile[module].kind;
+            let address = if kind == CodeKind::Native || kind.is_language() { location.address } else { 0 };
             limits[module.0 as usize] = address.saturating_add(1).max(limits[module.0 as usize]);
             let lines = (location.lines.iter().rev())
                 .map(|line| proto::Line { function: u64::from(line.function.0) + 1, number: line.number.into() })

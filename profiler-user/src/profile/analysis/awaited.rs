@@ -65,8 +65,7 @@ impl Analysis<'_> {
         let mut rivals = FxHashMap::<&str, Vec<_>>::default();
         for sample in samples.iter().filter(|sample| sample.state == State::Runnable) {
             if let Some(rival) = sample.waker.and_then(|waker| waker.identity).map(|identity| &profile[identity]) {
-                let name =
-                    if rival.pid == 0 && rival.process_name.starts_with("swapper") { "" } else { &rival.process_name };
+                let name = if rival.is_idle_task() { "" } else { &rival.process_name };
                 rivals.entry(name).or_default().push((rival.pid, sample.weight));
             }
         }

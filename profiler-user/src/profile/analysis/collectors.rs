@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::plumbing::starts_as;
 use super::{Analysis, total};
-use crate::profile::{Profile, Reason, Sample, State, Trace, WakerKind};
+use crate::profile::{LocationId, Profile, Reason, Sample, State, Trace, WakerKind};
 
 /// A thread that sleeps under one of these waits for a collection or a safepoint: the JVM's, and V8's.
 const PAUSED: &str = "SafepointSynchronize::block VMThread::execute VMThread::wait_until_executed \
@@ -37,15 +37,9 @@ impl Under {
     pub fn new(profile: &Profile, prefixes: &str) -> Self {
         let functions: Vec<bool> =
             profile.functions.iter().map(|function| starts_as(prefixes, &function.name)).collect();
-        let mut stacks = vec![false];
-        for (caller, location) in
-            profile.stacks.nodes().iter().take(if functions.contains(&true) { usize::MAX } else { 0 })
-        {
-            stacks.push(
-                stacks[caller.number()] || profile[*location].lines.iter().any(|it| functions[it.function.0 as usize]),
-            );
-        }
-        Self(stacks)
+        let is_sought =
+            |location: LocationId| profile[location].lines.iter().any(|it| functions[it.function.0 as usize]);
+        Self(if functions.contains(&true) { profile.stacks.having(is_sought) } else { Vec::new() })
     }
 
     pub fn has(&self, trace: Trace) -> bool {

@@ -84,7 +84,7 @@ impl Filter {
             let samples = narrowed.samples.iter_mut().zip(&whole.profile.samples);
             samples.for_each(|(copy, sample)| copy.is_idle = Some(whole.is_idle(sample)));
         }
-        narrowed.timeline.stalls = whole.can_have_stalls().then(|| whole.stalls().to_vec());
+        narrowed.timeline.stalls = whole.profile.can_have_stalls().then(|| whole.stalls().to_vec());
         narrowed.timeline.is_filtered |= !options.is_empty();
 
         let has_labels = self.has_labels(profile);

@@ -3,9 +3,12 @@
 
 use std::borrow::Cow;
 
+use rustc_hash::FxHashMap;
+
 use super::{Author, machinery, namesakes};
 use crate::profile::{
-    CodeKind, FunctionId, IdentityId, LocationId, Profile, Reason, Sample, StackId, State, Trace, Truncation, WakerKind,
+    CodeKind, FunctionId, IdentityId, LocationId, Profile, Reason, Sample, StackId, State, ThreadIdentity, Trace,
+    Truncation, WakerKind,
 };
 
 /// Ids are in the order of their frames' names.
@@ -90,10 +93,11 @@ pub struct Frames {
     frames: Vec<Frame>,
     /// By frame: the first frame of the same function, whether inlined, overloaded or neither.
     functions: Vec<FrameId>,
-    /// The marks; then two for each function, four for each identity and one for each system call.
+    /// The marks; then two for each function, those of the identities and one for each system call.
     slots: Vec<FrameId>,
     first_function: usize,
-    first_identity: usize,
+    /// The slots of each, by `Role`.
+    identities: Vec<[usize; 4]>,
     first_call: usize,
 }
 
@@ -143,19 +147,24 @@ impl Frames {
                 ..mark(&name, kind)
             }));
         }
-        let first_identity = wanted.len();
-        for identity in &profile.identities {
+        // Thousands of threads have the same few names.
+        let mut made = FxHashMap::default();
+        let mut slots_of = |identity: &ThreadIdentity| {
             let (process, thread) = (&identity.process_name, &identity.thread_name);
-            wanted.extend([
-                mark(if process.is_empty() { "[no name]" } else { process }, FrameKind::Owner),
-                mark(
-                    &if identity.is_goroutines { thread.clone() } else { format!("{thread}/{}", identity.tid) },
-                    FrameKind::Owner,
-                ),
-                mark(&format!("[woken by {thread}]"), FrameKind::Link),
-                mark(&format!("[caused by {thread}]"), FrameKind::Link),
-            ]);
-        }
+            let own = if identity.is_goroutines { thread.clone() } else { format!("{thread}/{}", identity.tid) };
+            wanted.push(mark(&own, FrameKind::Owner));
+            let own = wanted.len() - 1;
+            let shared = *made.entry((process.clone(), thread.clone())).or_insert_with(|| {
+                wanted.extend([
+                    mark(if process.is_empty() { "[no name]" } else { process }, FrameKind::Owner),
+                    mark(&format!("[woken by {thread}]"), FrameKind::Link),
+                    mark(&format!("[caused by {thread}]"), FrameKind::Link),
+                ]);
+                own + 1
+            });
+            [shared, own, shared + 1, shared + 2]
+        };
+        let identities = profile.identities.iter().map(&mut slots_of).collect();
         let first_call = wanted.len();
         wanted.extend(profile.syscalls.iter().map(|call| mark(&format!("[{}]", call.name), FrameKind::Call)));
 
@@ -171,7 +180,7 @@ impl Frames {
             }
             slots[slot] = FrameId(frames.len() as u32 - 1);
         }
-        Self { frames, functions, slots, first_function, first_identity, first_call }
+        Self { frames, functions, slots, first_function, identities, first_call }
     }
 
     pub fn all(&self) -> &[Frame] {
@@ -188,7 +197,7 @@ impl Frames {
     }
 
     fn of_identity(&self, identity: IdentityId, role: Role) -> FrameId {
-        self.slots[self.first_identity + 4 * identity.0 as usize + role as usize]
+        self.slots[self.identities[identity.0 as usize][role as usize]]
     }
 
     /// The mark that ends a stack in this state.

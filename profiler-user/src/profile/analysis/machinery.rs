@@ -63,11 +63,7 @@ fn is_built_in(name: &str) -> bool {
 
 /// By stack: whether it has a frame of a language.
 pub(super) fn language_stacks(profile: &Profile) -> Vec<bool> {
-    let mut stacks = vec![false];
-    for (caller, location) in profile.stacks.nodes() {
-        stacks.push(stacks[caller.number()] || profile.kind_of(*location).is_language());
-    }
-    stacks
+    profile.stacks.having(|location| profile.kind_of(location).is_language())
 }
 
 /// None if there is none. The samples keep their order.

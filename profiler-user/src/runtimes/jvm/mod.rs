@@ -19,7 +19,7 @@ use self::frames::Frames;
 use self::structs::Structs;
 use super::Runtime;
 use super::memory::Memory;
-use super::reader::{Engine, Reader};
+use super::reader::{Engine, Reader, Unread};
 use crate::elf::exported;
 use crate::process::Binary;
 use crate::symbols::Host;
@@ -45,12 +45,16 @@ impl Library {
 }
 
 impl Engine for Library {
-    fn reader(&self, memory: Memory, bias: u64) -> Result<Box<dyn Reader>, String> {
-        let structs = Structs::read(memory, &|name| memory.get(*self.variables.get(name)?, bias)).ok_or("")?;
+    fn reader(&self, memory: Memory, bias: u64) -> Result<Box<dyn Reader>, Unread> {
+        let structs =
+            Structs::read(memory, &|name| memory.get(*self.variables.get(name)?, bias)).ok_or(Unread::NotStarted)?;
         // The first stubs are made once the code cache is there.
-        structs.value::<u64>("StubRoutines::_call_stub_return_address").filter(|it| *it != 0).ok_or("")?;
+        structs
+            .value::<u64>("StubRoutines::_call_stub_return_address")
+            .filter(|it| *it != 0)
+            .ok_or(Unread::NotStarted)?;
         // Java 8's HotSpot had numbers of its own, and called itself 25.
-        let version = match structs.value("Abstract_VM_Version::_vm_major_version").ok_or("")? {
+        let version = match structs.value("Abstract_VM_Version::_vm_major_version").ok_or(Unread::NotStarted)? {
             25 if structs.get("CodeCache::_heap").is_some() => 8,
             version => version,
         };
@@ -62,7 +66,7 @@ impl Engine for Library {
                 "This JVM is Java {version}, and bprof reads HotSpot {first} to {last}, so its methods are not named."
             )
         };
-        Ok(Box::new(frames.ok_or_else(why)?))
+        Ok(Box::new(frames.ok_or_else(|| Unread::Unsupported(why()))?))
     }
 }
 

@@ -16,7 +16,7 @@ use self::frames::Frames;
 use self::layout::{KNOWN_VERSIONS, Layout};
 use super::Runtime;
 use super::memory::Memory;
-use super::reader::{Engine, Reader};
+use super::reader::{Engine, Reader, Unread};
 use crate::process::Binary;
 use crate::symbols::Host;
 use crate::units::Pid;
@@ -42,7 +42,7 @@ impl V8 {
 }
 
 impl Engine for V8 {
-    fn reader(&self, memory: Memory, _: u64) -> Result<Box<dyn Reader>, String> {
+    fn reader(&self, memory: Memory, _: u64) -> Result<Box<dyn Reader>, Unread> {
         let (file, [major, minor]) = (self.path.rsplit('/').next().unwrap_or_default(), self.version);
         let why = || {
             format!(
@@ -50,7 +50,7 @@ impl Engine for V8 {
                  its JavaScript is not named."
             )
         };
-        let layout = self.layout.ok_or_else(why)?;
+        let layout = self.layout.ok_or_else(|| Unread::Unsupported(why()))?;
         let host = Host { path: self.path.clone(), runtime: format!("Node {}", layout.node).into() };
         Ok(Box::new(Frames::new(memory, layout, host)))
     }

@@ -165,12 +165,12 @@ mod tests {
     fn finds_offsets_that_the_abi_fixes() {
         let bytes = of_kernel().unwrap();
         let btf = Btf::parse(&bytes).unwrap();
-        assert_eq!(btf.bit_offset("pt_regs.sp"), Some(19 * 64));
+        assert_eq!(btf.bit_offset("rusage.ru_maxrss"), Some(32 * 8));
         assert_eq!(btf.bit_offset("perf_event_attr.sample_freq"), Some(16 * 8), "in an anonymous union");
         assert_eq!(btf.bit_offset("perf_event_attr.exclude_kernel"), Some(40 * 8 + 5), "a bit field");
         assert_eq!(btf.bit_offset("rusage.ru_stime.tv_usec"), Some(24 * 8), "in a member");
-        assert_eq!(btf.bit_offset("pt_regs"), Some(21 * 64));
-        assert_eq!(btf.bit_offset("pt_regs.nothing"), None);
+        assert_eq!(btf.bit_offset("rusage"), Some(144 * 8));
+        assert_eq!(btf.bit_offset("rusage.nothing"), None);
         assert!(btf.has_tracepoint("sched_switch") && !btf.has_tracepoint("nothing"));
         assert_eq!(["sched_waking", "sys_exit"].map(|name| btf.tracepoint_arguments(name)), [Some(1), Some(2)]);
         assert!(Btf::parse(&bytes[..1000]).is_err());

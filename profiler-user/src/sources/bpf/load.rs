@@ -221,7 +221,6 @@ fn settings(plan: &Plan, btf: &Btf) -> Result<Settings> {
     settings.own_pid = std::process::id();
     settings.follow_children = plan.follows_children.into();
     settings.trace_waits = plan.traces_waits().into();
-    settings.trace_calls = plan.traces_calls().into();
     settings.rate_halvings = plan.rate_halvings;
     settings.select = match &plan.target {
         Target::Command => select::COMMAND,

@@ -26,6 +26,7 @@ use aya::maps::{MapData, RingBuf};
 use profiler_common::records::{Count, CountKey, MAX_SENT};
 use profiler_common::settings::{Control, CpuState};
 
+pub use self::btf::KERNEL_BTF;
 use self::calls::CallTables;
 use self::cpus::Cpus;
 use self::decode::Decoder;

@@ -53,7 +53,8 @@ pub fn read(file: &[u8], event: Option<&str>, reader: &mut dyn Reader) -> Result
         reader,
         feed: Feed::default(),
         others: BTreeMap::new(),
-        lost: [0; 2],
+        lost_meanwhile: 0,
+        lost_at_end: 0,
         span: None,
         names_kernel: false,
     };
@@ -83,7 +84,8 @@ struct Import<'a> {
     /// The samples of the events that are left out, by index.
     others: BTreeMap<usize, u64>,
     /// perf tells of lost samples twice: as they happen, and since 6.1 at the end too.
-    lost: [u64; 2],
+    lost_meanwhile: u64,
+    lost_at_end: u64,
     /// The times of the first and the last sample.
     span: Option<(Nanos, Nanos)>,
     names_kernel: bool,
@@ -163,8 +165,8 @@ impl Import<'_> {
                 let weight = self.feed.weight.saturating_add(sample.period.unwrap_or(period));
                 ensure!(weight <= limits::WEIGHT / 2, "it is damaged: its periods add up to more than 2^61");
             }
-            Record::Lost(count) => self.lost[0] = self.lost[0].saturating_add(*count),
-            Record::LostSamples(count) => self.lost[1] = self.lost[1].saturating_add(*count),
+            Record::Lost(count) => self.lost_meanwhile = self.lost_meanwhile.saturating_add(*count),
+            Record::LostSamples(count) => self.lost_at_end = self.lost_at_end.saturating_add(*count),
             Record::Mapped(Mapped { is_kernel: true, .. }) if self.names_kernel => return Ok(()),
             Record::Mapped(Mapped { is_kernel: true, region, .. }) => {
                 // Its offset is the address of that symbol, or 0 if perf was not allowed to see it.
@@ -212,7 +214,7 @@ impl Import<'_> {
         let chosen = self.chosen()?;
         self.feed.flush(self.reader);
         let event = &self.header.events[chosen];
-        let lost = self.feed.weight_of(self.lost[0].max(self.lost[1]), event.period).min(limits::WEIGHT / 2);
+        let lost = self.feed.weight_of(self.lost_meanwhile.max(self.lost_at_end), event.period).min(limits::WEIGHT / 2);
         // Most waits are added up in the kernel, where none is lost.
         if lost > 0 && !event.is_off_cpu() {
             self.reader.emit(Event::Lost(lost));

@@ -134,8 +134,9 @@ impl Dwarf {
                 return Some(chain);
             }
             // This reads every entry, so it waits until a sample lies under a removed function, which is rare.
-            removed::hide_functions(&self.files.main, self.overlaid_from.take()?).ok()?;
+            let overlaid_from = self.overlaid_from.take()?;
             (self.resolver, self.entries) = (None, None);
+            removed::hide_functions(&self.files.main, overlaid_from).ok()?;
             self.chain(address).filter(holds)
         })?;
         let names_real_function = scopes[0].qualified.as_ref().is_some_and(|name| name.contains('{'));

@@ -9,6 +9,7 @@ use super::jitdump::{self, Jitdump};
 use super::listing::Entry;
 use super::perf_map::{Look, PerfMap};
 use super::{Birth, RuntimeProcess};
+use crate::process::now;
 use crate::process::{self, Binary, FileId};
 use crate::units::Nanos;
 
@@ -34,10 +35,6 @@ pub(super) enum Found {
     MapOfAnotherUser,
     MapOfAnEarlierProcess,
     MapTooLarge,
-}
-
-pub(super) fn now() -> Nanos {
-    Nanos(nanoseconds(clock_gettime(ClockId::Monotonic)) as u64)
 }
 
 fn nanoseconds(time: Timespec) -> i128 {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::files::{Found, now};
+use super::files::Found;
 use super::{Known, RuntimeProcess};
+use crate::process::now;
 use crate::process::proc;
 use crate::units::{Nanos, VirtualAddress};
 

@@ -30,7 +30,7 @@ impl Tab {
         let own = [
             (Self::Waits, profile.has_waits()),
             (Self::Calls, profile.has_calls()),
-            (Self::Stalls, profile.has_waits() && profile.has_time_axis()),
+            (Self::Stalls, profile.can_have_stalls()),
         ];
         let own = own.into_iter().filter_map(|(tab, is_there)| is_there.then_some(tab));
         [Self::Summary, Self::Functions, Self::Flame, Self::Threads].into_iter().chain(own).collect()

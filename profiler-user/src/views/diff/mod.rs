@@ -50,8 +50,8 @@ impl<'a> Side<'a> {
         let count: u64 = sampled.iter().map(|sample| sample.count).sum();
         let period = match &profile.unit {
             Unit::Count(name) if name == "samples" => 1.0,
-            _ if profile.is_imported() => profile.period as f64,
             // With a period of 1, every event was counted.
+            _ if profile.is_imported() => profile.period.saturating_sub(1) as f64,
             _ => (total(&sampled) as f64 / count.max(1) as f64 - 1.0).max(0.0),
         };
         Self { analysis, total: total(&samples), samples, sampled, variance: period }

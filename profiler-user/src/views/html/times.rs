@@ -145,9 +145,7 @@ impl<'a> Times<'a> {
             (_, Some(waker)) => match (waker.kind, waker.identity) {
                 (WakerKind::Timer, _) => (verb, "timer"),
                 (WakerKind::Interrupt, _) => (verb, "interrupt"),
-                (_, Some(it)) if profile[it].pid == 0 && profile[it].process_name.starts_with("swapper") => {
-                    ("", Awaited::IDLE_CPU)
-                }
+                (_, Some(it)) if profile[it].is_idle_task() => ("", Awaited::IDLE_CPU),
                 (_, identity) if sample.state == State::Runnable => (verb, &*profile[identity?].process_name),
                 (_, identity) => (verb, pool_name(&profile[identity?].thread_name)),
             },

@@ -125,8 +125,7 @@ fn slowest(analysis: &Analysis, call: &Syscall, frames: usize) -> Option<String>
     analysis.frames.trace(analysis.profile, slowest.trace, &mut path);
     let mut path: Vec<_> = path.iter().map(|frame| &analysis.frames[*frame]).collect();
     path.truncate(path.iter().rposition(|frame| !is_runtime(frame)).map_or(path.len(), |last| last + 1));
-    let identity = &analysis.profile[slowest.identity];
-    Some(format!("{}/{}: {}", identity.thread_name, identity.tid, chain(&path, frames)))
+    Some(format!("{}: {}", analysis.profile.thread_label(slowest.identity), chain(&path, frames)))
 }
 
 fn errnos(call: &Syscall, most: usize) -> String {

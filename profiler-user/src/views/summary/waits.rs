@@ -187,9 +187,9 @@ pub fn details(analysis: &Analysis, wait: &WaitTotal) -> Vec<Block> {
 
     let causes = analysis.causes(&wait.samples, &analysis.sites(&analysis.shown()));
     let running = causes.running_in.iter().map(|(site, it)| (format!("running in {}", analysis.site_name(*site)), *it));
-    let unsampled = causes.running_in.iter().map(|(_, weight)| weight).sum::<u64>();
+    let sampled = causes.running_in.iter().map(|(_, weight)| weight).sum::<u64>();
     let activities = causes.activities.iter().map(|(activity, weight)| {
-        (analysis.activity_name(*activity), weight - if *activity == Activity::Running { unsampled } else { 0 })
+        (analysis.activity_name(*activity), weight - if *activity == Activity::Running { sampled } else { 0 })
     });
     list("meanwhile the other thread was", ranked(running.chain(activities).filter(|(_, weight)| *weight > 0)));
 

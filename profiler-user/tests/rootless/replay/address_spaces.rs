@@ -1,5 +1,7 @@
 //! A stack is read against the code that its process had when the stack was taken.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use bprof::unwind::StackCopy;
 
 use super::*;
@@ -51,6 +53,24 @@ fn the_next_owner_of_a_pid_has_none_of_the_last_one_s_code() {
         replay.user_sample(app, time, &[0x1010], Rest::Nothing);
     }
     assert_eq!(replay.finish(Mode::OnCpu, 10), ["app first+0x10: 1 ms", "app second+0x10: 1 ms"]);
+}
+
+#[test]
+fn a_kernel_thread_is_not_asked_about_at_every_tick() {
+    static ASKED: AtomicU32 = AtomicU32::new(0);
+    let mut replay = Replay::new();
+    replay.world = |job| match job {
+        Job::Regions(_) => Some(Answer::Regions(Vec::new())),
+        Job::Ended(processes, _) => {
+            ASKED.fetch_add(processes.len() as u32, Ordering::Relaxed);
+            Some(Answer::Ended(Vec::new()))
+        }
+        _ => None,
+    };
+    let worker = replay.thread("kworker");
+    replay.change(worker, 0, ChangeKind::Found);
+    (1..=200).for_each(|tick| replay.push(Event::Tick(Nanos::from_millis(250 * tick))));
+    assert!((2..10).contains(&ASKED.load(Ordering::Relaxed)), "{ASKED:?}");
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub const WITH_BPF: [&str; 6] = {
 };
 /// A prefix for the hooks of Linux 6.1.
 pub const OLDEST_HOOKS: &[&str] = &["env", "BPROF_OLDEST_HOOKS=1"];
+/// The same, with what it has under `PREEMPT_RT`.
+pub const REAL_TIME_HOOKS: &[&str] = &["env", "BPROF_OLDEST_HOOKS=sys_exit"];
 /// In a virtual machine the sampling clock runs through stolen time, and a program's own clock does not.
 pub const CPU_SLACK: f64 = 0.2;
 
@@ -118,7 +120,8 @@ impl Lab {
     /// The same, behind a command such as `env` or `unshare`.
     #[track_caller]
     pub fn record_under(&self, prefix: &[&str], arguments: &[&str]) -> Recording {
-        let repeats = if prefix == OLDEST_HOOKS && !arguments.contains(&"-p") { 3 } else { 0 };
+        let repeats =
+            if [OLDEST_HOOKS, REAL_TIME_HOOKS].contains(&prefix) && !arguments.contains(&"-p") { 3 } else { 0 };
         self.record_until_reported(repeats, prefix, arguments)
     }
 
@@ -188,11 +191,15 @@ impl Recording {
     }
 }
 
-/// A prefix for each set of hooks that this kernel can run.
+/// A prefix for each usual set of hooks that this kernel can run.
 pub fn hook_sets() -> Vec<&'static [&'static str]> {
     let types = fs::read("/sys/kernel/btf/vmlinux").unwrap();
     let has_newest = regex::bytes::Regex::new("btf_trace_sched_exit_tp").unwrap().is_match(&types);
     if has_newest { vec![&[], OLDEST_HOOKS] } else { vec![OLDEST_HOOKS] }
+}
+
+pub fn all_hook_sets() -> Vec<&'static [&'static str]> {
+    [hook_sets(), vec![REAL_TIME_HOOKS]].concat()
 }
 
 pub fn is_guest() -> bool {

@@ -62,6 +62,14 @@ fn a_closed_pipe_loses_no_file() {
 }
 
 #[test]
+fn a_pipe_that_no_one_reads_holds_up_no_file() {
+    let lab = lab();
+    let wait = "for i in $(seq 300); do [ -e kept.folded ] && break; sleep 0.1; done; cat kept.folded";
+    let script = format!("mkfifo p.folded; $0 report in.folded -o p.folded -o kept.folded >&2 & {wait}; cat p.folded");
+    assert_eq!(lab.script(&script), STACKS.repeat(2));
+}
+
+#[test]
 fn a_full_disk_costs_neither_the_other_outputs_nor_the_profile() {
     let lab = Lab::new();
     let cpu = lab.build("cpu.c", &[]);
@@ -70,5 +78,6 @@ fn a_full_disk_costs_neither_the_other_outputs_nor_the_profile() {
         .refusal(&format!("mkdir full; unshare --mount sh -c 'mount -t tmpfs -o size=4k none full; {record}' $0"), 1);
     has(&message, &["cannot write full/out.svg: No space", "The profile is saved in bprof-oncpu-"]);
     assert_eq!(lab.get("left"), "");
+    assert_eq!(lab.script("stat -c %a bprof-oncpu-*"), "600\n");
     assert_eq!(lab.script("$0 report --format folded"), lab.get("kept.folded"));
 }

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::{Paths, distance};
 use super::signs::{Manner, Sign};
-use crate::profile::{Awaited, CallKind, Object, ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
+use crate::profile::{Awaits, CallKind, Object, ObjectKind, Profile, Sample, StackId, State, Waker, WakerKind};
 
 #[derive(Default)]
 pub struct Places {
@@ -101,7 +101,7 @@ impl Place {
             _ => sample.waker.is_some_and(|waker| waker.kind != WakerKind::Exit),
         };
         if let (State::InCall(call), Some(Waker { identity: None, .. })) = (sample.state, sample.waker)
-            && CallKind::of(&profile[call].name).awaits != Awaited::File
+            && CallKind::of(&profile[call].name).awaits != Awaits::File
         {
             self.unexplained_calls = self.unexplained_calls.saturating_add(sample.count);
         }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{java, python};
 use crate::profile::analysis::plumbing::{is_runtime_module, words};
 use crate::profile::{
-    Awaited, CallKind, CodeKind, Function, FunctionId, Object, ObjectKind, Profile, Reason, Sample, StackId, State,
+    Awaits, CallKind, CodeKind, Function, FunctionId, Object, ObjectKind, Profile, Reason, Sample, StackId, State,
     Subject, Truncation, WakerKind,
 };
 
@@ -167,9 +167,9 @@ impl<'p> Signs<'p> {
                     false => sample.weight >= SLEPT_NS.saturating_mul(sample.count),
                 };
                 let reason = match kind.awaits {
-                    Awaited::Always(reason) => reason,
+                    Awaits::Always(reason) => reason,
                     // An old profile does not say what was read.
-                    Awaited::File if object.is_none() => Reason::Network,
+                    Awaits::File if object.is_none() => Reason::Network,
                     _ => Reason::Other,
                 };
                 let is_file_lock = kind.subject == Subject::FileLock;

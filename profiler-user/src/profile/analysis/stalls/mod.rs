@@ -12,7 +12,7 @@ pub(super) use account::samples_in;
 use rustc_hash::FxHashMap;
 
 use super::Analysis;
-use crate::profile::{Reason, Sample, Span, Stall, State, Trace};
+use crate::profile::{Line, Reason, Sample, Span, Stall, State, Trace};
 
 /// No noise looks like a runtime's pause, so shorter ones count.
 const SHORTEST_PAUSE_NS: u64 = 10_000_000;
@@ -74,14 +74,8 @@ impl<'p> Analysis<'p> {
         self.profile.timeline.stalls.as_deref().unwrap_or_else(found)
     }
 
-    /// Without all of a thread's waits, nothing is known of its turns.
-    pub fn can_have_stalls(&self) -> bool {
-        let profile = self.profile;
-        profile.has_waits() && profile.has_time_axis() && (!profile.is_partial || profile.timeline.stalls.is_some())
-    }
-
     pub fn find_stalls(&self, rule: StallRule) -> Vec<Stall> {
-        if !self.can_have_stalls() {
+        if !self.profile.can_have_stalls() {
             return Vec::new();
         }
         let threads = self.programs_threads();
@@ -103,11 +97,8 @@ impl<'p> Analysis<'p> {
     /// What each thread did in each program, in the order of time. A runtime's own threads hold up nothing by being slow.
     fn programs_threads(&self) -> Vec<Vec<Seen<'p>>> {
         let profile = self.profile;
-        let mut has_own = vec![false];
-        for (caller, location) in profile.stacks.nodes() {
-            let mut frames = profile[*location].lines.iter().map(|line| self.frames.of_function(line.function, false));
-            has_own.push(has_own[caller.number()] || frames.any(|frame| self.class(frame).is_own()));
-        }
+        let is_own = |line: &Line| self.class(self.frames.of_function(line.function, false)).is_own();
+        let has_own = profile.stacks.having(|location| profile[location].lines.iter().any(is_own));
         // Each with its work in the program's own functions, and outside them.
         let mut threads = FxHashMap::<(u32, &str), ([u64; 2], Vec<Seen>)>::default();
         for sample in profile.unsplit().map(|wait| &wait[0]) {
