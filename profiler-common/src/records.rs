@@ -360,3 +360,8 @@ pub struct NewCode {
     pub more_may_follow: u32,
     pub time_ns: u64,
 }
+
+impl NewCode {
+    /// From the first mapping of a library to that of its code, with room to spare.
+    pub const FOLLOWED_FOR_NS: u64 = 1_000_000;
+}

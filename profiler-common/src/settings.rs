@@ -109,6 +109,8 @@ pub struct CpuState {
     pub slot: u64,
     pub limiter: crate::sampling::RateLimiter,
     pub last_wake_ns: u64,
+    /// When user space was last told that a library may be about to be mapped.
+    pub last_warning_ns: u64,
     /// The thread that the last switch was to, by its id in the initial namespace.
     pub arrived: u64,
     /// Its CPU time at that switch.
@@ -128,6 +130,9 @@ pub struct CpuState {
     pub threads_without_storage: u64,
     /// Errors for which the table had no row.
     pub dropped_errors: u64,
-    /// Threads that left the CPU although the end of their last wait was not reported.
+    /// Threads that left the CPU although no switch to them was reported.
     pub unreported_switches: u64,
+    /// Interrupts that came too late for a stack or not at all, and those of them that could not be sent.
+    pub missed_interrupts: u64,
+    pub unsent_interrupts: u64,
 }

@@ -40,6 +40,9 @@ impl Saved {
     }
 }
 
+const MAP_PRIVATE: u64 = 0x2;
+const MAP_ANONYMOUS: u64 = 0x20;
+
 /// Arguments of `mmap`.
 #[derive(Clone, Copy)]
 pub struct Mapping {
@@ -52,7 +55,6 @@ impl Mapping {
     #[inline(always)]
     pub fn is_code(self) -> bool {
         const PROT_EXEC: u64 = 0x4;
-        const MAP_ANONYMOUS: u64 = 0x20;
         self.protection & PROT_EXEC != 0 && self.flags & MAP_ANONYMOUS == 0
     }
 
@@ -63,11 +65,13 @@ impl Mapping {
         self.flags & MAP_FIXED != 0
     }
 
-    /// glibc's loader alone still gives this flag. It first maps a whole library, and then its code over that.
+    /// A loader first takes room for a whole library, and then maps its code over that. It maps the file; or, where glibc has
+    /// to align it, memory that cannot be used.
     #[inline(always)]
-    pub fn is_the_loaders(self) -> bool {
+    pub fn may_begin_a_library(self) -> bool {
         const MAP_DENYWRITE: u64 = 0x800;
-        self.flags & MAP_DENYWRITE != 0
+        let flags = self.flags as u32 as u64 & !MAP_DENYWRITE;
+        flags == MAP_PRIVATE || flags == MAP_PRIVATE | MAP_ANONYMOUS && self.protection as u32 == 0
     }
 }
 

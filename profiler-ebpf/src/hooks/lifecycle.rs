@@ -15,7 +15,7 @@ use crate::settings::{self, setting};
 use crate::stacks::generation;
 use crate::task::{self, Task};
 use crate::thread::Thread;
-use crate::{helpers, python, targets, waits};
+use crate::{cpu, helpers, python, targets, waits};
 
 /// Unlike `sched_process_fork`, it also sees io_uring's workers. It fits `sched_wakeup_new` too.
 #[btf_tracepoint(function = "task_newtask")]
@@ -85,7 +85,7 @@ fn on_remap(_context: BtfTracePointContext) {
         && task.has_user_side()
     {
         let (mapping, is_ahead) = (task.mapping(), setting!(sees_mappings_ahead) != 0);
-        if mapping.is_some_and(|it| it.is_code() || is_ahead && it.is_the_loaders()) {
+        if mapping.is_some_and(|it| it.is_code() || is_ahead && it.may_begin_a_library() && is_warning_due()) {
             tell_of_new_code();
         }
         if mapping.is_some_and(|it| it.is_code() && it.replaces()) {
@@ -94,6 +94,16 @@ fn on_remap(_context: BtfTracePointContext) {
             generation::observe(task, thread.pid);
         }
     }
+}
+
+/// Other mappings look alike, and may be many. User space looks again after twice this spacing, and so misses none.
+#[inline(always)]
+fn is_warning_due() -> bool {
+    let now = helpers::monotonic_ns();
+    cpu::state()
+        .filter(|cpu| now >= cpu.last_warning_ns + NewCode::FOLLOWED_FOR_NS / 2)
+        .map(|cpu| cpu.last_warning_ns = now)
+        .is_some()
 }
 
 /// So that its file is opened while the process is still there.

@@ -3,8 +3,12 @@
 //! At the switch to a thread its memory is not yet in reach. So the CPU sends itself an interrupt, which waits until
 //! `finish_task_switch` allows it, and then comes in that thread.
 
+use core::ptr;
+
 use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::btf_maps::PerfEventArray;
+use aya_ebpf::helpers::generated::bpf_perf_event_output;
 use aya_ebpf::macros::btf_map;
 
 use crate::cpu;
@@ -20,7 +24,12 @@ static INTERRUPTS: PerfEventArray = PerfEventArray::new();
 pub fn ask(context: &impl EbpfContext, task: Task) {
     if let Some(cpu) = cpu::state().filter(|cpu| cpu.stack_due != 0) {
         cpu.stack_due = place_in_program(task);
-        INTERRUPTS.output(context, &0u32, 0);
+        let (map, mut nothing) = (ptr::from_ref(&INTERRUPTS).cast_mut().cast(), 0u32);
+        // SAFETY: it reads `nothing` alone. aya's own form hides the result.
+        let result = unsafe {
+            bpf_perf_event_output(context.as_ptr(), map, BPF_F_CURRENT_CPU as u64, (&raw mut nothing).cast(), 4)
+        };
+        cpu.unsent_interrupts += u64::from(result != 0);
     }
 }
 

@@ -144,16 +144,16 @@ pub fn leave<const HAS_RESUME_HOOK: bool>(
         return;
     }
     let mut user = Waits::NOT_TAKEN;
-    if setting!(resume) != resume::SCHEDULER
-        && (thread.waits.phase != state::RUNNING.into() || HAS_RESUME_HOOK && thread.waits.has_kept())
-    {
-        // Its arrival went unreported, and the stacks of that wait are gone: the totals will show it as lost.
+    let has_arrived = thread.waits.phase == state::RUNNING.into();
+    if setting!(resume) != resume::SCHEDULER && (!has_arrived || HAS_RESUME_HOOK && thread.waits.has_kept()) {
+        // The stacks of its last wait are gone: the totals will show that as lost.
         (thread.waits.blocked.weight, thread.waits.runnable.weight) = (0, 0);
         if thread.waits.phase != Waits::UNKNOWN
             && settings::is_recording()
             && let Some(cpu) = cpu::state()
         {
-            cpu.unreported_switches += 1;
+            cpu.unreported_switches += u64::from(!has_arrived);
+            cpu.missed_interrupts += u64::from(has_arrived);
         }
     }
     if !HAS_RESUME_HOOK && (thread.waits.has_kept() || !returns_unchanged(task) && settings::is_recording()) {

@@ -47,7 +47,7 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
-    /// To be called before any signal handler is set. It also lifts the soft limit on descriptors: each CPU takes two.
+    /// To be called before any signal handler is set. It also lifts the soft limit on descriptors: each CPU takes up to three.
     pub fn keep() -> Self {
         let descriptors = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });

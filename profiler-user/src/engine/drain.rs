@@ -161,7 +161,8 @@ impl Drain {
             if !self.outlet.has_room() {
                 self.outlet.priority.wait(|| std::thread::sleep(PAUSE_FOR_ROOM));
             } else if is_empty {
-                if was_only_changes && self.outlet.queue.gauges.hears_only_strangers.load(Ordering::Relaxed) {
+                let hears_only_strangers = self.outlet.queue.gauges.hears_only_strangers.load(Ordering::Relaxed);
+                if was_only_changes && hears_only_strangers && self.source.is_woken_by_strangers() {
                     self.outlet.priority.wait(|| std::thread::sleep(PAUSE_FOR_STRANGERS));
                 }
                 self.sleep(epoll);

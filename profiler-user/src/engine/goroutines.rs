@@ -14,7 +14,7 @@ use crate::process::{self, proc};
 use crate::recorder::GoProcess;
 use crate::runtimes::go::{Census, Tally};
 use crate::sources;
-use crate::units::Nanos;
+use crate::units::{Nanos, Pid};
 use crate::unwind::Method;
 use crate::workers;
 
@@ -85,7 +85,7 @@ impl Goroutines {
 }
 
 fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
-    let (mut all, mut notes) = (Vec::<Watched>::new(), BTreeSet::new());
+    let (mut all, mut unreadable) = (Vec::<Watched>::new(), Vec::<(Pid, String)>::new());
     let (mut next_round, mut next_report) = (Nanos(0), Nanos(0));
     loop {
         let pause = if all.is_empty() { Duration::MAX } else { (next_round - process::now()).into() };
@@ -99,7 +99,7 @@ fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
                         census,
                         is_readable: true,
                     }),
-                    Err(note) => notes.extend([note]),
+                    Err(note) => unreadable.push((process.thread.pid, note)),
                 }
             }
             Ok(Message::Report { is_last, answer }) => {
@@ -108,11 +108,13 @@ fn run(messages: &mpsc::Receiver<Message>, drain: &Handle) {
                 while is_last && all.iter().any(Watched::is_behind) && process::now() < now + CATCHING_UP {
                     all.retain_mut(|it| it.round(drain));
                 }
+                let mut notes = BTreeSet::from_iter(unreadable.iter().map(|(_, note)| note.clone()));
+                unreadable.retain(|(pid, _)| proc::exists(pid.leader()));
                 notes.extend((is_last && all.iter().any(Watched::is_behind)).then(|| UNSEEN.into()));
                 drain.order(Order::Emit(
                     all.iter_mut().flat_map(|it| it.events((is_last && it.is_readable).then_some(now))).collect(),
                 ));
-                let _ = answer.send(std::mem::take(&mut notes).into_iter().collect());
+                let _ = answer.send(notes.into_iter().collect());
             }
             Err(RecvTimeoutError::Timeout) => {
                 let began = cpu_time();

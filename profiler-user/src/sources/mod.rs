@@ -28,6 +28,11 @@ pub trait Source: Send {
     /// Passes on what has arrived, as far as there is room. False if there is more.
     fn drain(&mut self, sink: &mut dyn Sink) -> Result<bool>;
 
+    /// Whether each change in a process that is no target makes it ready.
+    fn is_woken_by_strangers(&self) -> bool {
+        true
+    }
+
     /// Called four to ten times a second.
     fn tick(&mut self, sink: &mut dyn Sink) -> Result<()>;
 

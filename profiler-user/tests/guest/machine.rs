@@ -68,6 +68,13 @@ fn a_cpu_may_leave_and_return() {
 }
 
 #[test]
+fn waits_have_stacks_on_a_cpu_that_left_and_returned_unseen() {
+    let (lab, _online) = (lab(), set(CPU_1, 1));
+    let folded = lab.record(&["offcpu", "--", "machine", "replug"]).folded;
+    near("the naps", folded.under(&["_start", "main", "nap_after_return"]), lab.truth()["nap"][0], 0.15);
+}
+
+#[test]
 fn memory_follows_the_cpus_that_are_online() {
     let lab = lab();
     // Newer kernels do not believe this QEMU's empty sockets, so it is 6.1 that has 64 possible CPUs.

@@ -66,6 +66,13 @@ int main(int argc, char **argv) {
         abort();
     } else if (SCENARIO("plugins")) {
         for (int i = 0; i < 50; i++) { run_first(5); run_other(5); }
+    } else if (SCENARIO("fleeting-library")) {
+        /* Well after the exec, so that only the library's own mapping can bring the profiler in time. */
+        usleep(10000);
+        void (*doze)(long) = dlsym(dlopen(argv[2], RTLD_NOW), "doze");
+        unlink(argv[2]);
+        doze(15);
+        _exit(0);
     } else if (SCENARIO("map-over")) {
         map_over();
     } else if (SCENARIO("same-pid")) {

@@ -31,6 +31,7 @@ FRAME void *on_cpu_1(void *unused) {
 FRAME void before_unplug(void) { BURN_MS(500); }
 FRAME void while_unplugged(void) { BURN_MS(500); }
 FRAME void after_return(void) { BURN_MS(500); }
+FRAME void nap_after_return(void) { for (int i = 0; i < 10; i++) usleep(50000); KEEP_FRAME(); }
 static void plug(const char *state) {
     int fd = open("/sys/devices/system/cpu/cpu1/online", O_WRONLY);
     if (write(fd, state, 1) != 1) abort();
@@ -99,6 +100,15 @@ int main(int argc, char **argv) {
         on_cpu_1(NULL);
         usleep(500000);
         after_return();
+    } else if (SCENARIO("replug")) {
+        /* bprof, its parent, sees nothing of it, as in a suspension. */
+        kill(getppid(), SIGSTOP);
+        plug("0");
+        plug("1");
+        kill(getppid(), SIGCONT);
+        on_cpu_1(NULL);
+        for (int i = 0; i < 20; i++) usleep(50000);
+        TIMED("nap", nap_after_return());
     } else if (SCENARIO("reuse")) {
         run_as(20000, "first", first_owner);
         run_as(20000, "second", other_program);

@@ -6,3 +6,8 @@ FRAME void ENTRY(long ms) {
     frame[0] = 0;
     BURN_MS(ms + frame[0]);
 }
+
+FRAME void doze(long ms) {
+    usleep(1000 * ms);
+    KEEP_FRAME();
+}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
-use crate::support::{BPROF, CPU_SLACK, Folded, LOST, Lab, has, most, near, number, text};
+use crate::support::{BPROF, CPU_SLACK, Folded, LOST, Lab, OLDEST_HOOKS, WITH_BPF, has, most, near, number, text};
 
 /// Returns once the recording is under way, which its timing command shows.
 fn begin(lab: &Lab, prefix: &[&str], arguments: &[&str]) -> Child {
@@ -164,6 +164,11 @@ fn low_limits_are_enough() {
     let recording = lab.record_under(&limits, &["oncpu", "--", "sh", "-c", &script]);
     recording.folded.check_spin(&["handler"]);
     assert_eq!(text(&recording.output.stdout), "64\n", "the command keeps its own limit");
+
+    let unprivileged = [&limits[..], &WITH_BPF, OLDEST_HOOKS].concat();
+    let words = [&lab.own_copy(), "offcpu", "-o", "own.folded", "--", "sleep", "0.2"];
+    lab.run(&[&unprivileged[..], &words].concat());
+    assert!(Folded::read(&lab.path("own.folded")).total() >= 200_000);
 
     let starved = lab.recorder(&["prlimit", "--nofile=24:24"], &["oncpu", "--", "touch", "ran"]).output().unwrap();
     assert!(starved.status.code() == Some(1) && text(&starved.stderr).contains("ulimit -n"), "{starved:?}");

@@ -64,6 +64,21 @@ fn libraries_that_take_turns_at_one_address() {
 }
 
 #[test]
+fn a_library_that_is_gone_with_its_process_is_opened_in_time() {
+    let lab = Lab::new();
+    let program = lab.build("changes.c", &[]);
+    // glibc maps a library otherwise if it has to align it.
+    for (hooks, alignment) in hook_sets().into_iter().flat_map(|hooks| [(hooks, 4096), (hooks, 65536)]) {
+        let flags =
+            ["-shared", "-fPIC", "-DENTRY=first", "-DFRAME_BYTES=8", &format!("-Wl,-z,max-page-size={alignment}")];
+        lab.build_as("model.so", "gcc", "twin.c", &flags);
+        let script = format!("for i in $(seq 20); do cp model.so $i.so; {program} fleeting-library ./$i.so; done");
+        let folded = lab.record_under(hooks, &["offcpu", "--", "sh", "-c", &script]).folded;
+        most(&format!("{hooks:?} {alignment}"), folded.under(&["main", "doze", r"\[sleep\]"]), 20 * 15_000, 0.75);
+    }
+}
+
+#[test]
 fn code_mapped_straight_over_other_code() {
     let lab = Lab::new();
     build_twins(&lab);

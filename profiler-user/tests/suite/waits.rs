@@ -84,6 +84,7 @@ fn waits_have_their_length_and_their_waker() {
         ] {
             near(name, folded.under(&[&["_start", "main", "three_waits", name], rest].concat()), truth[name][0], 0.04);
         }
+        assert!(!recording.screen().contains("came too late"), "{}", recording.screen());
         assert_eq!(folded.under(&[".*(bpf_prog_|bpf_trace_run|__bpf_trace|__traceiter).*"]), 0);
         check_totals(&lab, &recording);
     }

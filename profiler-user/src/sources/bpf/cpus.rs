@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -12,10 +13,12 @@ use aya::programs::{PerfEvent, ProgramFd, TracePoint};
 use memmap2::Mmap;
 use perf_event::{Counter, SampleFlag};
 use profiler_common::sampling::ClockPeriod;
+use profiler_common::settings::CpuState;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::dither::{Dither, Timer};
 use super::load::prepare;
-use super::maps::{self, Array};
+use super::maps::{self, Array, PerCpuArray};
 use super::resume::Interrupts;
 use super::sideband::Sideband;
 use crate::sources::{self, Rate, Sampling, Sink, online_cpus};
@@ -23,10 +26,15 @@ use crate::units::Nanos;
 
 /// A block of samples that is longer than this ends at the next tick, and needs no wake-up of its own.
 const LONGEST_TIMED_BLOCK: Nanos = Nanos::from_millis(90);
+/// A smaller change may be a preemption between the reads of two clocks.
+const LEAST_SUSPENSION: Nanos = Nanos::from_millis(1000);
 
 pub struct Cpus {
     sampling: Option<(Sampling, ProgramFd)>,
     interrupts: Option<Interrupts>,
+    /// These two are as of the last tick.
+    unsent_interrupts: Vec<u64>,
+    suspended: Nanos,
     online: BTreeMap<u32, Events>,
     /// A tracepoint takes its program once, for all CPUs.
     tracepoint: Option<Counter>,
@@ -45,8 +53,16 @@ impl Cpus {
     pub fn new(object: &mut Ebpf, sampling: Option<&Sampling>, use_interrupts: bool) -> Result<Self> {
         let clocks = maps::take(object, "CLOCKS")?;
         let interrupts = use_interrupts.then(|| Interrupts::new(object)).transpose()?;
-        let mut cpus =
-            Self { sampling: None, interrupts, online: BTreeMap::new(), tracepoint: None, dither: None, clocks };
+        let mut cpus = Self {
+            sampling: None,
+            interrupts,
+            unsent_interrupts: Vec::new(),
+            suspended: time_suspended(),
+            online: BTreeMap::new(),
+            tracepoint: None,
+            dither: None,
+            clocks,
+        };
         match sampling {
             Some(sampling) if sampling.event.is_tracepoint() => {
                 let program = prepare(object, "on_tracepoint", |program: &mut TracePoint| {
@@ -69,6 +85,20 @@ impl Cpus {
             None => {}
         }
         Ok(cpus)
+    }
+
+    /// A CPU can leave and return between two ticks, as all but one do when the machine is suspended.
+    pub fn drop_dead_events(&mut self, states: &PerCpuArray<CpuState>) -> Result<()> {
+        if std::mem::replace(&mut self.suspended, time_suspended()) + LEAST_SUSPENSION < self.suspended {
+            self.online.clear();
+        }
+        if self.interrupts.is_some() {
+            let unsent = Vec::from_iter(states.get(0)?.iter().map(|cpu| cpu.unsent_interrupts));
+            let before = std::mem::replace(&mut self.unsent_interrupts, unsent);
+            let count = |of: &[u64], cpu: u32| of.get(cpu as usize).copied().unwrap_or(0);
+            self.online.retain(|cpu, _| count(&before, *cpu) == count(&self.unsent_interrupts, *cpu));
+        }
+        Ok(())
     }
 
     /// Opens the events of the CPUs that have none. True if there were any.
@@ -116,6 +146,13 @@ impl Cpus {
         }
         Ok(())
     }
+}
+
+/// Since the boot.
+fn time_suspended() -> Nanos {
+    let [awake, all] =
+        [ClockId::Monotonic, ClockId::Boottime].map(|id| Duration::try_from(clock_gettime(id)).unwrap_or_default());
+    Nanos(all.saturating_sub(awake).as_nanos() as u64)
 }
 
 fn is_offline(error: &anyhow::Error) -> bool {

@@ -153,8 +153,11 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
 /// aya 0.14 parses all of the kernel's BTF for a new loader, which takes 25 ms and is of no use to bprof. So the calling
 /// thread, which has to end after this, takes a root in which that file is missing, if it may.
 fn loader_without_btf<'a>() -> EbpfLoader<'a> {
-    // SAFETY: the thread gets its own root and working folder, and goes on sharing its descriptors.
-    let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }.and_then(|()| rustix::process::chroot("/sys"));
+    // A seccomp filter may answer these calls by killing bprof.
+    if procfs::process::Process::myself().and_then(|it| it.status()).is_ok_and(|it| it.seccomp.unwrap_or(0) == 0) {
+        // SAFETY: the thread gets its own root and working folder, and goes on sharing its descriptors.
+        let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }.and_then(|()| rustix::process::chroot("/sys"));
+    }
     EbpfLoader::new()
 }
 

@@ -17,7 +17,7 @@ pub struct Losses {
     hooks: Vec<RawFd>,
     cpu_slots: u32,
     /// Each count, as far as earlier notes have it.
-    told: [u64; 5],
+    told: [u64; 6],
 }
 
 /// The kernel programs log what they could not allocate. Each gives one sentence.
@@ -70,6 +70,10 @@ impl Losses {
             (
                 cpus.iter().map(|cpu| cpu.unreported_switches).sum(),
                 "waits are missing, because the kernel did not report their end",
+            ),
+            (
+                cpus.iter().map(|cpu| cpu.missed_interrupts).sum(),
+                "waits have no stack, because the interrupt for that came too late or not at all",
             ),
             (
                 self.hooks.iter().filter_map(skipped_runs).sum(),

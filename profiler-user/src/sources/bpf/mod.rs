@@ -35,6 +35,7 @@ use self::load::{Programs, Sizes};
 use self::losses::Losses;
 use self::maps::{Array, HashMap, PerCpuArray};
 use self::names::Namer;
+use self::resume::Interrupts;
 use self::sideband::Sideband;
 use self::tables::UnwindMaps;
 use super::checks::{self, Obstacle};
@@ -98,6 +99,7 @@ impl Bpf {
         let sizes = Sizes::of_this_machine()?;
         let programs = load::load(plan, sizes).map_err(checks::as_obstacle_if_forbidden)?;
         crate::process::give_back_free_memory();
+        let interrupting_cpus = if programs.use_interrupts { sizes.cpu_slots } else { 0 };
         let object = &mut *programs.lock();
         let mut source = Self {
             mode: plan.mode,
@@ -109,7 +111,7 @@ impl Bpf {
             } else {
                 Method::Tables
             }),
-            sideband: Sideband::default(),
+            sideband: Sideband::new(u64::from(interrupting_cpus) * Interrupts::buffer_bytes() as u64),
             cpus: Cpus::new(object, plan.sampling.as_ref(), programs.use_interrupts)?,
             losses: Losses::new(object, sizes.cpu_slots)?,
             calls: plan.traces_calls().then(|| CallTables::new(object, sizes.cpu_slots)).transpose()?,
@@ -222,6 +224,7 @@ impl Source for Bpf {
             self.forget_ids(sink)?;
         }
         self.decoder.drop_stale_pieces();
+        self.cpus.drop_dead_events(&self.cpu_states)?;
         if self.cpus.refresh(&mut self.sideband, self.epoll.as_fd())? {
             sink.emit(Event::ChangesLost);
         }
@@ -230,6 +233,10 @@ impl Source for Bpf {
 
     fn alarm(&self) -> Option<Nanos> {
         self.cpus.alarm().into_iter().chain(self.sideband.alarm()).min()
+    }
+
+    fn is_woken_by_strangers(&self) -> bool {
+        false
     }
 
     fn stop(&mut self, now: Nanos, _: &mut dyn Sink) -> Result<()> {

@@ -56,6 +56,11 @@ impl Interrupts {
         Ok(Self(Map::Array(events).try_into()?))
     }
 
+    /// Of each CPU: the smallest that there is.
+    pub fn buffer_bytes() -> usize {
+        2 * rustix::param::page_size()
+    }
+
     /// It works for as long as the result is kept.
     pub fn open(&mut self, cpu: u32) -> Result<(Counter, Mmap)> {
         let mut open = || -> Result<_> {
@@ -63,7 +68,7 @@ impl Interrupts {
             let event =
                 builder.any_pid().one_cpu(cpu as usize).enabled(true).sample_period(1).wakeup_events(1).build()?;
             // SAFETY: it is never read.
-            let buffer = unsafe { MmapOptions::new().len(2 * rustix::param::page_size()).map(event.as_raw_fd()) }?;
+            let buffer = unsafe { MmapOptions::new().len(Self::buffer_bytes()).map(event.as_raw_fd()) }?;
             self.0.set(cpu, event.as_raw_fd())?;
             Ok((event, buffer))
         };

@@ -9,6 +9,7 @@ use std::os::fd::BorrowedFd;
 use perf_event::events::Software;
 use perf_event::{Builder, Sampler};
 use profiler_common::records::NewCode;
+use rustix::process::{Resource, getrlimit};
 
 use crate::events::Event;
 use crate::process::Change;
@@ -18,11 +19,10 @@ use crate::units::Nanos;
 
 /// Room for some 3,000 records. Up to 512 KiB a CPU, the kernel does not count it as locked memory.
 const BUFFER_BYTES: usize = 512 << 10;
-/// From the first mapping of a library to that of its code, with room to spare.
-const LOADING: Nanos = Nanos::from_millis(1);
 
 #[derive(Default)]
 pub struct Sideband {
+    buffer_bytes: usize,
     buffers: BTreeMap<u32, (Sampler, Layout)>,
     unsorted: Vec<Change>,
     /// Every change before this time has been passed on.
@@ -32,11 +32,17 @@ pub struct Sideband {
 }
 
 impl Sideband {
+    /// Other buffers take `other_bytes` in all, which have to fit under `ulimit -l` or else beside these.
+    pub fn new(other_bytes: u64) -> Self {
+        let may_lock = getrlimit(Resource::Memlock).current.is_none_or(|limit| limit >= other_bytes);
+        Self { buffer_bytes: if may_lock { BUFFER_BYTES } else { BUFFER_BYTES / 2 }, ..Self::default() }
+    }
+
     /// A buffer that is filling makes `epoll` ready.
     pub fn watch(&mut self, cpu: u32, epoll: BorrowedFd) -> io::Result<()> {
         let mut builder = Builder::new(Software::DUMMY);
-        builder.any_pid().one_cpu(cpu as usize).enabled(true).wakeup_watermark(BUFFER_BYTES / 8);
-        let buffer = perf_records::ask_for_changes(&mut builder).build()?.sampled(BUFFER_BYTES)?;
+        builder.any_pid().one_cpu(cpu as usize).enabled(true).wakeup_watermark(self.buffer_bytes / 8);
+        let buffer = perf_records::ask_for_changes(&mut builder).build()?.sampled(self.buffer_bytes)?;
         perf_records::wake_for_records(epoll, &buffer)?;
         self.buffers.insert(cpu, (buffer, perf_records::layout_of(&builder)));
         Ok(())
@@ -45,7 +51,7 @@ impl Sideband {
     pub fn hear_of(&mut self, new_code: &NewCode, sink: &mut dyn Sink) {
         let time = Nanos(new_code.time_ns);
         if new_code.more_may_follow != 0 {
-            self.expected = self.expected.max(time + LOADING);
+            self.expected = self.expected.max(time + Nanos(NewCode::FOLLOWED_FOR_NS));
         }
         if time > self.read_until {
             self.read(sink);
