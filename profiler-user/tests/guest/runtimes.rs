@@ -30,7 +30,7 @@ fn java_s_locks_have_their_methods_their_causes_and_their_threads() {
 #[test]
 fn node_s_calls_are_possible_and_complete_in_every_tier() {
     for flags in [&["--no-opt", "--no-sparkplug"][..], &["--no-opt", "--always-sparkplug"], &[]] {
-        let command = [&["oncpu", "-F", "499", "--", "node"], flags, &[ORDERS_JS, "churn", "3000"]].concat();
+        let command = [&["oncpu", "-F", "499", "--", "node"], flags, &[ORDERS_JS, "churn", "3000", "3000"]].concat();
         lab().record(&command).check_node_calls(&format!("{flags:?}"));
     }
 }

@@ -160,7 +160,7 @@ public class Orders {
     public static void main(String[] arguments) throws Exception {
         cpuMillis();
         switch (arguments[0]) {
-            case "kinds": kinds(); return;
+            case "kinds": kinds(); nap(300); return;
             case "churn": churn(arguments.length > 1 ? Long.parseLong(arguments[1]) : 1000); return;
             case "stuck": stuckUntilExit(); return;
             case "generated": generated(); return;

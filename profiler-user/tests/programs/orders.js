@@ -106,3 +106,5 @@ const scenarios = {
   },
 };
 scenarios[process.argv[2]]();
+// Names are read from the living process, and on a slow machine the profiler is behind.
+setTimeout(() => {}, Number(process.argv[4] ?? 300));
