@@ -1,8 +1,9 @@
 //! Numbers values in the order of their first use, from 0.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 pub struct Table<T> {
     pub values: Vec<T>,
@@ -27,5 +28,17 @@ impl<T: Copy + Hash + Eq> Table<T> {
             self.values.push(value);
             self.values.len() as u64 - 1
         })
+    }
+}
+
+/// Finds the numbers of values that are kept elsewhere. It takes a third of the memory of a map that has them too, or less.
+#[derive(Clone, Debug, Default)]
+pub struct Index(HashTable<u32>);
+
+impl Index {
+    /// The number of `value`, which is `next` if it is new. `known` gives the value of each earlier number.
+    pub fn number<T: Hash + Eq>(&mut self, value: T, next: u32, known: impl Fn(u32) -> T) -> u32 {
+        let hash = |value: &T| FxBuildHasher.hash_one(value);
+        *self.0.entry(hash(&value), |it| known(*it) == value, |it| hash(&known(*it))).or_insert(next).get()
     }
 }

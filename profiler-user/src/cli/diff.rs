@@ -21,6 +21,7 @@ use crate::views::page::{self, Block};
 
 #[derive(clap::Args)]
 #[command(mut_arg("output", |arg| arg.help("Write this file: .svg for the differential flame graph, .json or .txt")))]
+#[command(mut_arg("format", |arg| arg.hide_possible_values(true).help("The format of standard output, and of files whose ending names none: svg, json or txt")))]
 #[command(mut_arg("histogram", |arg| arg.hide(true)))]
 pub struct DiffArgs {
     /// The profile before: any file or folder that `report` reads

@@ -44,7 +44,7 @@ pub struct OutputArgs {
     /// Keep waiting for work in the summary and the pictures
     #[arg(long)]
     idle: bool,
-    /// Show the Python interpreter's own functions too
+    /// Show the runtimes' own functions too: Python's interpreter, and the stubs of the JVM and V8
     #[arg(long)]
     native: bool,
     /// Draw the latencies of system calls
@@ -189,6 +189,7 @@ impl Outputs {
     pub fn deliver(&self, profile: &Profile, command_was_started: bool) -> anyhow::Result<()> {
         let narrowed = self.filter.apply(profile, self.view);
         let analysis = narrowed.analyse(self.keep_idle);
+        crate::process::give_back_free_memory();
         self.tell(&analysis, &self.write(&analysis, self.files.is_empty(), Some(profile))?, command_was_started)
     }
 

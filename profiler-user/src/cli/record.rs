@@ -177,6 +177,7 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
         }
         Err(error) => failures.push(format!("The end of the recording is missing: {error:#}.")),
     }
+    process::keep_no_large_blocks();
     let mut profile = keeper.into_profile(shares_terminal && matches!(end, End::Command(_)));
     has_failed |= !failures.is_empty();
     profile.notes.extend(failures);

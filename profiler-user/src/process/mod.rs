@@ -23,3 +23,9 @@ pub fn give_back_free_memory() {
     // SAFETY: it only gives free pages back.
     unsafe { libc::malloc_trim(0) };
 }
+
+/// From now on. glibc otherwise keeps freed blocks of up to 32 MiB, where larger ones cannot use their memory.
+pub fn keep_no_large_blocks() {
+    // SAFETY: it only changes where later blocks come from.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20) };
+}

@@ -1,8 +1,7 @@
 //! Stacks as a tree, so that memory grows with what differs between them and not with their depth.
 
-use rustc_hash::FxHashMap;
-
 use super::LocationId;
+use crate::table::Index;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackId(pub u32);
@@ -16,14 +15,16 @@ impl StackId {
     }
 }
 
-#[derive(Clone, Debug, Default, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Stacks {
     /// The caller and the innermost frame of the stack whose id is the index plus one.
     nodes: Vec<(StackId, LocationId)>,
     /// Only the nodes that do not directly follow their caller's. Most do, and so cost no lookup.
-    ids: FxHashMap<(StackId, LocationId), StackId>,
+    ids: Index,
     is_shrunk: bool,
 }
+
+impl Eq for Stacks {}
 
 impl PartialEq for Stacks {
     fn eq(&self, other: &Self) -> bool {
@@ -32,16 +33,17 @@ impl PartialEq for Stacks {
 }
 
 impl Stacks {
-    /// Frees what only `extend` needs, which is over half. That builds it again if it is called after all.
+    /// Frees what only `extend` needs. That builds it again if it is called after all.
     pub fn shrink(&mut self) {
-        (self.ids, self.is_shrunk) = (FxHashMap::default(), true);
+        (self.ids, self.is_shrunk) = (Index::default(), true);
     }
 
     /// The stack that continues `caller` with these frames, outermost first. Equal stacks get equal ids.
     pub fn extend(&mut self, caller: StackId, frames: impl IntoIterator<Item = LocationId>) -> StackId {
         if std::mem::take(&mut self.is_shrunk) {
-            let numbered = self.nodes.iter().copied().zip((1..).map(StackId));
-            self.ids = numbered.filter(|((caller, _), id)| caller.0 + 1 != id.0).collect();
+            for (index, node) in (0..).zip(&self.nodes).filter(|(index, (caller, _))| caller.0 != *index) {
+                self.ids.number(*node, index, |it| self.nodes[it as usize]);
+            }
         }
         frames.into_iter().fold(caller, |caller, frame| {
             if caller.number() == self.nodes.len() {
@@ -50,10 +52,11 @@ impl Stacks {
             if self.nodes[caller.number()] == (caller, frame) {
                 return StackId(caller.0 + 1);
             }
-            *self.ids.entry((caller, frame)).or_insert_with(|| {
+            let index = self.ids.number((caller, frame), self.nodes.len() as u32, |it| self.nodes[it as usize]);
+            if index as usize == self.nodes.len() {
                 self.nodes.push((caller, frame));
-                StackId(self.nodes.len() as u32)
-            })
+            }
+            StackId(index + 1)
         })
     }
 
@@ -83,6 +86,7 @@ impl Stacks {
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use rustc_hash::FxHashMap;
 
     use super::*;
 

@@ -27,12 +27,17 @@ use crate::units::{Nanos, Pid, VirtualAddress};
 
 /// How long an exited thread is remembered: a wait that it ended is reported only when the waiter runs.
 const AFTERLIFE: Nanos = Nanos::from_millis(3000);
+/// Far more than the kernel remembers: its counts come two ticks late, and a waker's stack is used only when the waiter runs.
+const STACKS_KEPT: usize = 12 * MAX_SENT;
 const LOST: Trace = Trace { stack: StackId::EMPTY, truncation: Some(Truncation::Lost) };
 
 pub struct Bookkeeper {
     window: Window,
     threads: Recent<Hash, Thread>,
     user: Recent<StackName, Trace>,
+    /// Those that the kernel programs send again once they have forgotten them.
+    resent: Recent<Hash, Trace>,
+    resent_received: usize,
     objects: Recent<Hash, RawObject>,
     objects_received: usize,
     pub kernel: KernelStacks,
@@ -54,6 +59,8 @@ impl Bookkeeper {
             window: Window::default(),
             threads: Recent::default(),
             user: Recent::default(),
+            resent: Recent::default(),
+            resent_received: 0,
             objects: Recent::default(),
             objects_received: 0,
             kernel: KernelStacks::new(names),
@@ -87,8 +94,14 @@ impl Bookkeeper {
         self.kernel.add(hash, addresses, &mut self.window.tables);
     }
 
-    pub fn user_stack(&mut self, name: StackName, trace: impl FnOnce(&mut Tables) -> Trace) {
-        self.user.insert(name, trace(&mut self.window.tables));
+    pub fn user_stack(&mut self, name: StackName, is_resent: bool, trace: impl FnOnce(&mut Tables) -> Trace) {
+        let trace = trace(&mut self.window.tables);
+        let (StackName::Hashed(hash), true) = (name, is_resent) else { return self.user.insert(name, trace) };
+        self.resent.insert(hash, trace);
+        self.resent_received += 1;
+        if self.resent_received.is_multiple_of(STACKS_KEPT) {
+            self.resent.age(|_| {});
+        }
     }
 
     /// `variable` is a futex's address, if that lies in the data of this mapping's file.
@@ -199,7 +212,7 @@ impl Bookkeeper {
         self.totals.end_window(&mut ended);
         if is_last {
             // The profile is made while this waits for the source to be detached.
-            self.user = Recent::default();
+            (self.user, self.resent) = Default::default();
         } else {
             // A shell's timeline would otherwise name every child that it has ever waited for.
             let present = self.causes.threads();
@@ -210,6 +223,8 @@ impl Bookkeeper {
             let transfer = &mut Transfer::new(&ended.tables, &mut self.window.tables, &rename);
             self.threads.age(|_| {});
             self.user.age(|trace| *trace = transfer.trace(*trace));
+            self.resent.age(|trace| *trace = transfer.trace(*trace));
+            self.resent_received = 0;
             self.objects.age(|object| *object = transfer.object(object));
             self.kernel.age(transfer);
             self.causes.age(transfer);
@@ -220,6 +235,7 @@ impl Bookkeeper {
     pub fn cached(&self) -> usize {
         self.threads.len()
             + self.user.len()
+            + self.resent.len()
             + self.objects.len()
             + self.kernel.len()
             + self.causes.len()
@@ -245,6 +261,7 @@ impl Bookkeeper {
         let name = match stack {
             StackRef::None => return Trace::default(),
             StackRef::Lost => return LOST,
+            StackRef::Hashed(hash) if let Some(trace) = self.resent.get(&hash) => return *trace,
             StackRef::Hashed(hash) | StackRef::HashedCopy(hash) => StackName::Hashed(hash),
             StackRef::Latest => latest,
         };

@@ -282,8 +282,9 @@ impl Recorder {
         if let Some(job) = stack.next_job(space) {
             return Some(job);
         }
-        self.books
-            .user_stack(stack.name, |tables| stack.trace(space, &mut self.functions, self.loader.is_some(), tables));
+        self.books.user_stack(stack.name, stack.recurs(), |tables| {
+            stack.trace(space, &mut self.functions, self.loader.is_some(), tables)
+        });
         if let Some(interpreter) = space.origin.interpreter.as_ref().filter(|_| self.loader.is_some()) {
             self.notes.extend(interpreter.file.why_unread());
         }

@@ -1,24 +1,20 @@
 //! Adds up a window's weights by activity, and joins the parts of waits that the edges of windows have cut.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::ops::Range;
-
-use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
 
 use super::tables::{Activity, Transfer};
 use crate::events::{Count, Interval, ThreadSerial};
 use crate::profile::thinning::{self, Spans};
 use crate::profile::{Cause, Lengths, Span, State};
+use crate::table::Index;
 use crate::units::Nanos;
 
 #[derive(Clone, Default)]
 pub struct Tally {
     /// In the order of their first weight, so that equal input gives an equal profile.
     rows: Vec<Row>,
-    /// Their indexes, by the hash of their activities.
-    row_of: HashTable<u32>,
+    row_of: Index,
     /// Their times are on the kernel's clock.
     spans: Spans,
     /// By thread, and by when the whole wait began. Its waker is known only from its last part.
@@ -142,14 +138,11 @@ impl Tally {
     }
 
     fn index_of(&mut self, activity: Activity) -> usize {
-        let known = |index: &u32| &self.rows[*index as usize].activity;
-        let hash = FxBuildHasher.hash_one(activity);
-        let entry = self.row_of.entry(hash, |it| *known(it) == activity, |it| FxBuildHasher.hash_one(known(it)));
-        let index = entry.or_insert_with(|| {
+        let index = self.row_of.number(activity, self.rows.len() as u32, |it| self.rows[it as usize].activity) as usize;
+        if index == self.rows.len() {
             self.rows.push(Row::new(activity, Weight::default()));
-            self.rows.len() as u32 - 1
-        });
-        *index.get() as usize
+        }
+        index
     }
 
     /// Adds the next window's. A wait that has ended in it is from then on a wait like any other.

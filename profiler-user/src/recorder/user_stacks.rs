@@ -45,6 +45,11 @@ impl Arriving {
         Self { name, pid, time, generation, found, finished: None, runtime, stalls: 0 }
     }
 
+    /// Whether the kernel programs sent it once for many samples.
+    pub fn recurs(&self) -> bool {
+        self.found.recurs
+    }
+
     /// None once it is finished.
     pub fn next_job(&mut self, space: &AddressSpace) -> Option<Job> {
         if self.finished.is_some() {

@@ -252,3 +252,16 @@ fn what_a_saturated_pool_s_threads_only_hand_to_each_other_is_a_lock() {
         assert_eq!(server.idle(), [is_idle; 2]);
     }
 }
+
+#[test]
+fn a_goroutine_s_sleep_hurts_where_others_queue_for_a_mutex() {
+    for (queueing, is_idle) in [(10 * MS, true), (800 * MS, false)] {
+        let mut made = Made::new(Mode::Wall);
+        let goroutines = made.thread("goroutines");
+        made.0.identities[0].is_goroutines = true;
+        made.0.duration_ns = 1000 * MS;
+        made.add(goroutines, "runtime.goexit main.update time.Sleep", blocked(Reason::Sleep), 500 * MS);
+        made.add(goroutines, "runtime.goexit main.update sync.(*Mutex).Lock", blocked(Reason::Lock), queueing);
+        assert_eq!(Analysis::new(&made.0, false).is_idle(&made.0.samples[0]), is_idle);
+    }
+}

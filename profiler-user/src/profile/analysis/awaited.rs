@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Analysis, printable, ranked, total};
-use crate::profile::{IdentityId, Lengths, ObjectKind, Sample, State, ThreadIdentity, WakerKind};
+use crate::profile::{IdentityId, Lengths, ObjectKind, Sample, State, ThreadIdentity, Truncation, WakerKind};
 
 /// One thread or process stands out if it has this percentage of its namesakes' weight.
 const STANDS_OUT: u128 = 67;
@@ -87,7 +87,8 @@ impl Analysis<'_> {
     pub fn wakers(&self, samples: &[&Sample]) -> Vec<Party> {
         self.parties(samples.iter().map(|sample| {
             let owner = self.owner(sample);
-            let waker = sample.waker.map(|waker| (waker.kind, waker.identity));
+            let unknown = (sample.trace.truncation == Some(Truncation::Lost)).then_some((WakerKind::Unknown, None));
+            let waker = sample.waker.map(|waker| (waker.kind, waker.identity)).or(unknown);
             (owner.map(|owner| (WakerKind::Profiled, Some(owner))).or(waker), sample.weight)
         }))
     }

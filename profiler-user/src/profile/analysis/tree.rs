@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::FrameId;
 use crate::profile::Sample;
+use crate::table::Index;
 
 pub type NodeId = u32;
 
@@ -41,12 +40,12 @@ impl std::ops::Index<NodeId> for CallTree {
 pub struct TreeBuilder {
     nodes: Vec<Node>,
     /// Only the nodes that do not directly follow their parent.
-    ids: FxHashMap<(NodeId, FrameId), NodeId>,
+    ids: Index,
 }
 
 impl Default for TreeBuilder {
     fn default() -> Self {
-        Self { nodes: vec![Node::default()], ids: FxHashMap::default() }
+        Self { nodes: vec![Node::default()], ids: Index::default() }
     }
 }
 
@@ -59,18 +58,15 @@ impl TreeBuilder {
     /// The node at the end of a path from `top`.
     pub fn descend(&mut self, top: NodeId, path: impl IntoIterator<Item = FrameId>) -> NodeId {
         path.into_iter().fold(top, |parent, frame| {
-            let node = Node { parent, frame, ..Node::default() };
-            match self.nodes.get(parent as usize + 1) {
-                None => self.nodes.push(node),
-                Some(next) if (next.parent, next.frame) == (parent, frame) => {}
-                Some(_) => {
-                    return *self.ids.entry((parent, frame)).or_insert_with(|| {
-                        self.nodes.push(node);
-                        self.nodes.len() as NodeId - 1
-                    });
-                }
+            let (new, key) = (self.nodes.len() as NodeId, |id: NodeId| {
+                (self.nodes[id as usize].parent, self.nodes[id as usize].frame)
+            });
+            let follows = parent + 1 == new || key(parent + 1) == (parent, frame);
+            let id = if follows { parent + 1 } else { self.ids.number((parent, frame), new, key) };
+            if id == new {
+                self.nodes.push(Node { parent, frame, ..Node::default() });
             }
-            parent + 1
+            id
         })
     }
 

@@ -75,7 +75,10 @@ fn row(analysis: &Analysis, wait: &WaitTotal, whole: u64) -> Vec<String> {
     let texts = [name(analysis, wait), awaited::phrases(analysis, &wait.samples).join(", ")];
     let numbers = match wait.weight.checked_div(wait.count) {
         Some(mean) if wait.activity != Activity::Running => {
-            let lengths = analysis.lengths(&wait.samples).map(|it| [it.percentile_ns(99), it.max_ns].map(time));
+            let lengths = analysis.lengths(&wait.samples);
+            // Where waits were sampled, their count and their total are two estimates.
+            let mean = lengths.as_ref().map_or(mean, |it| mean.min(it.max_ns));
+            let lengths = lengths.map(|it| [it.percentile_ns(99), it.max_ns].map(time));
             let [p99, max] = lengths.unwrap_or_else(|| ["-", "-"].map(String::from));
             [units::count(wait.count), time(mean), p99, max]
         }

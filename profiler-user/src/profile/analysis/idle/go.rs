@@ -50,7 +50,7 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
     let is_goroutines = |sample: &Sample| profile[sample.identity].is_goroutines;
     let mut wake_ups = FxHashMap::from_iter(samples.iter().filter(|it| is_goroutines(it)).map(|it| (pid(it), 0u64)));
     let (mut scheduler, mut by_entry) = (FxHashSet::default(), FxHashMap::<_, Vec<_>>::default());
-    let mut joining = FxHashSet::default();
+    let (mut joining, mut locked) = (FxHashSet::default(), FxHashMap::<_, u64>::default());
     for (index, (sample, sign)) in samples.iter().zip(signs.iter_mut()).enumerate() {
         let (Some(wake_ups), State::Blocked { reason, .. }) = (wake_ups.get_mut(&pid(sample)), sample.state) else {
             continue;
@@ -67,8 +67,11 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
         }
         let has = |starts: &str| functions.iter().any(|it| starts_as(starts, &it.name));
         let named = BY_NAME.iter().find(|(starts, _)| has(starts)).map(|(_, sign)| *sign);
-        let site = functions.iter().rfind(|it| Author::of(it, CodeKind::Native) >= Author::Package);
-        let is_borrowing = site.and_then(|it| it.name.rsplit('/').next()).is_some_and(borrows);
+        let site = site(&functions);
+        if named == Some(Sign::Lock) {
+            *locked.entry((pid(sample), site)).or_default() += sample.weight;
+        }
+        let is_borrowing = site.and_then(|it| it.rsplit('/').next()).is_some_and(borrows);
         let named = named.or(is_borrowing.then_some(Sign::Work));
         *sign = named.unwrap_or(Sign::Work);
         if has("sync.(*WaitGroup).Wait") && has("runtime.main") && sample.weight > profile.duration_ns / 2 {
@@ -85,6 +88,11 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
             (Reverse(*depth), !is_asleep(samples[*index]), samples[*index].weight)
         };
         let Some(&(_, true, home)) = waits.iter().max_by_key(rank) else { continue };
+        // Where others wait as long for a mutex in the same function, the sleeper probably holds it.
+        let for_lock = locked.get(&(*pid, site(&functions(profile, samples[home].trace.stack))));
+        if is_asleep(samples[home]) && for_lock >= Some(&samples[home].weight) {
+            continue;
+        }
         // A command is over when its first goroutine is, and that may be waiting for all the others.
         let keeps_command = profile.is_whole_run && (*entry == Some("main.main") || joining.contains(pid));
         if !keeps_command
@@ -105,6 +113,11 @@ pub fn mark(profile: &Profile, samples: &[&Sample], signs: &mut [Sign]) -> FxHas
         *sign = if *sign == Sign::Idle && sample.weight > 0 { Sign::Work } else { *sign };
     }
     scheduler
+}
+
+/// The innermost function that is not the standard library's.
+fn site<'p>(functions: &[&'p Function]) -> Option<&'p str> {
+    functions.iter().rfind(|it| Author::of(it, CodeKind::Native) >= Author::Package).map(|it| &*it.name)
 }
 
 fn is_asleep(sample: &Sample) -> bool {
