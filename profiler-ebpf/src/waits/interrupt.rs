@@ -26,9 +26,8 @@ pub fn ask(context: &impl EbpfContext, task: Task) {
         cpu.stack_due = place_in_program(task);
         let (map, mut nothing) = (ptr::from_ref(&INTERRUPTS).cast_mut().cast(), 0u32);
         // SAFETY: it reads `nothing` alone. aya's own form hides the result.
-        let result = unsafe {
-            bpf_perf_event_output(context.as_ptr(), map, BPF_F_CURRENT_CPU as u64, (&raw mut nothing).cast(), 4)
-        };
+        let result =
+            unsafe { bpf_perf_event_output(context.as_ptr(), map, BPF_F_CURRENT_CPU, (&raw mut nothing).cast(), 4) };
         cpu.unsent_interrupts += u64::from(result != 0);
     }
 }
