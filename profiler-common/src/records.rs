@@ -347,6 +347,7 @@ pub struct Unanswered {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Visited {
+    pub enrolled_ns: u64,
     pub pid: u32,
     pub is_ring_filling: u32,
 }

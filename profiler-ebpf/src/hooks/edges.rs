@@ -34,7 +34,8 @@ impl Context {
     /// The iterator pauses when its reader's buffer is full, which lets the reader wait for room in the ring.
     #[inline(always)]
     fn report(&self, thread: &Thread) {
-        let visited = Visited { pid: thread.pid, is_ring_filling: ring::is_filling().into() };
+        let visited =
+            Visited { enrolled_ns: thread.enrolled_ns, pid: thread.pid, is_ring_filling: ring::is_filling().into() };
         // SAFETY: the verifier checks both pointers.
         unsafe { bpf_seq_write((*self.output).cast(), (&raw const visited).cast(), size_of::<Visited>() as u32) };
     }

@@ -31,6 +31,8 @@ const HEAP_BYTES: usize = 32 << 20;
 const PAUSE_FOR_ROOM: Duration = Duration::from_millis(2);
 
 pub enum Order {
+    /// The first window starts only at this time.
+    StartAt(Nanos),
     /// Nothing later is counted.
     Stop,
     /// Read the buffers to their end, as far as the queue has room.
@@ -144,6 +146,7 @@ impl Drain {
         loop {
             for (order, done) in orders.try_iter() {
                 match order {
+                    Order::StartAt(time) => self.window_start = time,
                     Order::Stop => self.stop(),
                     Order::CatchUp => waiting.push(done),
                     Order::Emit(events) => events.into_iter().for_each(|event| self.outlet.emit(event)),

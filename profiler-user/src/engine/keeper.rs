@@ -81,9 +81,8 @@ impl Keeper {
         // The first looks are slow only because they read symbols.
         self.cost_of_watching = began.elapsed().min(self.cost_of_watching * 3 / 2 + Duration::from_millis(1));
         // One that goes on gets time to end, for as long as its start is sure to be kept.
-        let is_over = |stall: &Stall| {
-            stall.end_ns + 1_000_000 < profile.duration_ns || Duration::from_nanos(stall.length_ns()) >= last / 2
-        };
+        let is_over =
+            |stall: &Stall| !profile.is_at_end(stall.end_ns) || Duration::from_nanos(stall.length_ns()) >= last / 2;
         if stalls.is_empty() {
             keep_last(latest, CONTEXT + 2 * length);
         }

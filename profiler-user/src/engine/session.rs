@@ -20,7 +20,7 @@ use crate::events::Event;
 use crate::process::{Change, ChangeKind, proc};
 use crate::profile::{Labels, Profile, Unit, notes};
 use crate::recorder::{Capacity, Follow, Loader, Recorder, Window};
-use crate::sources::bpf::{Bpf, Edges, MakeRoom, Started};
+use crate::sources::bpf::{Bpf, Edges, Found, MakeRoom, Started};
 use crate::sources::checks::Obstacle;
 use crate::sources::perf_events::PerfEvents;
 use crate::sources::{Filters, Plan, Rate, Source, Target, Unwind, checks};
@@ -79,8 +79,7 @@ impl Session {
                 (Box::new(source), start, None, Recorder::new(Follow::Everyone, PerfEvents::kernel_names(), None))
             }
         };
-        let (began, outline) =
-            (Instant::now() - Duration::from(crate::process::now() - start), outline(&plan, title, notes));
+        let (began, outline) = (as_instant(start), outline(&plan, title, notes));
         let (mut queue, consumer) = Producer::new();
         found.into_iter().for_each(|event| queue.push(event));
         let gauges = queue.gauges.clone();
@@ -116,7 +115,13 @@ impl Session {
         };
 
         let make_room = session.make_room();
-        let pids = session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
+        let Found { pids, since } =
+            session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
+        // No hook sees such targets before they are found, which can take many milliseconds on a busy machine.
+        if let (Some(start), Target::Processes(_) | Target::Threads(_)) = (since, &plan.target) {
+            session.began = as_instant(start);
+            session.drain.order(Order::StartAt(start));
+        }
         let found = |pid| Event::Change(Change { time: Nanos(0), pid, kind: ChangeKind::Found });
         session.drain.order(Order::Emit(pids.into_iter().map(found).collect()));
         Ok(session)
@@ -213,6 +218,10 @@ fn start_bpf(plan: &Plan, epoll: BorrowedFd) -> Result<Result<Started, Obstacle>
         checks::other_users().require()?;
     }
     Bpf::start(plan, epoll).map(Ok).or_else(|error| error.downcast().map(Err))
+}
+
+fn as_instant(past: Nanos) -> Instant {
+    Instant::now() - Duration::from(crate::process::now() - past)
 }
 
 fn follow(target: &Target) -> Follow {

@@ -27,6 +27,16 @@ FRAME void *counter(void *unused) {
     return unused;
 }
 
+FRAME void *hoarder(void *unused) {
+    usleep(50000);
+    pthread_mutex_lock(&stock);
+    usleep(50000);
+    ready();
+    while (access("let-go", F_OK)) usleep(10000);
+    pthread_mutex_unlock(&stock);
+    return unused;
+}
+
 /* With a time-out of 0 it never sleeps. `stall_ms` says when it rebuilds. */
 FRAME void event_loop(int timeout, long stall_ms, long end_ms) {
     for (long start = now_us(); now_us() < start + end_ms * 1000;) {
@@ -48,6 +58,10 @@ int main(int argc, char **argv) {
     if (SCENARIO("stalls")) {
         spawn(counter);
         event_loop(atoi(argv[2]), 500, 1800);
+    }
+    if (SCENARIO("held")) {
+        spawn(hoarder);
+        event_loop(1, 0, 60000);
     }
     if (SCENARIO("once")) {
         ready();

@@ -40,6 +40,19 @@ fn stalls_have_their_times_and_causes_whether_or_not_the_loop_sleeps() {
 }
 
 #[test]
+fn a_stall_from_before_the_recording_is_marked_as_cut_even_if_bprof_is_slow_to_start() {
+    let lab = Lab::new();
+    let held = lab.start(&[&lab.build("loops.c", &[]), "held"]);
+    let on_one_cpu = ["taskset", "-c", "0"];
+    let _rivals = [0; 3].map(|_| lab.start(&[&on_one_cpu[..], &["sh", "-c", "echo; while :; do :; done"]].concat()));
+    let let_go = "sleep 0.3; touch let-go; sleep 0.7";
+    let recording = lab.record_under(&on_one_cpu, &["wall", "-p", &held.pid, "--", "sh", "-c", let_go]);
+    let stall = recording.rows("stalls").find(|stall| stall["site"] == "reserve");
+    assert_eq!(stall.map(|stall| number(&stall["start_us"])), Some(0), "{}", recording.screen());
+    has(&recording.screen(), &["≥ "]);
+}
+
+#[test]
 fn stalls_agree_with_the_slowlog_of_a_busy_redis() {
     let lab = Lab::new();
     let script = "redis-server --port 0 --unixsocket socket --save '' --enable-debug-command yes >log & server=$!

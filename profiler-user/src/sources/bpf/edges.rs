@@ -15,11 +15,19 @@ use profiler_common::settings::Visit;
 use super::load::{self, Programs};
 use super::maps::Array;
 use crate::sources::{Plan, Target};
-use crate::units::Pid;
+use crate::units::{Nanos, Pid};
 use crate::workers::{self, Resource, Worker};
 
 /// Returns when the ring has been read to its end.
 pub type MakeRoom = Arc<dyn Fn() + Send + Sync>;
+
+/// The targets that an iterator came to.
+#[derive(Default)]
+pub struct Found {
+    pub pids: BTreeSet<Pid>,
+    /// When the first of them became a target.
+    pub since: Option<Nanos>,
+}
 
 pub struct Edges {
     programs: Programs,
@@ -48,13 +56,15 @@ impl Edges {
         }
     }
 
-    /// Makes targets of the tasks that run already, and gives their processes.
-    pub fn begin(&mut self, make_room: &MakeRoom) -> Result<BTreeSet<Pid>> {
-        let mut pids = BTreeSet::new();
+    /// Makes targets of the tasks that run already.
+    pub fn begin(&mut self, make_room: &MakeRoom) -> Result<Found> {
+        let mut found = Found::default();
         for _ in 0..self.passes_at_start {
-            pids.extend(self.run(self.at_start, make_room)?);
+            let Found { pids, since } = self.run(self.at_start, make_room)?;
+            found.pids.extend(pids);
+            found.since = found.since.or(since);
         }
-        Ok(pids)
+        Ok(found)
     }
 
     /// Has each thread report its totals, and the wait or the call that it is in.
@@ -66,7 +76,7 @@ impl Edges {
     }
 
     /// A stuck iterator keeps its scratch space, and there is one to spare.
-    fn run(&mut self, name: &'static str, make_room: &MakeRoom) -> Result<BTreeSet<Pid>> {
+    fn run(&mut self, name: &'static str, make_room: &MakeRoom) -> Result<Found> {
         while let Some(iterator) = (0..2).find(|iterator| !Resource::Iterator(*iterator).is_stalled()) {
             let visit = Visit { is_stuck: iterator, ..self.visit.get(0)? };
             self.visit.set(0, visit)?;
@@ -85,12 +95,12 @@ impl Edges {
 }
 
 /// A few threads at a time, because it may copy their stacks.
-fn visit_tasks(programs: &Programs, name: &str, make_room: &dyn Fn()) -> Result<BTreeSet<Pid>> {
+fn visit_tasks(programs: &Programs, name: &str, make_room: &dyn Fn()) -> Result<Found> {
     let link = load::prepare(&mut programs.lock(), name, |iterator: &mut Iter| {
         let link = iterator.attach()?;
         iterator.take_link(link)
     })?;
-    let (mut output, mut pids, mut few) = (link.into_file()?, BTreeSet::new(), [Visited::zeroed(); 4]);
+    let (mut output, mut found, mut few) = (link.into_file()?, Found::default(), [Visited::zeroed(); 4]);
     while !workers::is_given_up() {
         let visited = match output.read(bytemuck::cast_slice_mut(&mut few)) {
             Ok(0) => break,
@@ -99,10 +109,11 @@ fn visit_tasks(programs: &Programs, name: &str, make_room: &dyn Fn()) -> Result<
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => continue,
             Err(error) => return Err(error.into()),
         };
-        pids.extend(visited.iter().map(|thread| Pid(thread.pid)));
+        found.pids.extend(visited.iter().map(|thread| Pid(thread.pid)));
+        found.since = found.since.or(visited.first().map(|thread| Nanos(thread.enrolled_ns)));
         if visited.iter().any(|thread| thread.is_ring_filling != 0) {
             workers::unwatched(make_room);
         }
     }
-    Ok(pids)
+    Ok(found)
 }

@@ -30,7 +30,7 @@ const MAX_NAMED_PROCESSES: u32 = 16_384;
 
 /// Set, it makes bprof do without what Linux 6.1 lacks: for tests and benchmarks of that path. With the value
 /// `sys_exit`, bprof also does without the CPUs' interrupts.
-pub const OLDEST_HOOKS: &str = "BPROF_OLDEST_HOOKS";
+const OLDEST_HOOKS: &str = "BPROF_OLDEST_HOOKS";
 
 /// The loaded object. Its hooks stay attached for as long as any thread holds this.
 #[derive(Clone)]
@@ -76,8 +76,8 @@ pub fn load(plan: &Plan, Sizes { online_cpus, possible_cpus, cpu_slots, ring_byt
     let lacking = features::lacking(&btf);
     ensure!(lacking.is_empty(), features::obstacle(&lacking.join(", ")));
 
-    let has_new_hooks = env::var_os(OLDEST_HOOKS).is_none();
-    let resume = resume::choose(&btf);
+    let forced = env::var_os(OLDEST_HOOKS);
+    let (has_new_hooks, resume) = (forced.is_none(), resume::choose(&btf, forced.as_deref()));
     // Where `mmap_lock_released` formats a cgroup's path at every release on the host, it costs too much.
     let has_cheap_mmap_lock = has_new_hooks && btf.bit_offset("trace_event_raw_mmap_lock.memcg_id").is_some();
     let joins_later = matches!(plan.target, Target::Name(_) | Target::Cgroup { .. });

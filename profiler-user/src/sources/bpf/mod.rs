@@ -30,7 +30,7 @@ pub use self::btf::KERNEL_BTF;
 use self::calls::CallTables;
 use self::cpus::Cpus;
 use self::decode::Decoder;
-pub use self::edges::{Edges, MakeRoom};
+pub use self::edges::{Edges, Found, MakeRoom};
 use self::load::{Programs, Sizes};
 use self::losses::Losses;
 use self::maps::{Array, HashMap, PerCpuArray};

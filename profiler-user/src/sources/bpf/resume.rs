@@ -1,7 +1,8 @@
 //! How the programs get to run in a thread that is back from a wait, which is when its stack can be read.
 
+use std::ffi::OsStr;
+use std::fs;
 use std::os::fd::AsRawFd;
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use aya::Ebpf;
@@ -12,14 +13,12 @@ use perf_event::{Builder, Counter};
 use profiler_common::settings::resume;
 
 use super::btf::Btf;
-use super::load::OLDEST_HOOKS;
 use super::maps::Array;
 use super::preemption;
 use crate::arch::kernel::SELF_INTERRUPT;
 
-/// One of `resume`.
-pub fn choose(btf: &Btf) -> u8 {
-    let forced = env::var_os(OLDEST_HOOKS);
+/// One of `resume`. `forced` is the value of `BPROF_OLDEST_HOOKS`.
+pub fn choose(btf: &Btf, forced: Option<&OsStr>) -> u8 {
     // With `PREEMPT_RT` the interrupt wakes a kernel thread, which makes another wait. Xen's passes no tracepoint.
     let has_interrupt = || {
         btf.has_tracepoint(SELF_INTERRUPT)

@@ -17,8 +17,6 @@ const NARROWEST_THREAD: usize = 16;
 const MOST: usize = 100;
 /// What the start and the length leave of a line.
 const ROOM: usize = page::WIDTH - " +12.34 s (14:03:07.112)  ≥ 612 ms  ".len();
-/// In a recording that goes on, threads report their time a little before the end of the window.
-const EDGE_NS: u64 = 5_000_000;
 
 /// The list in ever shorter forms, for a screen that may lack room.
 pub(super) fn forms(analysis: &Analysis, options: &Options) -> Vec<Vec<Block>> {
@@ -88,7 +86,7 @@ pub fn details(analysis: &Analysis, account: &StallAccount) -> Vec<Block> {
 /// Its start, its length, its thread, what that did, and why.
 pub fn cells(analysis: &Analysis, account: &StallAccount) -> [String; 5] {
     let (profile, stall) = (analysis.profile, &account.stall);
-    let is_cut_off = stall.start_ns == 0 || stall.end_ns + EDGE_NS >= profile.duration_ns;
+    let is_cut_off = profile.is_at_start(stall.start_ns) || profile.is_at_end(stall.end_ns);
     let length = format!("{}{}", if is_cut_off { "≥ " } else { "" }, time(stall.length_ns()));
     let others = if account.others.is_empty() { String::new() } else { format!(" and {} more", account.others.len()) };
     let thread = profile.thread_label(stall.identity) + &others;

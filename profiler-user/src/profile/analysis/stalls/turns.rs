@@ -18,8 +18,6 @@ const FEWEST_RUNS: u64 = 8;
 const FEWEST_RUNS_WITHOUT_REST: u64 = 20;
 /// Where only some of a thread's returns are seen, the stretches between them vary by chance too.
 const USUAL_OF_SAMPLED: u8 = 90;
-/// A thread that came into the recording by this time was there before it.
-const AT_THE_START_NS: u64 = 1_000_000;
 
 /// One thread's time, taken apart.
 struct Turns<'a> {
@@ -74,7 +72,7 @@ impl<'a> Turns<'a> {
         rule: StallRule,
     ) -> Self {
         let (profile, mut branches) = (analysis.profile, Branches::new(analysis, seen, is_polling));
-        let was_there = life.start <= AT_THE_START_NS && !rule.is_eager;
+        let was_there = profile.is_at_start(life.start) && !rule.is_eager;
         let (mut lengths, mut stretches, mut left_home) = (Lengths::default(), Vec::new(), None);
         let (mut sleeps, mut polls, mut is_sampled, mut is_in_loop) = (0u64, 0u64, false, !branches.has_home);
         let mut only_polls = true;
@@ -101,7 +99,7 @@ impl<'a> Turns<'a> {
             left_home = left_home.max(Some(span.end_ns));
             is_in_loop |= branches.of(sample.trace) == Some(Branch::Home);
         }
-        let is_cut_off = !profile.is_whole_run && life.end + AT_THE_START_NS >= profile.duration_ns;
+        let is_cut_off = !profile.is_whole_run && profile.is_at_end(life.end);
         match left_home {
             Some(left) => stretches.extend((is_cut_off && left < life.end).then_some(left..life.end)),
             None => stretches.push(life.clone()),
