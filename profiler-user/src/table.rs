@@ -3,16 +3,16 @@
 use std::hash::{BuildHasher, Hash};
 
 use hashbrown::HashTable;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 pub struct Table<T> {
     pub values: Vec<T>,
-    numbers: FxHashMap<T, u64>,
+    numbers: Index,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default() }
+        Self { values: Vec::new(), numbers: Index::default() }
     }
 }
 
@@ -24,10 +24,11 @@ impl<T: Copy + Hash + Eq> Table<T> {
     }
 
     pub fn number(&mut self, value: T) -> u64 {
-        *self.numbers.entry(value).or_insert_with(|| {
+        let number = self.numbers.number(value, self.values.len() as u32, |it| self.values[it as usize]);
+        if number as usize == self.values.len() {
             self.values.push(value);
-            self.values.len() as u64 - 1
-        })
+        }
+        number.into()
     }
 }
 

@@ -167,6 +167,7 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
         progress.set_position(session.stacks_taken());
     };
     progress.finish_and_clear();
+    process::keep_no_large_blocks();
     match session.finish() {
         Ok(window) => keeper.add(window),
         Err(error) if keeper.is_empty() => {
@@ -177,7 +178,6 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
         }
         Err(error) => failures.push(format!("The end of the recording is missing: {error:#}.")),
     }
-    process::keep_no_large_blocks();
     let mut profile = keeper.into_profile(shares_terminal && matches!(end, End::Command(_)));
     has_failed |= !failures.is_empty();
     profile.notes.extend(failures);
@@ -189,7 +189,6 @@ async fn record(request: Request, args: RecordArgs, keep: Keep, inheritance: Inh
         Some(child) => end_command(child, end, &mut profile.notes).await?,
         None => ExitCode::SUCCESS,
     };
-    process::give_back_free_memory();
     outputs.deliver(&profile, child.is_some())?;
     // Freeing a large profile piece by piece would only delay the exit.
     std::mem::forget(profile);

@@ -86,8 +86,9 @@ pub fn spawn(source: Box<dyn Source>, start: Nanos, epoll: OwnedFd, queue: Produ
             failed: Some(failed),
         };
         drain.run(epoll.as_fd(), &ordered);
-        // Detaching is slow, and in no hurry.
+        // Detaching is slow, and in no hurry. The memory of the queue and the recorder is needed for the profile.
         drain.outlet.priority.set(false);
+        drop(drain.outlet);
     })?;
     Ok(Draining { handle: Handle { orders, bell }, failures, thread })
 }

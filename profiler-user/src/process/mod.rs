@@ -24,8 +24,11 @@ pub fn give_back_free_memory() {
     unsafe { libc::malloc_trim(0) };
 }
 
-/// From now on. glibc otherwise keeps freed blocks of up to 32 MiB, where larger ones cannot use their memory.
+/// From now on. glibc otherwise keeps freed blocks of up to 32 MiB, where larger ones cannot use their memory, and
+/// twice that at the top of each thread's heap, where `give_back_free_memory` does not reach.
 pub fn keep_no_large_blocks() {
-    // SAFETY: it only changes where later blocks come from.
-    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20) };
+    for threshold in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it only changes where later blocks come from, and when free ones are given back.
+        unsafe { libc::mallopt(threshold, 4 << 20) };
+    }
 }

@@ -68,10 +68,10 @@ pub fn split_by_cause(row: &Row, spans: Vec<Span>, explanations: &Explanations, 
     }
     let spans = profile.timeline.add(spans);
     let (causes, shares): (Vec<_>, Vec<_>) = explanations.shares(&row.activity, row.exact.weight).into_iter().unzip();
-    let is_lone = count == 1 && causes == [None] && row.lengths.max_ns == weight;
-    let lengths = (row.lengths.max_ns > 0 && !is_lone).then(|| {
-        let whole = row.lengths.buckets.iter().map(|(bucket, count)| (*bucket, (count + Count::ONE / 2) / Count::ONE));
-        profile.lengths.push(Lengths { max_ns: row.lengths.max_ns, buckets: whole.collect() });
+    let is_lone = |lengths: &Lengths| count == 1 && causes == [None] && lengths.max_ns == weight;
+    let lengths = row.lengths.as_deref().filter(|it| it.max_ns > 0 && !is_lone(it)).map(|lengths| {
+        let whole = lengths.buckets.iter().map(|(bucket, count)| (*bucket, (count + Count::ONE / 2) / Count::ONE));
+        profile.lengths.push(Lengths { max_ns: lengths.max_ns, buckets: whole.collect() });
         LengthsId(profile.lengths.len() as u32 - 1)
     });
     for (cause, (weight, count)) in causes.into_iter().zip(apportion(weight, &shares).zip(apportion(count, &shares))) {

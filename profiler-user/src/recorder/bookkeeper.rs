@@ -210,10 +210,7 @@ impl Bookkeeper {
         self.gil.end_window(is_last, &mut self.window.tally);
         let mut ended = Window { span, notes, ..std::mem::take(&mut self.window) };
         self.totals.end_window(&mut ended);
-        if is_last {
-            // The profile is made while this waits for the source to be detached.
-            (self.user, self.resent) = Default::default();
-        } else {
+        if !is_last {
             // A shell's timeline would otherwise name every child that it has ever waited for.
             let present = self.causes.threads();
             let rename = |thread: Thread| match present.contains(&thread.serial) {

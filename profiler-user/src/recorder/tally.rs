@@ -27,17 +27,17 @@ pub struct Row {
     pub exact: Weight,
     /// It stands for the short intervals that got no stack too.
     pub sampled: Weight,
-    /// Its counts are in units of `Count::ONE`.
-    pub lengths: Lengths,
+    /// Its counts are in units of `Count::ONE`. Running time has none, and may have a million rows.
+    pub lengths: Option<Box<Lengths>>,
     /// The running time just before its CPU samples that no sample stands for.
     pub missed_ns: u64,
     /// Its part of the spans that `Tally::into_rows` gives.
-    pub spans: Range<usize>,
+    pub spans: Range<u32>,
 }
 
 impl Row {
     pub fn new(activity: Activity, exact: Weight) -> Self {
-        Self { activity, exact, sampled: Weight::default(), lengths: Lengths::default(), missed_ns: 0, spans: 0..0 }
+        Self { activity, exact, sampled: Weight::default(), lengths: None, missed_ns: 0, spans: 0..0 }
     }
 
     /// Its weight, and how many samples, waits or calls that is.
@@ -106,7 +106,8 @@ impl Tally {
         let sum = if is_sampled { &mut row.sampled } else { &mut row.exact };
         sum.add(Weight { weight: count.weight, intervals: count.intervals });
         if activity.state != State::Running {
-            row.lengths.max_ns = row.lengths.max_ns.max(count.max_ns);
+            let lengths = row.lengths.get_or_insert_default();
+            lengths.max_ns = lengths.max_ns.max(count.max_ns);
         }
         index
     }
@@ -119,7 +120,7 @@ impl Tally {
     /// Of a whole wait or call.
     pub fn add_length(&mut self, activity: Activity, length: Nanos, intervals: u64) {
         let index = self.index_of(activity);
-        self.rows[index].lengths.add(length.0, intervals);
+        self.rows[index].lengths.get_or_insert_default().add(length.0, intervals);
     }
 
     pub fn add_part(&mut self, thread: ThreadSerial, activity: Activity, part: &Interval) {
@@ -152,7 +153,7 @@ impl Tally {
             let row = &mut self.rows[*index];
             row.exact.add(*exact);
             row.sampled.add(*sampled);
-            row.lengths.merge(lengths);
+            lengths.iter().for_each(|lengths| row.lengths.get_or_insert_default().merge(lengths));
             row.missed_ns += missed_ns;
         }
         self.spans.grain_ns = self.spans.grain_ns.max(later.spans.grain_ns);
@@ -169,7 +170,7 @@ impl Tally {
             // One that began before the first of these windows is a wait of theirs all the same.
             let count = Count { weight: wait.so_far, intervals: Count::ONE, stacks: 0, max_ns: wait.so_far };
             let row = self.add_weight(wait.activity, false, &count);
-            self.rows[row].lengths.add(count.weight, Count::ONE);
+            self.rows[row].lengths.get_or_insert_default().add(count.weight, Count::ONE);
             let span = span_of(&count, false, &(wait.start..wait.start + Nanos(count.weight)));
             self.spans.add(
                 row,
@@ -189,7 +190,7 @@ impl Tally {
     pub fn into_rows(mut self) -> (Vec<Row>, Vec<Span>, u64) {
         self.settle(|_, _| true);
         self.spans.thin(&self.rows);
-        for (index, (row, _)) in self.spans.iter().enumerate() {
+        for (index, (row, _)) in (0..).zip(self.spans.iter()) {
             let spans = &mut self.rows[row].spans;
             *spans = if Range::is_empty(spans) { index } else { spans.start }..index + 1;
         }

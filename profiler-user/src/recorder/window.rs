@@ -191,7 +191,11 @@ impl Window {
         for row in accounts.into_iter().flat_map(giving_back) {
             let shift = |it: &Span| Span { start_ns: since_start(it.start_ns), end_ns: since_start(it.end_ns), ..*it };
             let life = lives.get(&self.tables.thread(row.activity.identity).serial).cloned().unwrap_or(0..duration_ns);
-            let spans = balance::fit_spans(&row, spans[row.spans.clone()].iter().map(shift).collect(), life);
+            let spans = balance::fit_spans(
+                &row,
+                spans[row.spans.start as usize..row.spans.end as usize].iter().map(shift).collect(),
+                life,
+            );
             balance::split_by_cause(&row, spans, &self.explanations, &mut profile);
         }
         profile.objects = self.tables.objects.named(&profile);

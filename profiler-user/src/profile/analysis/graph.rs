@@ -3,9 +3,12 @@
 use super::{Analysis, CallTree, FrameId, FrameKind, NodeId, TreeBuilder, ViewOptions};
 use crate::profile::{LocationId, Sample, StackId};
 
-/// Where each stack was last put, so that the time goes with what differs between stacks and not with their depth.
+/// One stack in so many is remembered. The others cost a few more steps, and no memory.
+const STRIDE: usize = 4;
+
+/// Where stacks were last put, so that the time goes with what differs between stacks and not with their depth.
 struct Placed {
-    /// By `StackId::number`: the node that it began below, and its last.
+    /// By `StackId::number` over `STRIDE`: the node that it began below, and its last.
     nodes: Vec<(NodeId, NodeId)>,
     unplaced: Vec<(StackId, LocationId)>,
 }
@@ -14,7 +17,8 @@ impl Analysis<'_> {
     /// The time off the CPU is marked. What a waker or a cause did is marked by its own state.
     pub fn tree(&self, samples: &[&Sample], view: ViewOptions) -> CallTree {
         let (profile, mut builder, mut path) = (self.profile, TreeBuilder::default(), Vec::new());
-        let mut placed = Placed { nodes: vec![Default::default(); profile.stacks.nodes().len() + 1], unplaced: vec![] };
+        let mut placed =
+            Placed { nodes: vec![Default::default(); profile.stacks.nodes().len() / STRIDE + 1], unplaced: vec![] };
         for sample in samples.iter().filter(|sample| sample.weight > 0) {
             let mut top = CallTree::ROOT;
             path.clear();
@@ -44,20 +48,24 @@ impl Analysis<'_> {
 }
 
 impl Placed {
+    fn of(&mut self, stack: StackId) -> Option<&mut (NodeId, NodeId)> {
+        stack.number().is_multiple_of(STRIDE).then(|| &mut self.nodes[stack.number() / STRIDE])
+    }
+
     fn below(&mut self, top: NodeId, mut stack: StackId, analysis: &Analysis, builder: &mut TreeBuilder) -> NodeId {
         let mut node = top;
         while let Some((caller, location)) = analysis.profile.stacks.split(stack) {
-            match self.nodes[stack.number()] {
-                (its_top, last) if its_top == top && last != CallTree::ROOT => {
+            match self.of(stack).copied() {
+                Some((its_top, last)) if its_top == top && last != CallTree::ROOT => {
                     node = last;
                     break;
                 }
                 _ => self.unplaced.push((std::mem::replace(&mut stack, caller), location)),
             }
         }
-        for (stack, location) in self.unplaced.drain(..).rev() {
+        while let Some((stack, location)) = self.unplaced.pop() {
             node = builder.descend(node, analysis.frames.of_location(analysis.profile, location));
-            self.nodes[stack.number()] = (top, node);
+            self.of(stack).into_iter().for_each(|place| *place = (top, node));
         }
         node
     }

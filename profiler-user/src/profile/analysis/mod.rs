@@ -40,7 +40,7 @@ pub use quality::{Quality, Shortfall};
 use rustc_hash::FxHashMap;
 pub use sites::{Site, Sites};
 pub use stalls::{StallAccount, StallRule};
-pub use tree::{CallTree, Node, NodeId, TreeBuilder};
+pub use tree::{CallTree, NodeId, TreeBuilder};
 pub use waits::{Activity, Causes, WaitTotal};
 
 use self::idle::Idleness;

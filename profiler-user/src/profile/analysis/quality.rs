@@ -34,10 +34,7 @@ impl Shortfall {
 /// What a stack's frames say, worked out once for each node of the tree of stacks.
 #[derive(Clone, Copy, Default)]
 struct Facts {
-    outermost: Option<LocationId>,
-    /// The frame whose caller is missing, and whether the innermost frame is itself a gap.
-    before_gap: Option<LocationId>,
-    ends_in_gap: bool,
+    has_gap: bool,
     is_interpreted: bool,
     has_interpreter: bool,
 }
@@ -61,16 +58,15 @@ enum Flaw<'p> {
 impl Quality {
     pub fn of(profile: &Profile, samples: &[&Sample]) -> Self {
         let real = |location: LocationId| profile[location].lines[0].function;
+        let is_gap = |location: LocationId| profile[real(location)].is_gap();
         let signs: Vec<Sign> = profile.functions.iter().map(|function| Sign::of(profile, function)).collect();
         let mut facts = Vec::with_capacity(profile.stacks.nodes().len() + 1);
         facts.push(Facts::default());
         for &(caller, frame) in profile.stacks.nodes() {
             let outer = facts[caller.number()];
             facts.push(Facts {
-                outermost: outer.outermost.or(Some(frame)),
-                before_gap: outer.ends_in_gap.then_some(frame).or(outer.before_gap),
+                has_gap: outer.has_gap || is_gap(frame),
                 is_interpreted: outer.is_interpreted || profile.kind_of(frame).is_language(),
-                ends_in_gap: profile[real(frame)].is_gap(),
                 has_interpreter: outer.has_interpreter || matches!(signs[real(frame).0 as usize], Sign::Interpreter(_)),
             });
         }
@@ -83,9 +79,15 @@ impl Quality {
 
         let lost = samples.iter().filter(|sample| sample.trace.truncation == Some(Truncation::Lost));
         let incomplete = samples.iter().filter_map(|sample| {
-            let (Facts { outermost, before_gap, is_interpreted, .. }, truncation) =
+            let (Facts { has_gap, is_interpreted, .. }, truncation) =
                 (facts[sample.trace.stack.number()], sample.trace.truncation);
-            let last = if truncation.is_some() { outermost } else { Some(before_gap?) };
+            let frames = profile.stacks.innermost_first(sample.trace.stack);
+            // The frame whose caller is missing.
+            let last = match truncation {
+                Some(_) => frames.last(),
+                None if has_gap => Some(frames.clone().zip(frames.skip(1)).find(|(_, caller)| is_gap(*caller))?.0),
+                None => return None,
+            };
             let (function, module) =
                 last.map(|last| (&profile[real(last)], &profile[profile[real(last)].module])).unzip();
             let native = module.filter(|module| module.kind == CodeKind::Native);

@@ -17,13 +17,13 @@ pub struct Node {
     /// Meaningless in the root.
     pub frame: FrameId,
     pub total: u64,
-    /// A part of `total`: in one profile the time off the CPU, in a comparison the newer profile's.
-    pub marked: u64,
 }
 
 pub struct CallTree {
     /// A parent comes before its children.
     nodes: Vec<Node>,
+    /// By node, as far as any has a mark.
+    marks: Vec<u64>,
     /// All but the root, by parent and then by frame.
     children: Vec<NodeId>,
     first_child: Vec<u32>,
@@ -39,13 +39,14 @@ impl std::ops::Index<NodeId> for CallTree {
 
 pub struct TreeBuilder {
     nodes: Vec<Node>,
+    marks: Vec<u64>,
     /// Only the nodes that do not directly follow their parent.
     ids: Index,
 }
 
 impl Default for TreeBuilder {
     fn default() -> Self {
-        Self { nodes: vec![Node::default()], ids: Index::default() }
+        Self { nodes: vec![Node::default()], marks: Vec::new(), ids: Index::default() }
     }
 }
 
@@ -73,9 +74,16 @@ impl TreeBuilder {
     pub fn add_below(&mut self, top: NodeId, path: &[FrameId], weight: u64, marked: bool) -> NodeId {
         let leaf = self.descend(top, path.iter().copied());
         self.nodes[leaf as usize].total += weight;
-        self.nodes[leaf as usize].marked =
-            self.nodes[leaf as usize].marked.wrapping_add(if marked { weight } else { 0 });
+        self.add_mark(leaf, if marked { weight } else { 0 });
         leaf
+    }
+
+    /// It wraps, so that a mark can be taken away before it is given.
+    fn add_mark(&mut self, node: NodeId, change: u64) {
+        if change != 0 {
+            self.marks.resize(self.nodes.len(), 0);
+            self.marks[node as usize] = self.marks[node as usize].wrapping_add(change);
+        }
     }
 
     /// Marks only the frames of a path within `range`, or takes its mark from them.
@@ -84,21 +92,22 @@ impl TreeBuilder {
         let change = if marked { weight } else { weight.wrapping_neg() };
         let mut node = leaf;
         for at in (range.start..=depth).rev() {
-            let marks = &mut self.nodes[node as usize].marked;
-            *marks = marks.wrapping_add(if at == range.end { change } else { 0 });
-            *marks = marks.wrapping_sub(if at == range.start { change } else { 0 });
+            self.add_mark(node, if at == range.end { change } else { 0 });
+            self.add_mark(node, if at == range.start { change.wrapping_neg() } else { 0 });
             node = self.nodes[node as usize].parent;
         }
     }
 
     pub fn finish(self) -> CallTree {
-        let Self { mut nodes, ids } = self;
+        let Self { mut nodes, mut marks, ids } = self;
         drop(ids);
         let mut first_child = vec![0; nodes.len() + 1];
         for id in (1..nodes.len()).rev() {
-            let Node { parent, total, marked, .. } = nodes[id];
+            let Node { parent, total, .. } = nodes[id];
             nodes[parent as usize].total += total;
-            nodes[parent as usize].marked = nodes[parent as usize].marked.wrapping_add(marked);
+            if let Some(&marked) = marks.get(id) {
+                marks[parent as usize] = marks[parent as usize].wrapping_add(marked);
+            }
             first_child[parent as usize] += 1;
         }
         for id in 1..first_child.len() {
@@ -113,7 +122,7 @@ impl TreeBuilder {
         for part in first_child.windows(2) {
             children[part[0] as usize..part[1] as usize].sort_unstable_by_key(|id| nodes[*id as usize].frame);
         }
-        CallTree { nodes, children, first_child }
+        CallTree { nodes, marks, children, first_child }
     }
 }
 
@@ -136,6 +145,15 @@ impl CallTree {
 
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    /// A part of the node's total: in one profile the time off the CPU, in a comparison the newer profile's.
+    pub fn marked(&self, id: NodeId) -> u64 {
+        self.marks.get(id as usize).copied().unwrap_or(0)
+    }
+
+    pub fn is_mostly_marked(&self, id: NodeId) -> bool {
+        self.marked(id) > self[id].total / 2
     }
 
     /// In the order of their names.

@@ -89,7 +89,7 @@ impl<'a> Icicle<'a> {
                 let kind = if node == CallTree::ROOT {
                     Tint::Owner
                 } else {
-                    Tint::of(self.frame(node).kind, &self.tree[node])
+                    Tint::of(self.frame(node).kind, self.tree.is_mostly_marked(node))
                 };
                 let found = !search.is_empty() && matches(name(node), search);
                 let [r, g, b] = if found { [230, 0, 230] } else { kind.colour(name(node)) };

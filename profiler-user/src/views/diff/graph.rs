@@ -56,8 +56,8 @@ impl Diff<'_> {
         let pieces = flame::svg_pieces(&tree);
         let index = Index::new(&tree, &pieces, |frame| [names[frame.0 as usize], "", ""], Default::default());
         let bars = pieces.into_iter().map(|(piece, depth)| {
-            let nodes = piece.nodes().iter().map(|node| &tree[*node]);
-            let (weight, new) = nodes.fold((0, 0), |(total, new), node| (total + node.total, new + node.marked));
+            let add = |(total, new), node: &_| (total + tree[*node].total, new + tree.marked(*node));
+            let (weight, new): (u64, u64) = piece.nodes().iter().fold((0, 0), add);
             let name = piece.name(|node| names[tree[node].frame.0 as usize].into());
             let [old, new] =
                 [weight - new, new].map(|parts| (parts as f64 / PARTS * self.whole() as f64).round() as u64);

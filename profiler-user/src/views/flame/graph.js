@@ -3,7 +3,7 @@
 import { find } from "../search.js";
 
 /**
- * What index.rs writes.
+ * What index.rs writes, once its text of nodes is parsed.
  * @typedef {{frames: [string, string, string][], rows: string[][], nodes: number[]}} Index
  *
  * The globals of inferno's script that are replaced or used here.
@@ -66,7 +66,9 @@ function measure({ frames, rows, nodes }) {
 }
 
 function highlight() {
-  index ??= JSON.parse(part("index").textContent ?? "");
+  index ??= JSON.parse(part("index").textContent ?? "", (key, value) =>
+    key === "nodes" ? JSON.parse(`[${value.slice(0, -1)}]`) : value,
+  );
   const { partsOfBars, shares } = measure(/** @type {Index} */ (index));
   for (const rectangle of document.querySelectorAll("#frames rect")) inferno.orig_load(rectangle, "fill");
   for (const [bar, found] of partsOfBars) {

@@ -1,5 +1,7 @@
 //! All of a graph's frames, also those that are merged, for the search in `graph.js`.
 
+use std::fmt::Write;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -14,11 +16,11 @@ pub struct Index {
     /// Name, module and whole name.
     frames: Vec<[String; 3]>,
     rows: Vec<[String; 2]>,
-    /// The tree, with each node before its descendants. Three numbers for each:
+    /// The tree, with each node before its descendants. Three numbers for each, which take least room as text:
     /// - how many levels it lies above a child of the node before it, times two, plus 1 if it is the next bar;
     /// - its frame; or -1 for none; or -2 - ROW, for the part of its parent that ends there and is in that row;
     /// - its weight, or 0 for its parent's.
-    nodes: Vec<i64>,
+    nodes: String,
     #[serde(skip)]
     weights_of_path: Vec<u64>,
     #[serde(skip)]
@@ -79,8 +81,8 @@ impl Index {
     fn add(&mut self, depth: usize, is_bar: bool, frame: i64, weight: u64) {
         let levels = self.weights_of_path.len() - depth;
         self.weights_of_path.truncate(depth);
-        let saved = if self.weights_of_path.last() == Some(&weight) { 0 } else { weight as i64 };
-        self.nodes.extend([2 * levels as i64 + i64::from(is_bar), frame, saved]);
+        let saved = if self.weights_of_path.last() == Some(&weight) { 0 } else { weight };
+        let _ = write!(self.nodes, "{},{frame},{saved},", 2 * levels + usize::from(is_bar));
         self.weights_of_path.push(weight);
     }
 }

@@ -111,7 +111,7 @@ pub fn write(analysis: &Analysis, view: ViewOptions, out: &mut dyn Write) -> io:
                 let frame = &analysis.frames[tree[node].frame];
                 let module = if frame.module.is_empty() { String::new() } else { format!("in {}", frame.module) };
                 let detail = format!("{} {module}", frame.full_name).trim().to_owned();
-                (detail, Tint::of(frame.kind, &tree[node]))
+                (detail, Tint::of(frame.kind, tree.is_mostly_marked(node)))
             }
             Piece::Merged(_) => ("too thin or too deep to draw: use --focus".into(), Tint::Unknown),
         };

@@ -1,7 +1,7 @@
 //! One set of colours for every flame graph: warm on a CPU, cold off it. A frame's shade depends on its name alone,
 //! so it is the same from run to run.
 
-use crate::profile::analysis::{FrameKind, Node};
+use crate::profile::analysis::FrameKind;
 
 pub type Rgb = [u8; 3];
 
@@ -27,9 +27,8 @@ impl Tint {
         [User, Inlined, Jit, Kernel, WaitingUser, WaitingKernel, Blocked, Runnable, Call, Link, Unknown, Owner]
     };
 
-    /// Code that spent most of its time off the CPU is drawn as waiting.
-    pub fn of(kind: FrameKind, node: &Node) -> Self {
-        let waiting = node.marked > node.total / 2;
+    /// `waiting` says whether the code spent most of its time off the CPU.
+    pub fn of(kind: FrameKind, waiting: bool) -> Self {
         match kind {
             FrameKind::Kernel if waiting => Self::WaitingKernel,
             FrameKind::Kernel => Self::Kernel,

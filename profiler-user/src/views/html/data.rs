@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::times::Times;
-use crate::profile::analysis::{Analysis, FrameId, FrameKind, Node, TreeBuilder, ViewOptions};
+use crate::profile::analysis::{Analysis, FrameId, FrameKind, TreeBuilder, ViewOptions};
 use crate::profile::{Sample, State, Unit};
 use crate::views::flame::palette::{Rgb, Tint};
 use crate::views::rows::Rows;
@@ -57,8 +57,7 @@ impl<'a> Data<'a> {
             let imported_root = has_function_roots && frame.kind == FrameKind::Owner;
             let is_function = frame.kind.is_code() || frame.kind == FrameKind::Truncation || imported_root;
             let function = if is_function { analysis.frames.function(FrameId(id)).0.into() } else { -1 };
-            let [running, waiting] =
-                [0, 1].map(|marked| Tint::of(frame.kind, &Node { total: 1, marked, ..Node::default() }));
+            let [running, waiting] = [false, true].map(|waiting| Tint::of(frame.kind, waiting));
             let shade = running.shade(&frame.name);
             (&*frame.name, &*frame.module, &*frame.full_name, function, running as u8, waiting as u8, shade)
         });
