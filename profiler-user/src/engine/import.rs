@@ -16,7 +16,7 @@ pub fn read_perf_data(file: &[u8], event: Option<&str>, symbols: symbols::Option
     let mut replay = Replay { recorder, runner: JobRunner::new(false), windows: Vec::new() };
     let profile = perf_data::read(file, event, &mut replay)?;
     let window = replay.windows.pop().context("it has no end")?;
-    Ok(Outline { profile, target: None }.of_one_window(window, symbols))
+    Ok(Outline { profile, ..Outline::default() }.of_one_window(window, symbols))
 }
 
 struct Replay {

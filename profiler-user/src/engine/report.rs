@@ -9,13 +9,16 @@ use crate::profile::{Mode, Profile};
 use crate::recorder::{History, Window};
 use crate::sources::Target;
 use crate::symbols::{self, Symbolizer};
+use crate::units::Nanos;
 
 /// What a recording is, apart from what it has found.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Outline {
     pub profile: Profile,
     /// None for another tool's recording.
     pub target: Option<Target>,
+    /// When the last of the threads that ran already had been found.
+    pub found_by: Nanos,
 }
 
 impl Outline {
@@ -28,6 +31,7 @@ impl Outline {
         let mut outline = self.profile;
         outline.locations = symbolizer.name(window.frames()).into_iter().map(|naming| naming.location).collect();
         symbolizer.describe(&mut outline);
+        outline.timeline.found_by_ns = (self.found_by - window.span.start).0;
         if self.target.is_some() {
             // Both clocks are read now, as the one on the wall may have been set during a long recording.
             let start = jiff::Timestamp::now() - Duration::from(process::now() - window.span.start);

@@ -117,6 +117,9 @@ impl Session {
         let make_room = session.make_room();
         let Found { pids, since } =
             session.edges.as_mut().map(|edges| edges.begin(&make_room)).transpose()?.unwrap_or_default();
+        if plan.target != Target::Command {
+            session.outline.found_by = crate::process::now();
+        }
         // No hook sees such targets before they are found, which can take many milliseconds on a busy machine.
         if let (Some(start), Target::Processes(_) | Target::Threads(_)) = (since, &plan.target) {
             session.began = as_instant(start);
@@ -241,5 +244,5 @@ fn outline(plan: &Plan, title: String, notes: Vec<String>) -> Outline {
             profile.unit = Unit::Count(sampling.event.name().to_owned());
         }
     }
-    Outline { profile, target: Some(plan.target.clone()) }
+    Outline { profile, target: Some(plan.target.clone()), ..Outline::default() }
 }

@@ -100,16 +100,6 @@ impl Profile {
     pub fn is_imported(&self) -> bool {
         self.mode == Mode::Imported
     }
-
-    /// Whether what began at this time was under way before the recording. Its threads are found one after the other.
-    pub fn is_at_start(&self, time_ns: u64) -> bool {
-        time_ns <= 1_000_000
-    }
-
-    /// Whether what ended at this time was cut off. A window ends a little after its threads have reported.
-    pub fn is_at_end(&self, time_ns: u64) -> bool {
-        time_ns.saturating_add(5_000_000) >= self.duration_ns
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

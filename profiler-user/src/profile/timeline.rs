@@ -10,6 +10,8 @@ pub struct Timeline {
     pub spans: Vec<Span>,
     /// Spans were merged over stretches of up to this length; 0 if none were.
     pub grain_ns: u64,
+    /// Until then the recording was finding the threads that ran already, one after the other.
+    pub found_by_ns: u64,
     /// Of the clock on the machine that was recorded.
     pub utc_offset_s: i32,
     /// Where they were found before a filter took the evidence away.
@@ -109,6 +111,16 @@ impl Profile {
     /// One without samples has as good a time axis as it can.
     pub fn has_time_axis(&self) -> bool {
         !self.timeline.spans.is_empty() || self.samples.is_empty() && !self.is_imported()
+    }
+
+    /// Whether what began at this time may have been under way before the recording.
+    pub fn is_at_start(&self, time_ns: u64) -> bool {
+        time_ns <= self.timeline.found_by_ns
+    }
+
+    /// Whether what ended at this time may have gone on. A window ends a little after its threads have reported.
+    pub fn is_at_end(&self, time_ns: u64) -> bool {
+        time_ns.saturating_add(5_000_000) >= self.duration_ns
     }
 
     /// Without all of a thread's waits, nothing is known of its turns.

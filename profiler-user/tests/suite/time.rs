@@ -42,14 +42,22 @@ fn stalls_have_their_times_and_causes_whether_or_not_the_loop_sleeps() {
 #[test]
 fn a_stall_from_before_the_recording_is_marked_as_cut_even_if_bprof_is_slow_to_start() {
     let lab = Lab::new();
-    let held = lab.start(&[&lab.build("loops.c", &[]), "held"]);
+    let program = lab.build("loops.c", &[]);
     let on_one_cpu = ["taskset", "-c", "0"];
     let _rivals = [0; 3].map(|_| lab.start(&[&on_one_cpu[..], &["sh", "-c", "echo; while :; do :; done"]].concat()));
-    let let_go = "sleep 0.3; touch let-go; sleep 0.7";
-    let recording = lab.record_under(&on_one_cpu, &["wall", "-p", &held.pid, "--", "sh", "-c", let_go]);
-    let stall = recording.rows("stalls").find(|stall| stall["site"] == "reserve");
-    assert_eq!(stall.map(|stall| number(&stall["start_us"])), Some(0), "{}", recording.screen());
-    has(&recording.screen(), &["≥ "]);
+    let (name, let_go) = (format!("held-{}", std::process::id()), "sleep 0.3; touch let-go; sleep 0.7");
+    for option in ["-p", "--comm"] {
+        lab.sh(&format!("rm -f let-go; cp {program} {name}"));
+        let held = lab.start(&[&format!("./{name}"), "held"]);
+        let target = if option == "-p" { &held.pid } else { &name };
+        let recording =
+            lab.record_under(&on_one_cpu, &["wall", "-o", "out.pb.gz", option, target, "--", "sh", "-c", let_go]);
+        let stall = recording.rows("stalls").find(|stall| stall["site"] == "reserve");
+        let stall = stall.unwrap_or_else(|| panic!("{option}: {}", recording.screen()));
+        assert!(option != "-p" || number(&stall["start_us"]) == 0, "{stall}");
+        has(&recording.screen(), &["≥ "]);
+        has(&lab.record(&["report", "out.pb.gz", "--to", "900ms"]).screen(), &["≥ "]);
+    }
 }
 
 #[test]

@@ -47,6 +47,7 @@ pub fn cut(profile: &mut Profile, range: &Range<u64>) {
             (*start_ns, *end_ns) = (start_ns.saturating_sub(start), end.min(*end_ns) - start);
         }
     }
+    profile.timeline.found_by_ns = whole.timeline.found_by_ns.saturating_sub(start);
     profile.threads = cut_threads(&whole, profile, start..end);
     if (start, end) != (0, duration_ns) {
         profile.syscalls = totals_of_calls(profile);

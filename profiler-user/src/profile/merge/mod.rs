@@ -60,6 +60,7 @@ impl Merger {
         if self.heading.is_empty() {
             let Profile { mode, period, start_ns, is_whole_run, .. } = *part;
             self.sum = Profile { mode, unit: part.unit.clone(), period, start_ns, is_whole_run, ..Profile::default() };
+            self.sum.timeline.found_by_ns = part.timeline.found_by_ns;
         }
         self.check(part)?;
         let (start, offset_ns) = (i128::from(part.start_ns), self.place(part));

@@ -186,7 +186,7 @@ impl Replay {
 }
 
 fn outline(mode: Mode) -> Outline {
-    Outline { profile: Profile { mode, ..Profile::default() }, target: None }
+    Outline { profile: Profile { mode, ..Profile::default() }, ..Outline::default() }
 }
 
 fn pid_of(thread: Hash) -> Pid {
