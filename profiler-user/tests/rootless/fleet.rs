@@ -91,6 +91,33 @@ fn a_thread_goes_on_only_on_its_machine_without_a_break_and_under_an_id_that_is_
 }
 
 #[test]
+fn a_mutex_s_owner_is_on_its_waiter_s_machine() {
+    let lab = Lab::new();
+    // Each machine has the threads 1 and 2, of which one waits for the other.
+    let report = |waits: [&[(u32, u32)]; 2]| {
+        for (host, waits) in ["a", "b"].into_iter().zip(waits) {
+            let mut made = window(host, 0, "read");
+            let other = made.thread("other");
+            made.0.identities[other.0 as usize].labels = Some(LabelsId(0));
+            for &(waiter, owner) in waits {
+                let mutex =
+                    Object { kind: ObjectKind::Mutex, name: "stock".into(), is_output: false, owner: Some(owner) };
+                made.0.objects.push(mutex);
+                let object = Some(ObjectId(made.0.objects.len() as u32 - 1));
+                let spans = made.0.timeline.add([Span::spread(0..SECOND, SECOND)]);
+                let sample = made.add(IdentityId(waiter - 1), "main reserve", blocked(Reason::Lock), SECOND);
+                (sample.object, sample.spans) = (object, spans);
+            }
+            keep(&lab, host, &made);
+        }
+        lab.script("$0 report a b")
+    };
+    let screen = report([&[(1, 2)], &[(2, 1)]]);
+    assert!(screen.contains("reserve") && !screen.contains("Deadlock"), "{screen}");
+    has(&report([&[(1, 2), (2, 1)], &[]]), &["Deadlock: each of a: other/2, a: app/1"]);
+}
+
+#[test]
 fn a_range_of_a_folder_is_that_of_the_last_night_on_each_machine() {
     let lab = Lab::new();
     for (host, day, second) in ["a", "b"].into_iter().flat_map(|host| (0..40).map(move |it| (host, it / 20, it % 20))) {

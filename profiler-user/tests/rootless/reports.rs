@@ -1,5 +1,8 @@
 //! `report`'s choices, and `diff`.
 
+use bprof::profile::{Mode, State};
+
+use crate::made::{MS, Made};
 use crate::support::{BPROF, Lab, has, saved};
 
 #[test]
@@ -76,6 +79,20 @@ fn a_change_within_the_sampling_s_noise_is_called_that_and_fails_nothing() {
     };
     has(&lab.refusal(diff(1), 0), &["Every change is within the sampling's noise", "20 30 noise rare"]);
     has(&lab.refusal(diff(10), 3), &["200 300 +50% rare", "Grown by more than 20%: rare (+50%)"]);
+}
+
+#[test]
+fn waits_for_a_cpu_fail_only_by_the_total() {
+    let lab = Lab::new();
+    for (name, preempted) in [("old", 10), ("busier", 60), ("starved", 600)] {
+        let mut made = Made::new(Mode::Wall);
+        let thread = made.thread("app");
+        made.add(thread, "main work", State::Running, 900 * MS).count = 900;
+        made.add(thread, "main work k:irqentry_exit", State::Runnable, preempted * MS);
+        lab.put(&format!("{name}.pb.gz"), made.saved());
+    }
+    has(&lab.script("$0 diff old.pb.gz busier.pb.gz --fail-above 20%"), &["irqentry_exit"]);
+    has(&lab.refusal("$0 diff old.pb.gz starved.pb.gz --fail-above 20% >&2", 3), &["20%: the total (+65%)"]);
 }
 
 #[test]

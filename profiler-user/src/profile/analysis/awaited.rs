@@ -95,23 +95,24 @@ impl Analysis<'_> {
 
     fn owner(&self, sample: &Sample) -> Option<IdentityId> {
         let profile = self.profile;
-        let ids = || (0..).zip(&profile.identities).map(|(id, it)| ((it.pid, it.tid), IdentityId(id))).collect();
-        let key = (profile[sample.identity].pid, profile[sample.object?].owner?);
+        let ids =
+            || (0..).zip(&profile.identities).map(|(id, it)| ((it.labels, it.pid, it.tid), IdentityId(id))).collect();
+        let waiter = &profile[sample.identity];
+        let key = (waiter.labels, waiter.pid, profile[sample.object?].owner?);
         self.identities.get_or_init(ids).get(&key).copied()
     }
 
     /// Threads each of which, at the end, waited for a mutex that the next one owned; and the last for the first one's.
-    pub fn deadlock(&self, samples: &[&Sample]) -> Option<Vec<&ThreadIdentity>> {
-        let edges =
-            samples.iter().filter_map(|it| Some((self.profile[it.identity].tid, &self.profile[self.owner(it)?])));
-        let mut owners: BTreeMap<u32, &ThreadIdentity> = edges.collect();
+    pub fn deadlock(&self, samples: &[&Sample]) -> Option<Vec<IdentityId>> {
+        let key = |identity: IdentityId| (self.profile[identity].tid, self.profile[identity].thread);
+        let mut owners = BTreeMap::from_iter(samples.iter().filter_map(|it| Some((key(it.identity), self.owner(it)?))));
         while let Some(&start) = owners.keys().next() {
-            let (mut chain, mut tids) = (Vec::new(), vec![start]);
-            while let Some(owner) = owners.remove(&tids[chain.len()]) {
+            let (mut chain, mut keys) = (Vec::new(), vec![start]);
+            while let Some(owner) = owners.remove(&keys[chain.len()]) {
                 chain.push(owner);
-                tids.push(owner.tid);
+                keys.push(key(owner));
             }
-            if let Some(first) = tids[..chain.len()].iter().position(|tid| *tid == tids[chain.len()]) {
+            if let Some(first) = keys[..chain.len()].iter().position(|it| *it == keys[chain.len()]) {
                 return Some(chain.split_off(first));
             }
         }

@@ -45,10 +45,13 @@ pub use waits::{Activity, Causes, WaitTotal};
 
 use self::idle::Idleness;
 use self::plumbing::{Class, Classes};
-use super::{IdentityId, Profile, Sample, Stall, ThreadTimes};
+use super::{IdentityId, LabelsId, Profile, Sample, Stall, ThreadTimes};
 
 /// All is idle if work takes less than one part in this many of the recording's time, and of the time waited for work.
 const IDLE_PART: u64 = 200;
+
+/// Labels, PID and TID. Machines that are alike give out the same ids.
+type ThreadKey = (Option<LabelsId>, u32, u32);
 
 /// A profile, with what all its views need.
 pub struct Analysis<'p> {
@@ -58,8 +61,7 @@ pub struct Analysis<'p> {
     pub frames: Frames,
     classes: Classes,
     idleness: Idleness,
-    /// By PID and TID.
-    identities: OnceLock<FxHashMap<(u32, u32), IdentityId>>,
+    identities: OnceLock<FxHashMap<ThreadKey, IdentityId>>,
     stalls: OnceLock<Vec<Stall>>,
     keeps_idle: bool,
     is_all_idle: bool,

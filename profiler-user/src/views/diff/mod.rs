@@ -177,13 +177,16 @@ impl<'a> Diff<'a> {
         changes
     }
 
-    /// With `named_only`, without the marks and the addresses, which differ between builds.
-    fn functions(&self, weight: fn(&FunctionTotal) -> u64, named_only: bool) -> Vec<Change> {
+    /// With `is_for_gate`, without the marks and the addresses, which differ between builds; and without the waits for a CPU,
+    /// which fall on whatever happens to run and come with the kernel's frames of preemption.
+    fn functions(&self, weight: fn(&FunctionTotal) -> u64, is_for_gate: bool) -> Vec<Change> {
         self.changes(true, |analysis, samples| {
+            let samples =
+                Vec::from_iter(samples.iter().copied().filter(|it| !is_for_gate || it.state != State::Runnable));
             let functions =
-                analysis.functions_by_site(samples).into_iter().map(|it| (&analysis.frames[it.frame], weight(&it)));
+                analysis.functions_by_site(&samples).into_iter().map(|it| (&analysis.frames[it.frame], weight(&it)));
             let wanted =
-                functions.filter(|(frame, _)| !named_only || frame.named && frame.kind != FrameKind::Truncation);
+                functions.filter(|(frame, _)| !is_for_gate || frame.named && frame.kind != FrameKind::Truncation);
             // The C library has a `futex_wait` too, in the same stacks.
             let others =
                 analysis.frames.all().iter().filter(|frame| frame.kind.is_code() && frame.kind != FrameKind::Kernel);

@@ -41,6 +41,7 @@ export class Timeline {
     /** @type {{canvas: HTMLCanvasElement, threads: number[]}[]} */ this.drawn = [];
     this.overview = /** @type {HTMLCanvasElement} */ (element("overview"));
     this.listen(this.overview, () => this.whole, null);
+    element("of-breaks").hidden = profile.data.clock.length < 2;
     for (const id of ["from", "to"]) {
       element(id).addEventListener("change", () => {
         const to = input("to").value === "" ? this.whole[1] : 1e6 * input("to").valueAsNumber;

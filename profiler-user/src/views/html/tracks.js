@@ -86,6 +86,8 @@ export class Tracks {
     for (const [start, end, thread] of data.stalls.flatMap(([own]) => own)) {
       if (wanted.has(thread)) pen.fillRect((start - range[0]) * scale, 0, Math.max(2, (end - start) * scale), 4);
     }
+    pen.fillStyle = colourOf("break");
+    for (const [time] of data.clock.slice(1)) pen.fillRect(Math.round((time - range[0]) * scale) - 1, 0, 2, height);
     return full;
   }
 

@@ -17,7 +17,7 @@ pub fn is_nearly_idle(analysis: &Analysis, work: u64) -> bool {
 
 pub fn warning(analysis: &Analysis, samples: &[&Sample]) -> Option<String> {
     if let Some(threads) = analysis.deadlock(samples) {
-        let names = some_of(threads.iter().map(|it| format!("{}/{}", it.thread_name, it.tid)), 4);
+        let names = some_of(threads.iter().map(|it| analysis.profile.thread_label(*it)), 4);
         return Some(match threads.len() {
             1 => format!("Deadlock: {names} waits for a mutex that it holds."),
             _ => format!("Deadlock: each of {names} waits for a mutex that the next one holds."),
