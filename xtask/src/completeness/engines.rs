@@ -48,7 +48,8 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
         ["out.folded", "peer.folded"].into_iter().try_for_each(|stale| sh.remove_path(stale))?;
         cmd!(sh, "bash -mc {script}").quiet().ignore_stderr().ignore_status().read()?;
         let [ours, theirs] = [sh.read_file("out.folded")?, sh.read_file("peer.folded")?];
-        let difference = compare(&by_innermost(&ours, java_method), &by_innermost(&theirs, java_method))?;
+        let difference =
+            compare(&by_innermost(stacks(&ours), java_method), &by_innermost(stacks(&theirs), java_method))?;
         println!("| {title} | {} | {} | {difference} |", whole(&ours, &OUR_FLAWS)?, whole(&theirs, &PEERS_FLAWS)?);
     }
 
@@ -60,9 +61,10 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
         cmd!(sh, "unshare --net sh -c {script}").env("RECORD", &record).quiet().ignore_stderr().read()?;
         let (ours, theirs) = (sh.read_file("out.folded")?, serde_json::from_str(&sh.read_file("peer.json")?)?);
         // Node's profiler lays the collector's time to no function.
-        let outside_collector: Vec<&str> = ours.lines().filter(|line| !line.contains("Heap::CollectGarbage")).collect();
+        let outside_collector = stacks(&ours).filter(|(stack, _)| !stack.contains("Heap::CollectGarbage"));
+        let as_node_has_it = outside_collector.map(|(stack, weight)| (without_innermost_inlined(stack), weight));
         let peers = by_cpu_profile(&theirs).context("Node's profile has another form")?;
-        let difference = compare(&by_innermost(&outside_collector.join("\n"), javascript_function), &peers)?;
+        let difference = compare(&by_innermost(as_node_has_it, javascript_function), &peers)?;
         println!("| {title} | {} | | {difference} |", whole(&ours, &OUR_FLAWS)?);
     }
     Ok(())
@@ -85,11 +87,19 @@ fn javascript_function(frame: &str) -> Option<&str> {
     place.rsplit_once(':').map(|(_, line)| if name.contains(['(', '.']) { line } else { name })
 }
 
-fn by_innermost(folded: &str, function: fn(&str) -> Option<&str>) -> Weights {
+/// V8's `SymbolizeTickSample` looks up what is inlined only in the frames that are in a call.
+fn without_innermost_inlined(mut stack: &str) -> &str {
+    let is_unseen =
+        |frame: &str| frame.ends_with("_[k]") || frame.ends_with("_[i]") && javascript_function(frame).is_some();
+    while let Some((callers, _)) = stack.rsplit_once(';').filter(|(_, last)| is_unseen(last)) {
+        stack = callers;
+    }
+    stack
+}
+
+fn by_innermost<'a>(stacks: impl Iterator<Item = (&'a str, f64)>, function: fn(&str) -> Option<&str>) -> Weights {
     let mut weights = Weights::new();
-    for (name, weight) in
-        stacks(folded).filter_map(|(stack, weight)| Some((stack.rsplit(';').find_map(function)?, weight)))
-    {
+    for (name, weight) in stacks.filter_map(|(stack, weight)| Some((stack.rsplit(';').find_map(function)?, weight))) {
         *weights.entry(name.into()).or_default() += weight;
     }
     weights
