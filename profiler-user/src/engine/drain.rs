@@ -31,8 +31,8 @@ const HEAP_BYTES: usize = 32 << 20;
 const PAUSE_FOR_ROOM: Duration = Duration::from_millis(2);
 
 pub enum Order {
-    /// The first window starts only at this time.
-    StartAt(Nanos),
+    /// The targets that ran already have been found and emitted. With a time, the first window starts only then.
+    Begin(Option<Nanos>),
     /// Nothing later is counted.
     Stop,
     /// Read the buffers to their end, as far as the queue has room.
@@ -74,7 +74,7 @@ pub fn spawn(source: Box<dyn Source>, start: Nanos, epoll: OwnedFd, queue: Produ
     let ((orders, ordered), (failed, failures)) = (mpsc::channel(), mpsc::channel());
     let thread = workers::spawn("bprof-drain", move || {
         let _heap = reserve_heap();
-        let outlet = Outlet { queue, priority: Priority::new() };
+        let outlet = Outlet { queue, priority: Priority::new(), has_begun: false };
         let mut drain = Drain {
             source,
             outlet,
@@ -117,10 +117,15 @@ struct Drain {
 struct Outlet {
     queue: Producer,
     priority: Priority,
+    has_begun: bool,
 }
 
 impl Sink for Outlet {
     fn emit(&mut self, event: Event) {
+        // At a tick the recorder takes a thread whose process it has not heard of for one without a runtime.
+        if !self.has_begun && matches!(event, Event::Tick(_)) {
+            return;
+        }
         if let Event::Thread(_, thread, _) = &event
             && thread.profiled_since.is_some()
             && !thread.is_goroutines
@@ -147,7 +152,9 @@ impl Drain {
         loop {
             for (order, done) in orders.try_iter() {
                 match order {
-                    Order::StartAt(time) => self.window_start = time,
+                    Order::Begin(time) => {
+                        (self.outlet.has_begun, self.window_start) = (true, time.unwrap_or(self.window_start));
+                    }
                     Order::Stop => self.stop(),
                     Order::CatchUp => waiting.push(done),
                     Order::Emit(events) => events.into_iter().for_each(|event| self.outlet.emit(event)),

@@ -121,12 +121,11 @@ impl Session {
             session.outline.found_by = crate::process::now();
         }
         // No hook sees such targets before they are found, which can take many milliseconds on a busy machine.
-        if let (Some(start), Target::Processes(_) | Target::Threads(_)) = (since, &plan.target) {
-            session.began = as_instant(start);
-            session.drain.order(Order::StartAt(start));
-        }
+        let start = since.filter(|_| matches!(plan.target, Target::Processes(_) | Target::Threads(_)));
+        session.began = start.map_or(began, as_instant);
         let found = |pid| Event::Change(Change { time: Nanos(0), pid, kind: ChangeKind::Found });
         session.drain.order(Order::Emit(pids.into_iter().map(found).collect()));
+        session.drain.order(Order::Begin(start));
         Ok(session)
     }
 

@@ -46,7 +46,7 @@ impl Newcomers {
         }
     }
 
-    /// Deals with all of them. Those whose process has no runtime by now are dropped.
+    /// Deals with all of them. Those whose process has no runtime are dropped, unless they came after `now`.
     pub fn tick(&mut self, spaces: &mut AddressSpaces, now: Nanos) -> Vec<Job> {
         self.watched.retain(|_, (_, is_current)| Arc::weak_count(is_current) > 0);
         let pids: Vec<Pid> = self.by_process.keys().chain(self.watched.keys()).copied().collect();
@@ -56,7 +56,7 @@ impl Newcomers {
             self.meet(pid, space, now)
         };
         let mut jobs: Vec<Job> = pids.into_iter().filter_map(meet).collect();
-        self.by_process.clear();
+        self.by_process.retain(|_, threads| threads.iter().any(|(thread, _)| thread.profiled_since > Some(now)));
         self.looks.retain(|pid, (first, next)| {
             let Some(space) = spaces.latest(*pid).filter(|space| space.origin.engine.is_some()) else { return false };
             if now >= *next {
