@@ -71,7 +71,7 @@ fn go_s_stacks_are_whole_through_its_scheduler_and_through_c() {
     // Until the kernel has the tables, the copy of a thread's stack lacks the goroutine's.
     let record = |command: &[&str]| {
         lab.record(&[&["oncpu", "-F", "499", "-o", "out.pb.gz", "--"], command].concat());
-        lab.record(&["report", "out.pb.gz", "--from", "0.6s"]).folded
+        lab.record(&["report", "out.pb.gz", "--from", "-1.2s"]).folded
     };
     let folded = record(&["orders", "garbage"]);
     let cut = Vec::from_iter(folded.0.iter().filter(|(frames, _)| frames.iter().any(|it| it == "[incomplete]")));
@@ -80,7 +80,7 @@ fn go_s_stacks_are_whole_through_its_scheduler_and_through_c() {
     for callee in ["runtime.systemstack", "runtime.nanotime1"] {
         assert!(folded.under(&["runtime.goexit", "main.garbage", callee, ".*"]) > 0, "{callee}");
     }
-    let folded = record(&["cgo"]);
+    let folded = record(&["cgo", "3s"]);
     let in_c = ["runtime.goexit", "main.outer", "runtime.asmcgocall", "c_outer", "c_leaf"];
     most(&format!("{folded:?}"), folded.under(&in_c), folded.under(&["c_leaf"]), 0.98);
 }

@@ -1,4 +1,4 @@
-// Spends its time in C code that Go calls, and in Go code that C calls back.
+// Spends its time in C code that Go calls, and in Go code that C calls back: for a second, or as long as its argument says.
 package main
 
 /*
@@ -8,7 +8,10 @@ __attribute__((noipa)) static void c_outer(void) { c_leaf(); goLeaf(); __asm__ v
 */
 import "C"
 
-import "time"
+import (
+	"os"
+	"time"
+)
 
 var sum int
 
@@ -26,7 +29,11 @@ func outer() {
 }
 
 func main() {
-	for start := time.Now(); time.Since(start) < time.Second; {
+	length := time.Second
+	if len(os.Args) > 1 {
+		length, _ = time.ParseDuration(os.Args[1])
+	}
+	for start := time.Now(); time.Since(start) < length; {
 		outer()
 	}
 }
