@@ -40,7 +40,7 @@ pub struct DiffArgs {
     /// How to make runs of different length comparable [default: none for two commands that ran to their end, else duration if both have one, else total]
     #[arg(long, alias = "normalise", value_name = "BY")]
     normalize: Option<Normalisation>,
-    /// Exit with 3 if the total, or a function with 1% of it, has grown by more than this and beyond the sampling's noise, as in 20%
+    /// Exit with 3 if the total, or a function with 1% of it, has grown by more than this and beyond the sampling's noise, as in 20%. Waits for a CPU count only in the total
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     fail_above: Option<f64>,
     #[command(flatten)]

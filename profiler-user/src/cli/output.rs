@@ -198,6 +198,7 @@ impl Outputs {
         let files = self.files.iter().filter(|(path, _)| !destination::is_stream(path));
         let files = self.invoker.act(|| Ok(files.map(|(path, format)| (dated(path), *format)).collect()))?;
         let stdout_is_taken = command_was_started || self.files.iter().any(|(path, _)| destination::is_stdout(path));
+        // No memory is given back, as that takes the lock of the draining thread's heap.
         let (outputs, narrowed) = (Self { files, ..self.clone() }, self.filter.apply(profile, self.view));
         let analysis = narrowed.analyse(self.keep_idle);
         outputs.tell(&analysis, &outputs.write(&analysis, outputs.files.is_empty(), Some(profile))?, stdout_is_taken)

@@ -31,7 +31,8 @@ impl Outline {
         let mut outline = self.profile;
         outline.locations = symbolizer.name(window.frames()).into_iter().map(|naming| naming.location).collect();
         symbolizer.describe(&mut outline);
-        outline.timeline.found_by_ns = (self.found_by - window.span.start).0;
+        let finding = self.found_by - window.span.start;
+        outline.timeline.openings.extend((finding.0 > 0).then_some((0, finding.0)));
         if self.target.is_some() {
             // Both clocks are read now, as the one on the wall may have been set during a long recording.
             let start = jiff::Timestamp::now() - Duration::from(process::now() - window.span.start);

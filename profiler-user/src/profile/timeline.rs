@@ -10,8 +10,10 @@ pub struct Timeline {
     pub spans: Vec<Span>,
     /// Spans were merged over stretches of up to this length; 0 if none were.
     pub grain_ns: u64,
-    /// Until then the recording was finding the threads that ran already, one after the other.
-    pub found_by_ns: u64,
+    /// Ascending and apart: from when to when a recording was finding the threads that ran already. A sum has several.
+    pub openings: Vec<(u64, u64)>,
+    /// Ascending: where one recording of a sum ended before the last did.
+    pub closings: Vec<u64>,
     /// Of the clock on the machine that was recorded.
     pub utc_offset_s: i32,
     /// Where they were found before a filter took the evidence away.
@@ -113,14 +115,18 @@ impl Profile {
         !self.timeline.spans.is_empty() || self.samples.is_empty() && !self.is_imported()
     }
 
-    /// Whether what began at this time may have been under way before the recording.
+    /// Whether what began at this time may have been under way before its recording.
     pub fn is_at_start(&self, time_ns: u64) -> bool {
-        time_ns <= self.timeline.found_by_ns
+        let openings = &self.timeline.openings;
+        let next = openings.get(openings.partition_point(|(_, end)| *end < time_ns));
+        time_ns == 0 || next.is_some_and(|(start, _)| *start <= time_ns)
     }
 
     /// Whether what ended at this time may have gone on. A window ends a little after its threads have reported.
     pub fn is_at_end(&self, time_ns: u64) -> bool {
-        time_ns.saturating_add(5_000_000) >= self.duration_ns
+        let closings = &self.timeline.closings;
+        let end = closings.get(closings.partition_point(|end| *end < time_ns)).unwrap_or(&self.duration_ns);
+        time_ns.saturating_add(5_000_000) >= *end
     }
 
     /// Without all of a thread's waits, nothing is known of its turns.

@@ -87,6 +87,8 @@ fn a_thread_goes_on_only_on_its_machine_without_a_break_and_under_an_id_that_is_
     waits.sort_unstable();
     assert_eq!(waits, [("a", 0, 2, 1), ("a", 2, 1, 1), ("a", 3, 1, 1), ("b", 0, 1, 1)]);
     assert_eq!((all.threads.len(), all.duration_ns), (4, 4 * SECOND));
+    let at = |is_at: fn(&Profile, u64) -> bool| Vec::from_iter((0..=8).filter(|half| is_at(&all, half * SECOND / 2)));
+    assert_eq!([at(Profile::is_at_start), at(Profile::is_at_end)], [vec![0, 6], vec![2, 6, 8]], "in half seconds");
     assert_eq!(all.clock_at(3 * SECOND), i128::from(NIGHT_NS) + 60 * i128::from(SECOND));
 }
 

@@ -57,7 +57,11 @@ fn a_stall_from_before_the_recording_is_marked_as_cut_even_if_bprof_is_slow_to_s
         assert!(option != "-p" || number(&stall["start_us"]) == 0, "{stall}");
         has(&recording.screen(), &["≥ "]);
         has(&lab.record(&["report", "out.pb.gz", "--to", "900ms"]).screen(), &["≥ "]);
+        lab.sh(&format!("mv out.pb.gz out{option}.pb.gz"));
     }
+    lab.script("$0 report out-p.pb.gz out--comm.pb.gz -o sum.pb.gz");
+    let sum = lab.record(&["report", "sum.pb.gz", "--from", "100ms"]).screen();
+    assert_eq!(sum.lines().filter(|line| line.contains("≥ ") && line.contains("reserve")).count(), 2, "{sum}");
 }
 
 #[test]

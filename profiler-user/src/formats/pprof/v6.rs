@@ -14,8 +14,6 @@ const GOES_ON: u8 = 8;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Timeline {
     grain_ns: u64,
-    #[serde(default)]
-    found_by_ns: u64,
     utc_offset_s: i32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stalls: Option<Vec<(u32, u64, u64)>>,
@@ -23,6 +21,10 @@ pub(super) struct Timeline {
     filtered: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     breaks: Vec<(u64, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    openings: Vec<(u64, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    closings: Vec<u64>,
     /// For each sample: how many of the next spans are its own, or -1 if it shares those of the sample before.
     spans: Vec<i64>,
     /// From the start of the sample's span before.
@@ -38,8 +40,9 @@ pub(super) struct Timeline {
 impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
     fn save((model, ranges): (model::Timeline, Vec<SpanRange>)) -> Self {
         let stalls = model.stalls.map(|all| all.iter().map(|it| (it.identity.0, it.start_ns, it.end_ns)).collect());
-        let model::Timeline { grain_ns, found_by_ns, utc_offset_s, is_filtered: filtered, breaks, .. } = model;
-        let mut saved = Self { grain_ns, found_by_ns, utc_offset_s, stalls, filtered, breaks, ..Self::default() };
+        let model::Timeline { grain_ns, utc_offset_s, is_filtered: filtered, breaks, openings, closings, .. } = model;
+        let mut saved =
+            Self { grain_ns, utc_offset_s, stalls, filtered, breaks, openings, closings, ..Self::default() };
         for sharing in ranges.chunk_by(|one, next| one == next) {
             let (SpanRange { first, len }, mut start_ns) = (sharing[0], 0);
             saved.spans.push(len.into());
@@ -69,11 +72,12 @@ impl Saves<(model::Timeline, Vec<SpanRange>)> for Timeline {
         let mut model = model::Timeline {
             spans: Vec::new(),
             grain_ns: self.grain_ns,
-            found_by_ns: self.found_by_ns,
             utc_offset_s: self.utc_offset_s,
             stalls: self.stalls.clone().map(|all| all.into_iter().map(stall).collect()),
             is_filtered: self.filtered,
             breaks: self.breaks.clone(),
+            openings: self.openings.clone(),
+            closings: self.closings.clone(),
         };
         let mut range = SpanRange::default();
         let ranges = self.spans.iter().map(|len| {

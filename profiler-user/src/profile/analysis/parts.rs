@@ -47,7 +47,6 @@ pub fn cut(profile: &mut Profile, range: &Range<u64>) {
             (*start_ns, *end_ns) = (start_ns.saturating_sub(start), end.min(*end_ns) - start);
         }
     }
-    profile.timeline.found_by_ns = whole.timeline.found_by_ns.saturating_sub(start);
     profile.threads = cut_threads(&whole, profile, start..end);
     if (start, end) != (0, duration_ns) {
         profile.syscalls = totals_of_calls(profile);
@@ -58,6 +57,10 @@ pub fn cut(profile: &mut Profile, range: &Range<u64>) {
     }
     profile.timeline.breaks.retain(|(at, _)| start < *at && *at < end);
     profile.timeline.breaks.iter_mut().for_each(|(at, _)| *at -= start);
+    let openings = whole.timeline.openings.iter().filter(|(from, to)| *from < end && *to > start);
+    profile.timeline.openings = openings.map(|(from, to)| (from.saturating_sub(start), to - start)).collect();
+    profile.timeline.closings.retain(|at| start < *at && *at < end);
+    profile.timeline.closings.iter_mut().for_each(|at| *at -= start);
     (profile.start_ns, profile.duration_ns) = (whole.clock_at(start).try_into().unwrap_or(i64::MAX), end - start);
 }
 

@@ -16,7 +16,7 @@ use self::heading::Heading;
 use self::tables::{Tables, Transfer};
 use self::threads::{Threads, ThreadsById};
 use self::weights::{OpenWaits, Weights};
-use super::{Profile, Slowest, Stall, Syscall};
+use super::{Profile, Slowest, Stall, Syscall, Timeline};
 
 #[derive(Default)]
 pub struct Merger {
@@ -38,6 +38,8 @@ pub struct Merger {
 struct Edge {
     threads: ThreadsById,
     waits: OpenWaits,
+    /// On the sum's axis. None if its threads ended by themselves.
+    end_ns: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -60,15 +62,21 @@ impl Merger {
         if self.heading.is_empty() {
             let Profile { mode, period, start_ns, is_whole_run, .. } = *part;
             self.sum = Profile { mode, unit: part.unit.clone(), period, start_ns, is_whole_run, ..Profile::default() };
-            self.sum.timeline.found_by_ns = part.timeline.found_by_ns;
         }
         self.check(part)?;
         let (start, offset_ns) = (i128::from(part.start_ns), self.place(part));
         let host = part.hosts().first().map(|host| host.to_string());
-        let mut edge = self.edges.remove(&(start, host.clone())).filter(|_| start != 0).unwrap_or_default();
-        for (_, Edge { waits, .. }) in self.edges.extract_if(|(end, _), _| *end < start) {
-            self.weights.close(waits);
-        }
+        let before = self.edges.remove(&(start, host.clone())).filter(|_| start != 0);
+        let Timeline { openings, closings, .. } = &mut self.sum.timeline;
+        let shift = |time: &u64| time.saturating_add(offset_ns);
+        openings.extend((before.is_none() && offset_ns > 0).then_some((offset_ns, offset_ns)));
+        openings.extend(part.timeline.openings.iter().map(|(from, to)| (shift(from), shift(to))));
+        closings.extend(part.timeline.closings.iter().map(shift));
+        let mut edge =
+            Edge { end_ns: (!part.is_whole_run).then(|| shift(&part.duration_ns)), ..before.unwrap_or_default() };
+        Vec::from_iter(self.edges.extract_if(|(end, _), _| *end < start))
+            .into_iter()
+            .for_each(|(_, it)| self.close(it));
 
         let identities = self.threads.add(part, offset_ns, &mut edge.threads, &mut self.tables, &mut self.sum);
         let transfer = &mut Transfer::new(part, identities, &mut self.tables, &mut self.sum);
@@ -80,7 +88,7 @@ impl Merger {
             end_ns: offset_ns + stall.end_ns,
         }));
         let replaced = self.edges.insert((part.clock_at(part.duration_ns), host), edge);
-        replaced.into_iter().for_each(|edge| self.weights.close(edge.waits));
+        replaced.into_iter().for_each(|edge| self.close(edge));
 
         self.heading.add(part);
         self.has_untimed |= !part.has_time_axis();
@@ -93,6 +101,12 @@ impl Merger {
         sum.unwinding.in_kernel = sum.unwinding.in_kernel.saturating_add(part.unwinding.in_kernel);
         sum.unwinding.in_user_space = sum.unwinding.in_user_space.saturating_add(part.unwinding.in_user_space);
         Ok(())
+    }
+
+    /// No window follows it.
+    fn close(&mut self, edge: Edge) {
+        self.weights.close(edge.waits);
+        self.sum.timeline.closings.extend(edge.end_ns);
     }
 
     fn check(&mut self, part: &Profile) -> Result<(), Mismatch> {
@@ -141,8 +155,13 @@ impl Merger {
     }
 
     pub fn finish(mut self) -> Profile {
-        self.edges.into_values().for_each(|edge| self.weights.close(edge.waits));
+        std::mem::take(&mut self.edges).into_values().for_each(|edge| self.close(edge));
         let mut sum = self.sum;
+        let Timeline { openings, closings, .. } = &mut sum.timeline;
+        openings.sort_unstable();
+        openings.dedup_by(|next, kept| (next.0 <= kept.1).then(|| kept.1 = kept.1.max(next.1)).is_some());
+        closings.retain(|end| *end < sum.duration_ns);
+        closings.sort_unstable();
         self.weights.finish(!self.has_untimed, &mut sum);
         self.threads.finish(&mut sum);
         self.heading.finish(&mut sum);
