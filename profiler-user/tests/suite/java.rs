@@ -69,9 +69,18 @@ fn check_pauses(lab: &Lab, java: &str, collector: &str) {
         Some(millis) => 1e3 * millis.as_str().parse::<f64>().unwrap(),
         None => 1e6 * line[2].parse::<f64>().unwrap(),
     };
-    let lengths: Vec<u64> = logged.captures_iter(&recording.screen()).map(|line| length(line) as u64).collect();
+    // Java 11 logs a full collection once more, as the young one that led to it: with an earlier number.
+    let (screen, id) = (recording.screen(), regex::Regex::new(r"GC\((\d+)\) Pause").unwrap());
+    let mut latest = 0;
+    let once = screen.lines().filter(|line| {
+        id.captures(line)
+            .map(|it| it[1].parse().unwrap())
+            .is_none_or(|id: u32| std::mem::replace(&mut latest, id) <= id)
+    });
+    let lengths: Vec<u64> = once.filter_map(|line| Some(length(logged.captures(line)?) as u64)).collect();
     let (what, pauses) = (format!("{java} {collector}"), &recording.json["pauses"]);
-    near(&what, number(&pauses["total_us"]), lengths.iter().sum(), 0.15);
+    // The log leaves out the stopping and waking of the threads.
+    near(&what, number(&pauses["total_us"]), lengths.iter().map(|length| length + 1000).sum(), 0.15);
     near(&what, under(&recording, r".garbage \[pause\]"), lengths.iter().sum(), 0.2);
     most(&what, number(&pauses["max_us"]), *lengths.iter().max().unwrap(), 0.9);
     has(&recording.screen(), &["Pauses stopped the JVM for", "Garbage collection takes"]);

@@ -53,7 +53,8 @@ impl Recording {
         let all = self.folded.total();
         let impossible: u64 = calls.iter().filter(|(call, _)| !possible.contains(&call.as_str())).map(|it| it.1).sum();
         most(&format!("{what}: {calls:?}"), all - impossible, all, 0.997);
-        most(&format!("{what}: {calls:?}: {}", self.screen()), calls.get(possible[0]).copied().unwrap_or(0), all, 0.15);
+        // Under emulation, most of the time goes to the runtime's start.
+        most(&format!("{what}: {calls:?}: {}", self.screen()), calls.get(possible[0]).copied().unwrap_or(0), all, 0.05);
         most(&format!("{what}: {}", self.screen()), all - self.folded.under(&[INCOMPLETE]), all, 0.98);
     }
 
