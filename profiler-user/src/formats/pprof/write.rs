@@ -23,6 +23,8 @@ const INCOMPLETE: u64 = 0;
 const LOST: u64 = 1;
 const RUNNING: u64 = 2;
 
+const USUAL_FRAMES: usize = 64;
+
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut writer = Writer {
         profile,
@@ -107,7 +109,7 @@ impl<'p, W: Write> Writer<'p, W> {
     fn sample(&mut self, sample: &Sample) -> io::Result<()> {
         let profile = self.profile;
         let frames = profile.stacks.innermost_first(sample.trace.stack);
-        let mut locations = Vec::with_capacity(frames.clone().count() + 1);
+        let mut locations = Vec::with_capacity(USUAL_FRAMES);
         locations.extend(frames.map(|location| u64::from(location.0) + 1));
         let mark = match sample.trace.truncation {
             Some(Truncation::Lost) => Some(LOST),
