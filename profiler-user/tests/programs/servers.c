@@ -19,8 +19,8 @@ FRAME void *worker(void *unused) {
     for (NAME_THREAD("worker");; handler()) next_task();
     return unused;
 }
-FRAME void pace(void) { usleep(30000); KEEP_FRAME(); }
-/* Sixteen workers get a few tasks every 30 ms, so they mostly wait for work. */
+FRAME void pace(void) { usleep(60000); KEEP_FRAME(); }
+/* Sixteen workers get a few tasks every 60 ms, so they mostly wait for work, even where timers are late. */
 FRAME void run_pool(void (*handle)(void), int burst) {
     handler = handle;
     for (int i = 0; i < 16; i++) spawn(worker);
