@@ -63,6 +63,8 @@ struct Followed {
     origin: Origin,
     last_change: Nanos,
     last_exec: Nanos,
+    /// When the PID got its present owner.
+    forked: Nanos,
     /// The code of files that it has mapped since then, also where other memory has taken its place.
     files: Mappings,
     program: Option<BinaryId>,
@@ -199,7 +201,7 @@ impl AddressSpaces {
                     Some(origin) => {
                         // The kernel passes a lesson on by itself, but the fork may have come before it.
                         self.interpreters.extend(origin.interpreter.clone().map(|it| (pid, Some(it))));
-                        self.followed.insert(pid, Followed { origin, ..Followed::default() });
+                        self.followed.insert(pid, Followed { origin, forked: time, ..Followed::default() });
                     }
                     None if self.followed.remove(&pid).is_none() => return,
                     None => {}
@@ -210,7 +212,7 @@ impl AddressSpaces {
                 let known = self.followed.entry(pid).or_default();
                 self.interpreters.extend(known.origin.interpreter.as_ref().map(|_| (pid, None)));
                 let origin = Origin { root: known.origin.root.take(), ..Origin::default() };
-                *known = Followed { origin, last_exec: time, ..Followed::default() };
+                *known = Followed { origin, last_exec: time, forked: known.forked, ..Followed::default() };
                 Step::Exec
             }
             ChangeKind::LeaderExited if self.follows(pid) => Step::Exit,
@@ -248,7 +250,13 @@ impl AddressSpaces {
             }
             self.replace(pid, None);
         }
-        self.spaces.get_mut(&pid)
+        let is_reused = self.is_live() && self.followed.get(&pid).is_some_and(|known| known.forked > time);
+        let space = self.spaces.get_mut(&pid)?;
+        // The recorder is behind, and the perf map of this PID is a later process's by now.
+        if is_reused && space.has_jit_code {
+            space.runtime_process().close();
+        }
+        Some(space)
     }
 
     /// The process as of the latest stack.

@@ -83,10 +83,15 @@ fn the_map_of_an_earlier_process_names_nothing() {
 #[test]
 fn the_map_of_a_later_process_names_nothing() {
     let as_500 = "echo 499 >/proc/sys/kernel/ns_last_pid";
-    let script = format!("cp jit other; oncpu sh -c '{as_500}; ./jit unlisted; {as_500}; ./other map; true'");
-    let folded = record(&Lab::new(), &script).folded;
-    most("unnamed", folded.under(&["jit", UNNAMED]), folded.under(&["jit"]), 0.9);
-    near("the later one", folded.under(&["other", "run_late", LATE]), 500_000, CPU_SLACK);
+    // The second time, bprof is held up from before the first one's end until the other has written its map.
+    for (stop, go_on) in
+        [("", ""), ("(sleep 0.8; kill -STOP $PPID) & sleep 0.05;", "(sleep 0.2; kill -CONT $PPID) & sleep 0.05;")]
+    {
+        let both = format!("{stop} {as_500}; ./jit unlisted; {go_on} {as_500}; ./other map; true");
+        let folded = record(&Lab::new(), &format!("cp jit other; oncpu sh -c '{both}'")).folded;
+        most("unnamed", folded.under(&["jit", UNNAMED]), folded.under(&["jit"]), 0.9);
+        near("the later one", folded.under(&["other", "run_late", LATE]), 500_000, CPU_SLACK);
+    }
 }
 
 #[test]

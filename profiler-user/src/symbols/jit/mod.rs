@@ -86,6 +86,9 @@ impl RuntimeProcess {
             return;
         };
         let entries = files.read(self, self.birth());
+        if entries.iter().any(|entries| !entries.is_empty()) && self.has_lost_its_pid() {
+            return self.close();
+        }
         self.reconsider_sites(entries.iter().flatten().map(|entry| entry.addresses.clone()).collect());
         let known = &mut *self.known();
         (known.found, known.last_look, known.map_written) = (files.found, files.last_look, files.written);
@@ -97,6 +100,13 @@ impl RuntimeProcess {
     /// From now on its PID, and so its files, may be another's.
     pub fn close(&self) {
         self.state.is_closed.store(true, Relaxed);
+    }
+
+    /// To a process that the recorder has yet to hear of.
+    fn has_lost_its_pid(&self) -> bool {
+        const ROUNDING_NS: i128 = 20_000_000;
+        let began = self.birth().time.filter(|_| self.is_live);
+        began.is_some_and(|began| proc::start(self.pid).is_some_and(|now| now.time > began + ROUNDING_NS))
     }
 
     fn is_closed(&self) -> bool {
