@@ -90,9 +90,9 @@ public class Orders {
             Runnable made = (Runnable) new ClassLoader(null) {
                 Class<?> define() { return defineClass(null, code, 0, code.length); }
             }.define().getConstructor().newInstance();
-            long start = cpuMillis();
+            long start = cpuMillis(), began = System.nanoTime();
             while (cpuMillis() < start + 60) made.run();
-            System.out.println("Made" + number + " " + (cpuMillis() - start));
+            System.out.println("Made" + number + " " + (cpuMillis() - start) + " " + (System.nanoTime() - began) / 1_000_000);
             made = null;
             System.gc();
         }

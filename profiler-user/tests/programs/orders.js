@@ -81,14 +81,14 @@ const scenarios = {
     const kept = [];
     for (let i = 0, end = Date.now() + 1500; i % 1000 !== 0 || Date.now() < end; i++) handle(kept, i);
   },
-  // Each function is compiled, run and collected, so that the next takes its addresses. It prints the time of each.
+  // Each function is compiled, run and collected, so that the next takes its addresses. It prints the times of each.
   generated() {
     for (let number = 10; number < 30; number++) {
       const body = "let s = 0; for (let i = 0; i < 100000; i++) s = (s * 31 + i) | 0; return s;";
       let made = new Function(`return function Made${number}() { ${body} }`)();
-      const start = now();
+      const [start, began] = [now(), Date.now()];
       during(60, made);
-      console.log(`Made${number} ${Math.round(now() - start)}`);
+      console.log(`Made${number} ${Math.round(now() - start)} ${Date.now() - began}`);
       made = null;
       globalThis.gc();
     }

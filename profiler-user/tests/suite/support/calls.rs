@@ -58,7 +58,7 @@ impl Recording {
         most(&format!("{what}: {}", self.screen()), all - self.folded.under(&[INCOMPLETE]), all, 0.98);
     }
 
-    /// The program has printed the name of each function that it made, and its milliseconds.
+    /// The program has printed the name of each function that it made, and its milliseconds on a CPU and in all.
     #[track_caller]
     pub fn check_generated(&self, what: &str) {
         let screen = self.screen();
@@ -67,9 +67,11 @@ impl Recording {
         assert_eq!(printed.len(), 20, "{what}: {screen}");
         let (mut named, mut all) = (0, 0);
         for (name, millis) in printed {
-            let (got, want) = (self.folded.under(&[&format!(".*{name}.*")]), 1000 * millis.parse::<u64>().unwrap());
-            // The function before it at the same address would have twice its time.
-            assert!(got > 0 && got < want * 3 / 2, "{what}: {name} has {got} of {want}");
+            let (on_cpu, in_all) = millis.split_once(' ').unwrap();
+            let [want, elapsed] = [on_cpu, in_all].map(|it| 1000 * it.parse::<u64>().unwrap());
+            let got = self.folded.under(&[&format!(".*{name}.*")]);
+            // The function before it at the same address would have twice its time. Stolen time is sampled too.
+            assert!(got > 0 && got < elapsed + want / 2, "{what}: {name} has {got} of {want}, in {elapsed}");
             (named, all) = (named + got, all + want);
         }
         near(what, named, all, 0.3);
