@@ -1,21 +1,24 @@
-//! Has inferno draw a flame graph. It colours and titles frames by name, whereas ours vary from bar to bar; so each
-//! bar's name ends in a private-use character of its own, which is taken out of the finished picture.
+//! Has inferno draw a flame graph. It colours and titles frames by name, whereas ours vary from bar to bar, and it takes
+//! each bar's whole path as text. So to inferno a bar's name is one private-use character, which is replaced in the picture.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
-use inferno::flamegraph::{self, FuncFrameAttrsMap, Options};
+use inferno::flamegraph::{self, Options};
 
-use super::Flame;
+use super::{Bar, Flame};
 use crate::profile::analysis::printable;
 use crate::views::page::shorten;
 use crate::views::{embedded_json, escape_markup as escape, joined_scripts};
 
 /// Marks, all of which `printable` keeps out of names.
-const NEWLINE: char = '\u{f0000}';
-const SUBTITLE: char = '\u{f0001}';
-const FIRST_BAR: u32 = 0xf0002;
+const SUBTITLE: char = '\u{f0000}';
+const FIRST_BAR: u32 = 0xf0001;
+const MARK_BYTES: usize = SUBTITLE.len_utf8();
+/// inferno's default, in pixels.
+const IMAGE_WIDTH: f64 = 1200.0;
+const BYTES_OF_A_BAR: usize = 256;
 const SCRIPTS: [&str; 2] = [include_str!("../search.js"), include_str!("graph.js")];
 
 pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
@@ -26,29 +29,22 @@ pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="70" font-family="monospace"><text x="10" y="24" font-size="17">{title}</text><text x="10" y="48" font-size="12">{subtitle}</text></svg>"#
         );
     }
-    let mut palette = PaletteMap::default();
-    let mut titles = String::new();
-    // Each bar on the path so far: its name for inferno, and the weight that none of its children has taken.
-    let mut path: Vec<(String, u64)> = Vec::new();
-    let mut lines = Vec::new();
-    for ((number, bar), mark) in flame.bars.iter().enumerate().zip((FIRST_BAR..).filter_map(char::from_u32)) {
-        close(&mut path, bar.depth, &mut lines);
-        // To inferno `;` ends a frame, and "# " starts a comment.
-        let name = shorten(bar.name.trim(), 200).replace(';', ":").replace("# ", "#\u{a0}");
-        let key = if bar.depth == 0 { String::new() } else { format!("{name}{mark}") };
+    let (mut palette, mut lines) = (PaletteMap::default(), String::new());
+    // The marks of the bars on the path so far, and the weight of each that none of its children has taken.
+    let (mut path, mut own_weights) = (String::new(), Vec::new());
+    for (bar, mark) in flame.bars.iter().zip((FIRST_BAR..).filter_map(char::from_u32)) {
+        close(&mut path, &mut own_weights, bar.depth, &mut lines);
         let [r, g, b] = bar.colour;
-        palette.insert(&key, Color { r, g, b });
-        if let Some((_, own)) = path.last_mut() {
+        if let Some(own) = own_weights.last_mut() {
             *own -= bar.weight;
-            let detail =
-                if bar.detail.is_empty() { String::new() } else { format!("{NEWLINE}{}", shorten(&bar.detail, 2000)) };
-            let size = bar.size.replace('(', "[").replace(')', "]");
-            let _ =
-                writeln!(titles, "{key}\tid=bar{number}\ttitle={} ({size}){detail}{mark}", shorten(&bar.name, 2000));
+            palette.insert(mark, Color { r, g, b });
+            path.extend([';', mark]);
+        } else {
+            palette.insert("", Color { r, g, b });
         }
-        path.push((key, bar.weight));
+        own_weights.push(bar.weight);
     }
-    close(&mut path, 1, &mut lines);
+    close(&mut path, &mut own_weights, 1, &mut lines);
 
     let mut options = Options::default();
     options.title = shorten(&printable(&flame.title), 100);
@@ -58,26 +54,37 @@ pub fn write(flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
     (options.count_name, options.factor) = (SUBTITLE.into(), 0.0);
     options.min_width = 0.0;
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-    options.func_frameattrs = FuncFrameAttrsMap::from_reader(titles.as_bytes())?;
     options.palette_map = Some(&mut palette);
-    let mut svg = Vec::new();
-    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    finish(String::from_utf8(svg).map_err(io::Error::other)?, flame, out)
+    let mut svg = Vec::with_capacity(BYTES_OF_A_BAR * flame.bars.len());
+    flamegraph::from_lines(&mut options, lines.lines(), &mut svg)?;
+    let columns = IMAGE_WIDTH / (options.font_size as f64 * options.font_width);
+    finish(String::from_utf8(svg).map_err(io::Error::other)?, flame, columns, out)
 }
 
 /// Ends the bars from `depth` on, each with a folded line for its own weight.
-fn close(path: &mut Vec<(String, u64)>, depth: usize, lines: &mut Vec<String>) {
-    while path.len() > depth {
-        let own = path[path.len() - 1].1;
+fn close(path: &mut String, own_weights: &mut Vec<u64>, depth: usize, lines: &mut String) {
+    for own in own_weights.drain(depth.min(own_weights.len())..).rev() {
         if own > 0 {
-            let keys: Vec<_> = path[1..].iter().map(|(key, _)| &**key).collect();
-            lines.push(format!("{} {own}", keys.join(";")));
+            let _ = writeln!(lines, "{} {own}", &path[1..]);
         }
-        path.pop();
+        path.truncate(path.len() - ";".len() - MARK_BYTES);
     }
 }
 
-fn finish(mut svg: String, flame: &Flame, out: &mut dyn Write) -> io::Result<()> {
+/// Its script takes the last parentheses for the size.
+fn title(bar: &Bar) -> String {
+    let size = bar.size.replace('(', "[").replace(')', "]");
+    let first_line = escape(&format!("{} ({size})", shorten(&bar.name, 2000)));
+    if bar.detail.is_empty() { first_line } else { format!("{first_line}\n{}", escape(&shorten(&bar.detail, 2000))) }
+}
+
+fn fitted(name: &str, columns: usize) -> String {
+    let cut = name.char_indices().nth(columns.saturating_sub(2)).filter(|_| name.chars().count() >= columns);
+    escape(&cut.map_or(name.into(), |(end, _)| format!("{}..", &name[..end])))
+}
+
+/// `columns` is how many characters fit across the picture.
+fn finish(mut svg: String, flame: &Flame, columns: f64, out: &mut dyn Write) -> io::Result<()> {
     let mut legend = String::new();
     for (name, [r, g, b]) in &flame.legend {
         let _ = write!(legend, r#"<tspan dx="12" fill="rgb({r},{g},{b})">█</tspan> {name}"#);
@@ -102,20 +109,26 @@ fn finish(mut svg: String, flame: &Flame, out: &mut dyn Write) -> io::Result<()>
         svg.replace_range(start..start + old.len(), new);
     }
     svg.truncate(svg.rfind("</svg>").ok_or_else(|| unknown_picture("</svg>"))?);
-    // Every mark takes four bytes, and starts with one of these two.
-    let mut written = 0;
-    for start in memchr::memchr2_iter(0xf3, 0xf4, svg.as_bytes()) {
-        let replacement = match svg[start..].chars().next() {
-            Some(NEWLINE) => "\n",
-            Some(SUBTITLE) => &subtitle,
-            Some(mark) if u32::from(mark) >= FIRST_BAR => "",
-            _ => continue,
+    let mut rest = &*svg;
+    // Every mark starts with one of these two bytes.
+    while let Some(start) = memchr::memchr2(0xf3, 0xf4, rest.as_bytes()) {
+        let (before, mark, after) = (&rest[..start], &rest[start..][..MARK_BYTES], &rest[start + MARK_BYTES..]);
+        let number = mark.chars().next().and_then(|mark| u32::from(mark).checked_sub(FIRST_BAR));
+        let Some((number, bar)) = number.map(|it| (it, &flame.bars[it as usize])) else {
+            write!(out, "{before}{}", if mark.starts_with(SUBTITLE) { &subtitle } else { mark })?;
+            rest = after;
+            continue;
         };
-        out.write_all(&svg.as_bytes()[written..start])?;
-        out.write_all(replacement.as_bytes())?;
-        written = start + NEWLINE.len_utf8();
+        match before.strip_suffix("><title>") {
+            Some(group) => write!(out, r#"{group} id="bar{number}"><title>{}"#, title(bar))?,
+            None => {
+                let columns = columns * bar.weight as f64 / flame.bars[0].weight as f64;
+                write!(out, "{before}{}", fitted(bar.name.trim(), columns as usize))?;
+            }
+        }
+        rest = &after[after.find('<').ok_or_else(|| unknown_picture("<"))?..];
     }
-    out.write_all(&svg.as_bytes()[written..])?;
+    out.write_all(rest.as_bytes())?;
     let (index, script) = (embedded_json(&flame.index)?, joined_scripts(&SCRIPTS));
     write!(out, r#"<metadata id="index"><![CDATA[{index}]]></metadata><script><![CDATA[{{{script}}}]]></script></svg>"#)
 }
