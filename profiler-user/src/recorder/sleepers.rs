@@ -29,7 +29,7 @@ impl Sleepers {
         let now: FxHashMap<_, _> = proc::threads(pid).filter_map(|tid| Some((tid, proc::asleep(pid, tid)?))).collect();
         for (tid, asleep @ Asleep { sp, ip }) in now.iter().filter(|(tid, asleep)| self.0.get(tid) != Some(asleep)) {
             let mut copy = StackCopy::default();
-            copy.add(VirtualAddress(*sp), &Memory(pid).up_to(*sp, MAX_BYTES));
+            copy.add(VirtualAddress(*sp), Memory(pid).up_to(*sp, MAX_BYTES));
             if proc::asleep(pid, *tid) != Some(*asleep) {
                 continue;
             }

@@ -1,7 +1,6 @@
 //! A thread's stack, or other memory, as it was when the sample was taken: pieces, maybe with holes between them.
 
-use std::sync::Arc;
-
+use bytes::Bytes;
 use profiler_common::unwind::Memory;
 
 use crate::elf::u64_at;
@@ -11,7 +10,7 @@ use crate::units::VirtualAddress;
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy {
     /// Ascending by their addresses.
-    pieces: Vec<(u64, Arc<[u8]>)>,
+    pieces: Vec<(u64, Bytes)>,
 }
 
 /// A copy as the step reads it.
@@ -26,7 +25,7 @@ pub struct StackReader<'a> {
 }
 
 impl StackCopy {
-    pub fn add(&mut self, VirtualAddress(address): VirtualAddress, bytes: &[u8]) {
+    pub fn add(&mut self, VirtualAddress(address): VirtualAddress, bytes: impl Into<Bytes>) {
         self.pieces.insert(self.pieces.partition_point(|(start, _)| *start <= address), (address, bytes.into()));
     }
 

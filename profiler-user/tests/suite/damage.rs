@@ -75,7 +75,7 @@ fn check_damaged(original: &[u8], cases: u32) {
 
         let words = addresses.iter().flat_map(|address| [*address, STACK + address % 128 * 8, address | 1 << 32]);
         let mut stack = StackCopy::default();
-        stack.add(VirtualAddress(STACK), &words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
+        stack.add(VirtualAddress(STACK), words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
         for &ip in &addresses[..8] {
             let registers = Registers { values: [STACK; _], ip, known: u16::MAX, in_memory: 0, after_call: 0 };
             let Unwound { frames, .. } = Unwinder::default().complete(

@@ -89,7 +89,7 @@ impl Tracee {
         let bottom = registers.sp() - RED_ZONE;
         // Page by page, as the bottom of a large frame may not be mapped yet.
         for page in (bottom & !0xfff..self.stack_top).step_by(0x1000) {
-            stack.add(VirtualAddress(page.max(bottom)), &self.read(page.max(bottom)..page + 0x1000));
+            stack.add(VirtualAddress(page.max(bottom)), self.read(page.max(bottom)..page + 0x1000));
         }
         let mut unwinder = std::mem::take(&mut self.unwinder);
         let Unwound { frames, truncation, gaps, .. } = unwinder.complete(

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use bytemuck::Pod;
+use bytes::BytesMut;
 use profiler_common::calls;
 use profiler_common::records::{
     self, CopySlot, CountKey, StackIds, ending, id, purpose, role, runtime_ending, state, tag,
@@ -19,6 +20,7 @@ use crate::unwind::{Method, StackCopy};
 
 /// Pieces whose stack has not come by this much later, by the ring's own time, were given up by the kernel.
 const PIECES_KEPT: Nanos = Nanos::from_millis(5000);
+const BLOCK_BYTES: usize = 96 << 10;
 
 #[derive(Default)]
 pub struct Decoder {
@@ -26,6 +28,8 @@ pub struct Decoder {
     arriving: FxHashMap<CopySlot, (Nanos, StackCopy)>,
     /// Those whose native frames come next.
     runtime_stacks: FxHashMap<CopySlot, (Nanos, Box<RuntimeStack>)>,
+    /// The rest of a block that pieces share. To allocate and free each takes longer than to copy it.
+    room: BytesMut,
     latest: Nanos,
     method: Method,
 }
@@ -88,7 +92,11 @@ impl Decoder {
         if std::mem::replace(taken, self.latest) != self.latest {
             *copy = StackCopy::default();
         }
-        copy.add(VirtualAddress(piece.address), bytes);
+        if self.room.capacity() < bytes.len() {
+            self.room.reserve(BLOCK_BYTES);
+        }
+        self.room.extend_from_slice(bytes);
+        copy.add(VirtualAddress(piece.address), self.room.split());
     }
 
     fn take_copy(&mut self, slot: CopySlot, time: Nanos) -> StackCopy {

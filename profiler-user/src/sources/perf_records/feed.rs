@@ -255,7 +255,7 @@ fn user_side(sample: &Sample, mut chain: Vec<VirtualAddress>) -> Option<UserSide
         Some(([], _)) if sample.is_in_kernel => None,
         Some((bytes, registers)) if sample.abi == NATIVE_ABI => {
             let mut copy = StackCopy::default();
-            copy.add(VirtualAddress(registers.sp()), bytes);
+            copy.add(VirtualAddress(registers.sp()), bytes.to_vec());
             Some((Vec::new(), Method::Tables, Rest::Copy(Box::new(registers), copy)))
         }
         Some((_, registers)) => {
