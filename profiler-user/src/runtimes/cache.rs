@@ -8,10 +8,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use profiler_common::arch::Registers;
+use rustc_hash::FxHashMap;
 
 use super::memory::{Memory, Witness};
 use crate::process;
 use crate::units::Nanos;
+use crate::unwind::with_room;
 
 /// A cache starts afresh when it takes this much memory.
 const MAX_BYTES: usize = 128 << 20;
@@ -54,7 +56,11 @@ pub trait Cached {
 }
 
 pub struct Cache<T> {
-    entries: BTreeMap<u64, Entry<T>>,
+    /// None for one that another has replaced.
+    entries: Vec<Option<Entry<T>>>,
+    by_start: BTreeMap<u64, usize>,
+    /// Of the calls that have been asked for. The same few come again and again, and this takes a third of the tree's time.
+    by_call: FxHashMap<u64, usize>,
     /// Of all that it has had since it was last empty.
     bytes: usize,
 }
@@ -86,7 +92,7 @@ impl Sight {
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), bytes: 0 }
+        Self { entries: Vec::new(), by_start: BTreeMap::new(), by_call: FxHashMap::default(), bytes: 0 }
     }
 }
 
@@ -111,8 +117,7 @@ impl<T: Cached> Cache<T> {
         is_stale: impl FnOnce(&T) -> bool,
         read: impl FnOnce(&mut Sight, &mut Witness) -> Option<(Range<u64>, T)>,
     ) -> Option<Rc<T>> {
-        let mut old =
-            self.entries.range_mut(..=address).next_back().map(|(_, entry)| entry).filter(|it| address < it.end);
+        let mut old = self.find(address, check).and_then(|index| self.entries[index].as_mut());
         if let Some(entry) = &mut old {
             let is_trusted = check == Check::NowAndThen && entry.confirmed >= sight.changed;
             let earned = Nanos((entry.confirmed - entry.read.max(sight.changed)).0 / TRUST_PART);
@@ -147,14 +152,27 @@ impl<T: Cached> Cache<T> {
             *self = Self::default();
         }
         self.bytes += BYTES_OF_AN_ENTRY + value.bytes();
-        while let Some((&start, _)) =
-            self.entries.range(..extent.end).next_back().filter(|(_, it)| it.end > extent.start)
+        while let Some((&start, &index)) = self.by_start.range(..extent.end).next_back()
+            && self.entries[index].take_if(|it| it.end > extent.start).is_some()
         {
-            self.entries.remove(&start);
+            self.by_start.remove(&start);
         }
         let (value, doubtful) = (Rc::new(value), doubtful.unwrap_or_default());
         let entry = Entry { end: extent.end, value, witness, read: now, confirmed: now, gone: Nanos::MAX, doubtful };
-        self.entries.entry(extent.start).or_insert(entry).at(sight.time)
+        self.by_start.insert(extent.start, self.entries.len());
+        self.entries.push_mut(Some(entry)).as_ref()?.at(sight.time)
+    }
+
+    /// The index of the entry that holds the address.
+    fn find(&mut self, address: u64, check: Check) -> Option<usize> {
+        let holds = |index: &usize| self.entries[*index].as_ref().is_some_and(|entry| address < entry.end);
+        self.by_call.get(&address).copied().filter(holds).or_else(|| {
+            let index = self.by_start.range(..=address).next_back().map(|(_, index)| *index).filter(holds)?;
+            if check == Check::NowAndThen {
+                with_room(&mut self.by_call).insert(address, index);
+            }
+            Some(index)
+        })
     }
 }
 

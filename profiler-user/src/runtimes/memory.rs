@@ -6,6 +6,8 @@ use crate::process::proc;
 use crate::units::{Pid, VirtualAddress};
 
 const MAX_C_STRING_BYTES: usize = 128;
+/// Less than a page, so that no hole can lie between two neighbours.
+const MAX_BYTES_BETWEEN: u64 = 512;
 
 #[derive(Clone, Copy)]
 pub struct Memory(pub Pid);
@@ -13,7 +15,10 @@ pub struct Memory(pub Pid);
 /// Bytes that identify something, as they were when that was read.
 #[derive(Default)]
 pub struct Witness {
+    /// What is read to check it. Each span costs nearly as much as a call, so neighbours share one.
     spans: Vec<(u64, usize)>,
+    /// Where each part of `bytes` lies in those, and its length.
+    parts: Vec<(usize, usize)>,
     bytes: Vec<u8>,
 }
 
@@ -58,7 +63,12 @@ impl Memory {
 
 impl Witness {
     pub fn saw(&mut self, address: u64, bytes: &[u8]) {
-        self.spans.push((address, bytes.len()));
+        let follows = |(start, _): &mut (u64, usize)| address.wrapping_sub(*start) < MAX_BYTES_BETWEEN;
+        let (start, length) = self.spans.pop_if(follows).unwrap_or((address, 0));
+        let before: usize = self.spans.iter().map(|(_, length)| length).sum();
+        let offset = address.wrapping_sub(start) as usize;
+        self.spans.push((start, length.max(offset + bytes.len())));
+        self.parts.push((before + offset, bytes.len()));
         self.bytes.extend(bytes);
     }
 
@@ -68,11 +78,33 @@ impl Witness {
     }
 
     pub fn holds(&self, memory: Memory) -> bool {
-        memory.gather(&self.spans) == self.bytes
+        let read = memory.gather(&self.spans);
+        self.parts.iter().flat_map(|(at, length)| read.get(*at..at + length).unwrap_or_default()).eq(&self.bytes)
     }
 }
 
 /// The member at this offset of a structure that has been read.
 pub fn member<T: Pod>(structure: &[u8], offset: u64) -> Option<T> {
     structure.get(offset as usize..)?.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+    use super::*;
+
+    #[test]
+    fn a_witness_notices_a_change_of_each_byte_that_it_saw_and_of_no_other() {
+        let (bytes, memory) = (Vec::from_iter((0..3000).map(|_| AtomicU8::new(0))), Memory(Pid::own()));
+        let (seen, mut witness) = ([100, 400, 102, 2000, 2004, 7], Witness::default());
+        for offset in seen {
+            witness.get::<u32>(memory, bytes.as_ptr().expose_provenance() as u64, offset);
+        }
+        for (at, byte) in (0..).zip(&bytes) {
+            byte.store(1, Relaxed);
+            assert_eq!(witness.holds(memory), !seen.iter().any(|start| (*start..start + 4).contains(&at)), "byte {at}");
+            byte.store(0, Relaxed);
+        }
+    }
 }

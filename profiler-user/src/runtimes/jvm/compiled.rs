@@ -6,13 +6,16 @@ use super::methods::{Method, Methods};
 use super::numbers::Numbers;
 use super::structs::Structs;
 use crate::runtimes::cache::{Cached, Check, Sight};
-use crate::runtimes::memory::{Witness, member};
+use crate::runtimes::memory::{Memory, Witness, member};
 
 const MAX_SITES_BYTES: u64 = 16 << 20;
 /// Far more than the compilers inline.
 const MAX_SCOPES: usize = 128;
 /// Three numbers.
 const SCOPE_BYTES: usize = 15;
+/// The scopes around one come before it, mostly within this distance.
+const BYTES_TO_OUTER_SCOPES: u32 = 2048;
+const MAX_METHODS: u32 = 1 << 16;
 
 pub struct Compiled {
     pub method: Rc<Method>,
@@ -157,18 +160,30 @@ impl Compiled {
     }
 
     /// Each method with the index of its bytecode, outermost first.
-    pub fn inlined(&self, sight: &mut Sight, methods: &mut Methods, mut scope: u32) -> Option<Vec<(Rc<Method>, u32)>> {
-        let mut inlined = Vec::new();
-        while scope != 0 && inlined.len() < MAX_SCOPES {
-            let bytes = sight.memory.up_to(self.scopes.wrapping_add(scope.into()), SCOPE_BYTES);
-            let mut numbers = Numbers::new(&bytes, self.version);
+    pub fn inlined(&self, sight: &mut Sight, methods: &mut Methods, scope: u32) -> Option<Vec<(Rc<Method>, u32)>> {
+        let scopes = self.scopes_from(sight.memory, scope)?;
+        let count = scopes.iter().map(|(method, _)| *method).max().filter(|last| *last < MAX_METHODS)? + 1;
+        let table = sight.memory.bytes(self.methods, 8 * count as usize)?;
+        let with_method = |(method, index): &(u32, u32)| {
+            Some((methods.get(sight, member(&table, 8 * u64::from(*method))?, Check::NowAndThen)?, *index))
+        };
+        let inlined: Vec<_> = scopes.iter().rev().map(with_method).collect::<Option<_>>()?;
+        (inlined.first()?.0.function == self.method.function).then_some(inlined)
+    }
+
+    /// The index of the method and of the bytecode of this scope, and of each one around it.
+    fn scopes_from(&self, memory: Memory, mut scope: u32) -> Option<Vec<(u32, u32)>> {
+        let (mut scopes, mut read, mut bytes) = (Vec::new(), 0..0, Vec::new());
+        while scope != 0 && scopes.len() < MAX_SCOPES {
+            if !read.contains(&scope) {
+                read = scope.saturating_sub(BYTES_TO_OUTER_SCOPES)..scope.checked_add(1)?;
+                bytes = memory.up_to(self.scopes.wrapping_add(read.start.into()), read.len() + SCOPE_BYTES);
+            }
+            let mut numbers = Numbers::new(bytes.get((scope - read.start) as usize..)?, self.version);
             scope = numbers.unsigned()?;
             // Both count from 1. The index before the first bytecode stands for a synchronized method's entry.
-            let (method, index) = (numbers.unsigned()?.checked_sub(1)?, numbers.unsigned()?.saturating_sub(1));
-            let method = sight.memory.pointer(self.methods, 8 * u64::from(method))?;
-            inlined.push((methods.get(sight, method, Check::NowAndThen)?, index));
+            scopes.push((numbers.unsigned()?.checked_sub(1)?, numbers.unsigned()?.saturating_sub(1)));
         }
-        inlined.reverse();
-        (inlined.first()?.0.function == self.method.function).then_some(inlined)
+        Some(scopes)
     }
 }

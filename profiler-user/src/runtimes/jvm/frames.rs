@@ -123,10 +123,9 @@ impl Frames {
             let Some(blob) = self.blob(&caller) else { return false };
             let is_site = match &blob.kind {
                 Kind::Interpreter => self.interpreted(&caller, stack).is_some(),
-                Kind::Compiled(it) => {
-                    it.scope_at(own_ip(it, &caller, stack)).is_some() || self.follows_call(&blob, &caller)
-                }
-                Kind::Stub(_) => self.follows_call(&blob, &caller),
+                _ if blob.locations.borrow().contains_key(&(caller.ip, true)) => true,
+                Kind::Compiled(it) => it.scope_at(own_ip(it, &caller, stack)).is_some() || self.follows_call(&caller),
+                Kind::Stub(_) => self.follows_call(&caller),
             };
             match self.known_way(&blob, &caller).and_then(|way| way.take(&caller, stack)) {
                 // A virtual thread's frames end in a stub that no one has called.
@@ -141,10 +140,9 @@ impl Frames {
         frame.ip != self.call_stub && self.blob(frame).is_some_and(|blob| matches!(blob.kind, Kind::Stub(_)))
     }
 
-    fn follows_call(&self, blob: &Blob, frame: &Registers) -> bool {
+    fn follows_call(&self, frame: &Registers) -> bool {
         let read = |address, into: &mut [u8]| self.sight.memory.fill(address, into);
-        blob.locations.borrow().contains_key(&(frame.ip, true))
-            || Vicinity::around(frame.ip, read).is_some_and(|it| it.follows_call())
+        Vicinity::around(frame.ip, read).is_some_and(|it| it.follows_call())
     }
 
     /// The frame that has mounted a virtual thread. That thread's older frames are in the heap.

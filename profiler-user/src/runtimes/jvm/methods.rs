@@ -19,6 +19,7 @@ const HAS_LINES: u16 = 1;
 /// A class file allows 64 KiB of bytecode, and a line takes a few bytes.
 const MAX_LINES_BYTES: u64 = 256 << 10;
 const MAX_NAME_BYTES: usize = 1024;
+const USUAL_SYMBOL_BYTES: usize = 128;
 
 pub struct Method {
     pub function: Arc<SourceFunction>,
@@ -74,8 +75,10 @@ impl Symbols {
     }
 
     fn at(self, memory: Memory, symbol: u64, witness: &mut Witness) -> Option<String> {
-        let length = usize::from(memory.get::<u16>(symbol, self.length)?).min(MAX_NAME_BYTES);
-        let text = memory.bytes(symbol.wrapping_add(self.text), length).filter(|text| !text.is_empty())?;
+        let head = memory.up_to(symbol, USUAL_SYMBOL_BYTES);
+        let length = usize::from(member::<u16>(&head, self.length)?).min(MAX_NAME_BYTES);
+        let text = head.get(self.text as usize..).and_then(|text| text.get(..length)).map(Vec::from);
+        let text = text.or_else(|| memory.bytes(symbol.wrapping_add(self.text), length)).filter(|it| !it.is_empty())?;
         witness.saw(symbol.wrapping_add(self.text), &text);
         Some(cesu8::from_java_cesu8(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text)).into())
     }
