@@ -44,7 +44,8 @@ pub enum Answer {
     Regions(Vec<Region>),
     Mapping(Mapping, Origin),
     Credentials(Credentials),
-    Frames(Finished),
+    /// Stacks that repeat each other share it.
+    Frames(Arc<Finished>),
     ThreadNames(Vec<(Thread, Arc<str>)>),
     Sleepers,
     /// None for code that is not shown.
@@ -116,11 +117,18 @@ pub struct Unfinished {
     pub recurs: bool,
 }
 
-#[derive(Clone, Default)]
+impl Unfinished {
+    /// The low half of the stack pointer from which the walk goes on.
+    pub fn foot_of_copy(&self) -> u32 {
+        self.rest.as_ref().map_or(0, |(registers, _)| registers.sp() as u32)
+    }
+}
+
+#[derive(Default)]
 pub struct Finished {
-    /// Without its registers, of which `pointers` has the low half of each stack pointer.
+    /// Without its registers, of which `heights` has how far each stack pointer is above the foot of the copy.
     pub unwound: Unwound,
-    pub pointers: Vec<u32>,
+    pub heights: Vec<u32>,
     /// The frames that no file names, each with its index, ascending.
     pub of_runtime: Vec<(usize, RawFrame)>,
     /// Whether a runtime's code had to be read. That can be done only while the code is there.

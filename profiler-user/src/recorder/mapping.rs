@@ -87,6 +87,11 @@ impl Mappings {
         }
     }
 
+    /// Whether both are clones, and neither has changed since.
+    pub fn are(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// How many mappings the next `insert` has to copy.
     pub fn shared(&self) -> usize {
         if Arc::strong_count(&self.0) > 1 { self.0.len() } else { 0 }

@@ -37,6 +37,9 @@ mod user_stacks;
 mod window;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use self::address_spaces::AddressSpaces;
 pub use self::address_spaces::Follow;
@@ -52,6 +55,7 @@ use self::user_stacks::Arriving;
 pub use self::window::Window;
 use crate::events::{Code, Event, Hash, KernelNames, Object};
 use crate::process::Change;
+use crate::profile::Trace;
 use crate::units::Nanos;
 
 /// Files that nothing uses are let go every so many ticks.
@@ -66,6 +70,8 @@ pub struct Recorder {
     spaces: AddressSpaces,
     /// The user stack that the queue is waiting behind.
     arriving: Option<Arriving>,
+    /// Those of the stacks since the last tick that may be repeated, by the address of what they share.
+    shared_traces: FxHashMap<usize, (Arc<Finished>, Trace)>,
     loader: Option<Loader>,
     functions: Functions,
     newcomers: Newcomers,
@@ -101,6 +107,7 @@ impl Recorder {
             events: VecDeque::new(),
             spaces: AddressSpaces::new(follow),
             arriving: None,
+            shared_traces: FxHashMap::default(),
             loader,
             functions: Functions::default(),
             newcomers: Newcomers::default(),
@@ -241,6 +248,7 @@ impl Recorder {
             Event::WindowEnd(mut end) => {
                 end.notes.extend(std::mem::take(&mut self.notes));
                 self.functions.age();
+                self.shared_traces.clear();
                 return Some(Next::Window(Box::new(self.books.end_window(end))));
             }
             Event::Change(_) | Event::ChangesLost | Event::Recovered => self.push(event),
@@ -282,15 +290,24 @@ impl Recorder {
         if let Some(job) = stack.next_job(space) {
             return Some(job);
         }
+        let key = stack.shared().map(|finished| Arc::as_ptr(finished).addr());
+        if let Some(&(_, trace)) = key.and_then(|key| self.shared_traces.get(&key)) {
+            self.books.user_stack(stack.name, stack.recurs(), |_| trace);
+            self.naming.extend(self.newcomers.meet(stack.pid, space, stack.time));
+            self.arriving = None;
+            return None;
+        }
         self.books.user_stack(stack.name, stack.recurs(), |tables| {
-            stack.trace(space, &mut self.functions, self.loader.is_some(), tables)
+            let trace = stack.trace(space, &mut self.functions, self.loader.is_some(), tables);
+            self.shared_traces.extend(key.zip(stack.shared().map(|finished| (finished.clone(), trace))));
+            trace
         });
         if let Some(interpreter) = space.origin.interpreter.as_ref().filter(|_| self.loader.is_some()) {
             self.notes.extend(interpreter.file.why_unread());
         }
         self.naming.extend(self.newcomers.meet(stack.pid, space, stack.time));
-        if let Some(finished) = &mut stack.finished {
-            self.notes.extend(finished.note.take());
+        if let Some(finished) = &stack.finished {
+            self.notes.extend(finished.note.clone());
             self.loader.iter_mut().filter(|_| finished.has_learned).for_each(|loader| loader.note_need(Urgency::Soon));
         }
         // The kernel's caches hold rules for as long as a generation lasts.
@@ -335,6 +352,7 @@ impl Recorder {
 
     fn tick(&mut self, now: Nanos) -> Option<Job> {
         self.books.tick(now);
+        self.shared_traces.clear();
         self.loader.iter_mut().for_each(Loader::tick);
         self.ticks += 1;
         let (leaving, releases) = (self.spaces.tick(now), self.ticks.is_multiple_of(TICKS_PER_RELEASE));

@@ -36,21 +36,20 @@ struct Entry {
 }
 
 impl Readers {
-    pub fn finish(&mut self, stack: &Unfinished, space: &Snapshot, unwinder: &mut Unwinder) -> Finished {
+    pub fn finish(&mut self, stack: &Unfinished, space: &Snapshot, unwinder: &mut Unwinder) -> Arc<Finished> {
         match self.entry(space) {
-            Some(Entry { reader: Ok(reader), repeats, .. }) => {
-                repeats.recognise(stack, space.time).unwrap_or_else(|| {
-                    reader.sight().time = space.time;
-                    let (mut finished, reads) = walk(stack, space, unwinder, Some(&mut **reader));
-                    finished.has_learned = std::mem::take(&mut reader.sight().has_learned);
-                    repeats.keep(stack, space.time, &reads, &finished);
-                    finished
-                })
-            }
+            Some(Entry { reader: Ok(reader), repeats, .. }) => repeats.recognise(stack, space).unwrap_or_else(|| {
+                reader.sight().time = space.time;
+                let (mut finished, reads) = walk(stack, space, unwinder, Some(&mut **reader));
+                finished.has_learned = std::mem::take(&mut reader.sight().has_learned);
+                let finished = Arc::new(finished);
+                repeats.keep(stack, space, &reads, &finished);
+                finished
+            }),
             Some(Entry { reader: Err(Unread::Unsupported(why)), .. }) => {
-                Finished { note: Some(why.clone()), ..walk(stack, space, unwinder, None).0 }
+                Finished { note: Some(why.clone()), ..walk(stack, space, unwinder, None).0 }.into()
             }
-            _ => walk(stack, space, unwinder, None).0,
+            _ => walk(stack, space, unwinder, None).0.into(),
         }
     }
 
@@ -94,7 +93,7 @@ impl Readers {
     }
 }
 
-/// With a reader, it also gives the words of the copy that it read.
+/// For a stack that `Repeats` can use, it also gives the words of the copy that it read.
 fn walk(
     stack: &Unfinished,
     space: &Snapshot,
@@ -103,7 +102,8 @@ fn walk(
 ) -> (Finished, Vec<(u64, u64)>) {
     let nothing = StackCopy::default();
     let copy = &mut StackReader::new(stack.rest.as_ref().map_or(&nothing, |(_, copy)| copy));
-    copy.reads = reader.is_some().then(|| Vec::with_capacity(256));
+    let is_in_call = stack.rest.as_ref().is_some_and(|(registers, _)| registers.after_call != 0);
+    copy.reads = (reader.is_some() && is_in_call).then(|| Vec::with_capacity(256));
     let rest = stack.rest.as_ref().map(|(registers, _)| (&**registers, &mut *copy));
     let mut unwound =
         unwinder.complete(stack.found.clone(), stack.method, rest, space, reader.as_deref_mut().map(|it| it as _));
@@ -121,8 +121,9 @@ fn walk(
         Some((index, described.map(RawFrame::Described).or_else(listed)?))
     };
     let of_runtime = unwound.frames.iter().enumerate().filter_map(of_runtime).collect();
-    let pointers = std::mem::take(&mut unwound.registers).iter().map(|registers| registers.sp() as u32).collect();
-    (Finished { unwound, pointers, of_runtime, ..Finished::default() }, copy.reads.take().unwrap_or_default())
+    let height = |registers: &Registers| (registers.sp() as u32).wrapping_sub(stack.foot_of_copy());
+    let heights = std::mem::take(&mut unwound.registers).iter().map(height).collect();
+    (Finished { unwound, heights, of_runtime, ..Finished::default() }, copy.reads.take().unwrap_or_default())
 }
 
 fn in_copy<'a>(unwound: &'a Unwound, stack: &Unfinished, index: usize) -> Option<&'a Registers> {

@@ -1,11 +1,14 @@
 //! Recognises a copied stack by the words that its last walk read. Hundreds of threads wait in the same few places, and
 //! comparing those words takes a tenth of the time of a walk.
 
+use std::sync::Arc;
+
 use profiler_common::arch::Registers;
 use profiler_common::arch::register::FRAME_POINTER;
 use profiler_common::unwind::Memory;
 
-use super::jobs::{Finished, Unfinished};
+use super::jobs::{Finished, Snapshot, Unfinished};
+use super::mapping::Mappings;
 use crate::runtimes::TRUST;
 use crate::units::{Nanos, VirtualAddress};
 use crate::unwind::StackReader;
@@ -21,10 +24,10 @@ pub struct Repeats(Vec<Known>);
 struct Known {
     time: Nanos,
     start: Start,
-    sp: u64,
+    mappings: Mappings,
     /// Each with its offset from the stack pointer.
     words: Vec<(u64, Word)>,
-    finished: Finished,
+    finished: Arc<Finished>,
 }
 
 /// The frames that the source found, and the `ip` and the other registers from which the walk went on.
@@ -55,23 +58,21 @@ fn begin(stack: &Unfinished) -> Option<(&Registers, StackReader<'_>, Others)> {
 }
 
 impl Repeats {
-    pub fn recognise(&mut self, stack: &Unfinished, time: Nanos) -> Option<Finished> {
+    pub fn recognise(&mut self, stack: &Unfinished, space: &Snapshot) -> Option<Arc<Finished>> {
         let (registers, mut reader, others) = begin(stack)?;
         let sp = registers.sp();
-        self.0.retain(|known| known.time + TRUST >= time);
+        self.0.retain(|known| known.time + TRUST >= space.time && known.mappings.are(&space.mappings));
         let known = self.0.iter().find(|Known { start: (frames, ip, its_others), words, .. }| {
             (*ip, *its_others, frames) == (registers.ip, others, &stack.found.frames)
                 && words
                     .iter()
                     .all(|(at, word)| reader.read(sp.wrapping_add(*at)).map(|it| Word::new(it, sp)) == Some(*word))
         })?;
-        let mut finished = known.finished.clone();
-        finished.pointers.iter_mut().for_each(|it| *it = it.wrapping_add(sp.wrapping_sub(known.sp) as u32));
-        Some(finished)
+        Some(known.finished.clone())
     }
 
     /// `reads` are the addresses and the values that it was worked out from.
-    pub fn keep(&mut self, stack: &Unfinished, time: Nanos, reads: &[(u64, u64)], finished: &Finished) {
+    pub fn keep(&mut self, stack: &Unfinished, space: &Snapshot, reads: &[(u64, u64)], finished: &Arc<Finished>) {
         // Some code may have been replaced.
         if finished.has_learned {
             return self.0.clear();
@@ -86,6 +87,7 @@ impl Repeats {
         words.sort_unstable();
         words.dedup();
         let start = (stack.found.frames.clone(), registers.ip, others);
-        self.0.push(Known { time, start, sp, words, finished: finished.clone() });
+        let (time, mappings, finished) = (space.time, space.mappings.clone(), finished.clone());
+        self.0.push(Known { time, start, mappings, words, finished });
     }
 }

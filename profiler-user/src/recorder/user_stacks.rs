@@ -26,7 +26,7 @@ pub struct Arriving {
     pub time: Nanos,
     pub generation: u64,
     found: Arc<Unfinished>,
-    pub finished: Option<Finished>,
+    pub finished: Option<Arc<Finished>>,
     runtime: Option<Box<RuntimeStack>>,
     stalls: u32,
 }
@@ -88,10 +88,15 @@ impl Arriving {
                         unwound.frames.push(VirtualAddress(registers.pc()));
                         unwound.truncation = Some(Truncation::UnknownCode);
                     }
-                    self.finished = Some(Finished { unwound, ..Finished::default() });
+                    self.finished = Some(Arc::new(Finished { unwound, ..Finished::default() }));
                 }
             }
         }
+    }
+
+    /// What it may share with other stacks, if its trace follows from that alone.
+    pub fn shared(&self) -> Option<&Arc<Finished>> {
+        self.finished.as_ref().filter(|finished| Arc::strong_count(finished) > 1 && self.runtime.is_none())
     }
 
     fn unwound(&self) -> &Unwound {
@@ -165,7 +170,9 @@ impl Arriving {
             }
             None => (&[][..], &[][..], (calls > 0).then_some(Truncation::RuntimeUnknown)),
         };
-        let pointers = [pointers, self.finished.as_ref().map_or(&[], |finished| &finished.pointers)].concat();
+        let heights = self.finished.iter().flat_map(|finished| &finished.heights);
+        let in_copy = heights.map(|height| height.wrapping_add(self.found.foot_of_copy()));
+        let pointers: Vec<u32> = pointers.iter().copied().chain(in_copy).collect();
         let native = Native { hosts: &hosts, pointers: &pointers, truncation: self.unwound().truncation };
         interleave(&native, frames, ending, interpreter.file.leaves_markers())
     }

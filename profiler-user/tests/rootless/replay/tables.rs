@@ -100,10 +100,10 @@ fn with_small_table() -> (Replay, Kernel) {
     replay.world = |job| match job {
         Job::Frames(stack, _) => {
             let frames = vec![VirtualAddress(stack.rest.as_ref()?.0.ip)];
-            Some(Answer::Frames(bprof::recorder::Finished {
+            Some(Answer::Frames(std::sync::Arc::new(bprof::recorder::Finished {
                 unwound: Unwound { frames, ..Unwound::default() },
                 ..Default::default()
-            }))
+            })))
         }
         Job::Rules(_, range) => Some(Answer::Rules(rules_of(*range))),
         _ => None,
