@@ -8,9 +8,11 @@
 //! In such a crowd the recorder would load its unwind tables too late, and every stack would be copied. Its jobs cannot
 //! pause by themselves, so the draining thread lends it a millisecond at a time, and takes the priority back.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use procfs::{Current, LoadAverage};
+use procfs::{FromRead, LoadAverage};
 
 use crate::process::proc;
 use crate::units::Tid;
@@ -29,6 +31,8 @@ pub struct Priority {
     is_raised: bool,
     is_machine_full: bool,
     cpus: usize,
+    /// Kept open, as it is read hundreds of times a second while the recorder lags.
+    load_average: Option<File>,
     /// The threads that this window has introduced, until they are a crowd. Some may have ended.
     threads: Vec<Tid>,
     was_crowded: bool,
@@ -49,6 +53,7 @@ impl Priority {
             is_raised: false,
             is_machine_full: true,
             cpus: std::thread::available_parallelism().map_or(1, usize::from),
+            load_average: File::open("/proc/loadavg").ok(),
             threads: Vec::with_capacity(CROWD + 1),
             was_crowded: false,
             debt: Duration::ZERO,
@@ -61,7 +66,7 @@ impl Priority {
 
     pub fn look_at_load(&mut self) {
         if self.may_change {
-            self.is_machine_full = runnable_tasks() > self.cpus;
+            self.is_machine_full = self.runnable_tasks() > self.cpus;
             self.adjust();
         }
     }
@@ -96,7 +101,7 @@ impl Priority {
     /// Lets that thread run ahead for a moment, if it is queued behind a crowd.
     pub fn lend(&mut self, thread: Tid) {
         if self.is_raised && self.lent.elapsed() >= 3 * BURST {
-            if runnable_tasks() > CROWD + self.cpus && set_priority(thread, LENT) {
+            if self.runnable_tasks() > CROWD + self.cpus && set_priority(thread, LENT) {
                 self.wait(|| std::thread::sleep(BURST));
                 set_priority(thread, 0);
             }
@@ -125,10 +130,12 @@ impl Priority {
     fn adjust(&mut self) {
         self.set(self.is_machine_full || self.is_crowded() || self.was_crowded);
     }
-}
 
-fn runnable_tasks() -> usize {
-    LoadAverage::current().map_or(0, |load| load.cur as usize)
+    fn runnable_tasks(&self) -> usize {
+        let mut line = [0; 128];
+        let length = self.load_average.as_ref().and_then(|file| file.read_at(&mut line, 0).ok()).unwrap_or(0);
+        LoadAverage::from_read(&line[..length]).map_or(0, |load| load.cur as usize)
+    }
 }
 
 /// `Tid(0)` is the calling thread, and priority 0 the ordinary policy. No thread or command inherits it.

@@ -25,13 +25,22 @@ struct Desk {
     /// Events that have been received, and those that the recorder is at, each with their size.
     backlog: VecDeque<(Vec<Event>, usize)>,
     in_recorder: (Vec<Event>, usize),
+    /// How many of those it has been given. One at a time, each clone takes the memory of the one before.
+    given: usize,
     windows: mpsc::Sender<Box<Window>>,
 }
 
 /// Gives the windows as they end. The recorder runs until the queue's other end is dropped.
 pub fn spawn(recorder: Recorder, queue: Consumer, drain: Handle) -> io::Result<mpsc::Receiver<Box<Window>>> {
     let (finished, windows) = mpsc::channel();
-    let desk = Desk { recorder, queue, backlog: VecDeque::new(), in_recorder: Default::default(), windows: finished };
+    let desk = Desk {
+        recorder,
+        queue,
+        backlog: VecDeque::new(),
+        in_recorder: Default::default(),
+        given: 0,
+        windows: finished,
+    };
     let (shelf, watchdog) = (Shelf(Arc::new(Mutex::new(Some(Box::new(desk))))), Watchdog::default());
     let worker = start_worker(&shelf, watchdog.watch(), &drain)?;
     workers::spawn("bprof-watch", move || supervise(worker, watchdog, &shelf, &drain))?;
@@ -102,15 +111,18 @@ impl Desk {
             match self.recorder.advance() {
                 Next::Job(job) => return Some(job),
                 Next::Window(window) => self.windows.send(window).ok()?,
+                Next::Idle if let Some(event) = self.in_recorder.0.get(self.given) => {
+                    self.recorder.push(event.clone());
+                    self.given += 1;
+                }
                 Next::Idle => {
                     let (events, bytes) = std::mem::take(&mut self.in_recorder);
                     self.queue.give_back(events);
                     self.queue.gauges.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
                     self.queue.gauges.stacks_taken.store(self.recorder.stacks_taken(), Ordering::Relaxed);
                     self.queue.gauges.exits.store(self.recorder.exits(), Ordering::Relaxed);
-                    if let Some((events, bytes)) = self.backlog.pop_front() {
-                        events.iter().for_each(|event| self.recorder.push(event.clone()));
-                        self.in_recorder = (events, bytes);
+                    if let Some(next) = self.backlog.pop_front() {
+                        (self.in_recorder, self.given) = (next, 0);
                     } else {
                         let batch = self.queue.batches.recv().ok()?;
                         self.receive(batch);

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -164,7 +165,11 @@ pub struct Asleep {
 /// None if it runs.
 pub fn asleep(pid: Pid, tid: Tid) -> Option<Asleep> {
     approach_memory(pid)?;
-    let line = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok()?;
+    // One read gives all of it, and a crowd of threads makes each further call count.
+    let mut line = [0; 256];
+    let length =
+        fs::File::open(format!("/proc/{pid}/task/{tid}/syscall")).and_then(|mut it| it.read(&mut line)).ok()?;
+    let line = str::from_utf8(&line[..length]).ok()?;
     let mut values = line.split_whitespace().rev().map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
     Some(Asleep { ip: values.next()??, sp: values.next()?? })
 }

@@ -28,6 +28,9 @@ const MAX_CARRIED_PARTS: usize = 4096;
 const THREADS_IN_AN_EXPLANATION: usize = 16;
 const SPARE_THREADS: usize = 50_000;
 const MAX_CHAIN: usize = 64;
+/// How many spans of its waker a wait covers, and how many parts explain it.
+const USUAL_SPANS: usize = 8;
+const USUAL_PARTS: usize = 56;
 /// Between two sleeps of a wait for the GIL a thread runs for a moment. If it does this much later, the wait is over.
 const BETWEEN_GIL_SLEEPS: Nanos = Nanos::from_millis(2);
 
@@ -194,7 +197,7 @@ impl Causes {
     }
 
     fn explanation(&mut self, waker: Head, wait: &Arrival) -> Parts {
-        let mut parts = Parts::default();
+        let mut parts = Parts::with_capacity_and_hasher(USUAL_PARTS, Default::default());
         self.explain(waker, wait.start, wait.end, 1.0, MAX_CHAIN, &mut parts);
         self.limit_threads(&mut parts);
         parts
@@ -216,7 +219,7 @@ impl Causes {
     fn enter(&mut self, arrival: &Arrival, is_on_timeline: bool, explanations: &mut Explanations) {
         let &Arrival { activity, thread, waker, start, end, weight, .. } = arrival;
         let Activity { identity, trace, state, .. } = activity;
-        let (factor, mut parts) = (arrival.factor(), Parts::default());
+        let factor = arrival.factor();
         if let Some(rival) = waker.filter(|_| state == State::Runnable) {
             let samples = self.samples(rival, start, end);
             explanations.add(
@@ -230,29 +233,27 @@ impl Causes {
         let waker = waker.filter(|_| state != State::Runnable);
         // A holder stands in for the timer that ended the sleep, and so has no stack as a waker.
         let is_early = state.is_for_gil() && activity.waker.is_some_and(|holder| holder.trace == Trace::default());
-        if let Some(waker) = waker {
-            parts = self.explanation(waker, arrival);
+        let parts: Box<[(Part, f64)]> = if let Some(waker) = waker {
+            let parts: Box<[_]> = self.explanation(waker, arrival).into_iter().collect();
             match is_early {
                 true => self.for_holder.entry(waker.thread).or_default().push(*arrival),
-                false => explanations.add(activity, weight, parts.iter().map(|(part, time)| (*part, *time)), factor),
+                false => explanations.add(activity, weight, parts.iter().copied(), factor),
             }
+            parts
         } else if state == State::Running {
-            parts.insert(Part::Sample(identity, trace), weight as f64);
+            [(Part::Sample(identity, trace), weight as f64)].into()
         } else {
-            parts.insert(Part::Waiting(Cause { identity, trace, state }), length(start, end));
-        }
+            [(Part::Waiting(Cause { identity, trace, state }), length(start, end))].into()
+        };
         if let Some(timeline) = self.timelines.get(&thread).filter(|it| is_on_timeline && it.is_before(start)) {
-            timeline.spans.push_back(Span { start, end, factor, waker, is_early, parts: parts.into_iter().collect() });
+            timeline.spans.push_back(Span { start, end, factor, waker, is_early, parts });
             timeline.compact();
         }
     }
 
     /// The CPU samples that the thread had at that time.
     fn samples(&self, head: Head, start: Nanos, end: Nanos) -> impl Iterator<Item = (Part, f64)> {
-        let spans =
-            self.timelines.peek(&head.thread).into_iter().flat_map(move |timeline| {
-                timeline.spans.range(timeline.spans.partition_point(|span| span.end <= start)..)
-            });
+        let spans = self.timelines.peek(&head.thread).into_iter().flat_map(move |timeline| timeline.after(start));
         let parts = spans.take_while(move |span| span.start < end).flat_map(|span| span.parts.iter().copied());
         parts.filter(move |(part, _)| matches!(part, Part::Sample(identity, _) if *identity == head.identity))
     }
@@ -278,9 +279,7 @@ impl Causes {
         let known = timeline.map_or(end, |timeline| timeline.since).clamp(start, end);
         *into.entry(Part::Unknown).or_default() += scale * length(start, known);
         let mut running = length(known, end);
-        let spans = timeline
-            .into_iter()
-            .flat_map(|timeline| timeline.spans.range(timeline.spans.partition_point(|span| span.end <= known)..));
+        let spans = timeline.into_iter().flat_map(|timeline| timeline.after(known));
         for span in spans.take_while(|span| span.start < end) {
             let (from, to) = (span.start.max(known), span.end.min(end));
             let is_whole = (from, to) == (span.start, span.end);
@@ -332,6 +331,13 @@ impl Span {
 impl Timeline {
     fn is_before(&self, time: Nanos) -> bool {
         self.spans.back().is_none_or(|last| last.end <= time)
+    }
+
+    /// The spans that end after this time. Those are mostly the last few, and older ones have left the CPU's caches.
+    fn after(&self, time: Nanos) -> impl Iterator<Item = &Span> {
+        let is_over = |span: &Span| span.end <= time;
+        let recent = self.spans.iter().rev().take(USUAL_SPANS).position(is_over);
+        self.spans.range(recent.map_or_else(|| self.spans.partition_point(is_over), |it| self.spans.len() - it)..)
     }
 
     fn compact(&mut self) {

@@ -15,6 +15,8 @@ pub struct Tally {
     /// In the order of their first weight, so that equal input gives an equal profile.
     rows: Vec<Row>,
     row_of: Index,
+    /// The row that was last looked up. A wait's length and its weight come one after the other.
+    latest: usize,
     /// Their times are on the kernel's clock.
     spans: Spans,
     /// By thread, and by when the whole wait began. Its waker is known only from its last part.
@@ -139,11 +141,14 @@ impl Tally {
     }
 
     fn index_of(&mut self, activity: Activity) -> usize {
-        let index = self.row_of.number(activity, self.rows.len() as u32, |it| self.rows[it as usize].activity) as usize;
-        if index == self.rows.len() {
+        if self.rows.get(self.latest).is_none_or(|row| row.activity != activity) {
+            let next = self.rows.len() as u32;
+            self.latest = self.row_of.number(activity, next, |it| self.rows[it as usize].activity) as usize;
+        }
+        if self.latest == self.rows.len() {
             self.rows.push(Row::new(activity, Weight::default()));
         }
-        index
+        self.latest
     }
 
     /// Adds the next window's. A wait that has ended in it is from then on a wait like any other.

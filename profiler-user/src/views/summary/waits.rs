@@ -147,9 +147,10 @@ pub fn set_aside(analysis: &Analysis) -> Option<String> {
     let names = places.iter().map(|((site, state), _)| {
         format!("{} {}", shorten(analysis.site_name(*site), 32), analysis.frames[*state].name)
     });
-    let worth_naming = places.iter().filter(|(_, weight)| units::percent(*weight, total(&idle)) >= 0.1).count();
+    let whole = total(&idle);
+    let worth_naming = places.iter().filter(|(_, weight)| units::percent(*weight, whole) >= 0.1).count();
     let names = some_of(names, worth_naming.clamp(1, 3));
-    let sentence = format!("Waiting for work, {}, is set aside (--idle): {names}", time(total(&idle)));
+    let sentence = format!("Waiting for work, {}, is set aside (--idle): {names}", time(whole));
     (!places.is_empty()).then_some(sentence)
 }
 
