@@ -17,9 +17,9 @@ const ARTIFACTS: [&str; 3] = [
     "org.apache.commons:commons-math3:3.6.1:jar:sources",
 ];
 
-/// Has async-profiler sample the JVM `$1` at 997 Hz into `peer.folded`, until it is interrupted.
+/// Has async-profiler sample the JVM `$1` at 997 Hz until it is interrupted, and write the file `$2` in the form `$3`.
 const PEER: &str = r#"ask() { jcmd "$1" JVMTI.agent_load "$PWD/libasyncProfiler.so" "\"$2\""; }
-trap 'kill $!; ask "$1" "stop,quiet,collapsed,dot,ann,file=$PWD/peer.folded"; exit' INT
+trap 'kill $!; ask "$1" "stop,quiet,$3,dot,ann,file=$PWD/$2"; exit' INT
 ask "$1" start,quiet,event=cpu,interval=1003us
 sleep 3600 & wait
 "#;

@@ -15,20 +15,27 @@ const HOTTEST: usize = 10;
 const TYPESCRIPT: &str = "typescript@5.6.3";
 const OUR_FLAWS: [&str; 4] = ["[incomplete]", "[lost]", "[jit]", "[unknown]"];
 const PEERS_FLAWS: [&str; 4] = ["[unknown", "unknown_", "not_walkable", "break_"];
-/// Shell commands, in which `$RECORD` starts Node under both profilers. They have a network of their own.
+/// Shell commands, in which `$RECORD` starts bprof, and `$NODE` has its own profiler on. They have a network of their own.
+/// Server and client have a CPU each: else Node's sampling thread gets one mostly when the server makes a call.
 const NODE_JOBS: [(&str, &str); 2] = [
     (
         "tsc",
-        "T=node_modules/typescript/lib; $RECORD $T/tsc.js --noEmit --allowJs --checkJs $T/typingsInstaller.js $T/typescript.d.ts || true",
+        "T=node_modules/typescript/lib; $RECORD $NODE $T/tsc.js --noEmit --allowJs --checkJs $T/typingsInstaller.js $T/typescript.d.ts || true",
     ),
     (
         "an HTTP server",
-        "ip link set lo up; (sleep 1; ab -kq -c 8 -t 10 -n 10000000 http://127.0.0.1:8080/) & $RECORD $P/search.js 10",
+        "ip link set lo up; (sleep 1; taskset -c 1 ab -kq -c 8 -t 10 -n 10000000 http://127.0.0.1:8080/) & $RECORD taskset -c 0 $NODE $P/search.js 10",
     ),
 ];
 
-/// Weight by function.
-type Weights = HashMap<String, f64>;
+/// Node's profiler lays the collector's time to no function, and does not see itself.
+const UNSEEN_BY_NODE: [&str; 3] = ["Heap::CollectGarbage", "node::profiler::", "AtExit"];
+
+struct Sample {
+    /// Each that the peer may make of it: the names of the program's functions, outermost first.
+    stacks: Vec<Vec<String>>,
+    weight: f64,
+}
 
 pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
     let (checkout, folder) = (sh.current_dir(), tempfile::tempdir()?);
@@ -38,33 +45,31 @@ pub fn run(sh: &Shell, bprof: &Path) -> Result<()> {
         sh.push_env("P", checkout.join("profiler-user/tests/programs")),
     );
     println!(
-        "\n| job | whole and named | its peer's | largest difference in the {HOTTEST} hottest | in standard errors |"
+        "\n| job | whole and named | its peer's | largest difference in the {HOTTEST} hottest | in standard errors | sharp |"
     );
-    println!("|{}", " --- |".repeat(5));
+    println!("|{}", " --- |".repeat(6));
     jvm::prepare(sh, &checkout)?;
     for (title, job) in jvm::JOBS {
-        let both = "timeout -s INT 11 sh async-profiler $pid & sleep 0.5; $B oncpu -d 10 -o out.folded -p $pid; wait";
+        let both = "timeout -s INT 11 sh async-profiler $pid peer.folded collapsed & sleep 0.5; $B oncpu -d 10 -o out.folded -p $pid; wait";
         let script = format!("yes | ({}) | {{ read -r pid; {both}; kill $pid; }}", jvm::driver(job));
         ["out.folded", "peer.folded"].into_iter().try_for_each(|stale| sh.remove_path(stale))?;
         cmd!(sh, "bash -mc {script}").quiet().ignore_stderr().ignore_status().read()?;
         let [ours, theirs] = [sh.read_file("out.folded")?, sh.read_file("peer.folded")?];
-        let difference =
-            compare(&by_innermost(stacks(&ours), java_method), &by_innermost(stacks(&theirs), java_method))?;
+        let difference = compare(of_java(&ours), of_java(&theirs))?;
         println!("| {title} | {} | {} | {difference} |", whole(&ours, &OUR_FLAWS)?, whole(&theirs, &PEERS_FLAWS)?);
     }
 
     crate::packages::install(sh, "apache2-utils iproute2")?;
     cmd!(sh, "npm install --silent --ignore-scripts --prefix . {TYPESCRIPT}").quiet().run()?;
-    let record = format!("{} oncpu -o out.folded -- node --cpu-prof --cpu-prof-name peer.json", bprof.display());
+    let record = format!("{} oncpu --native -o out.folded --", bprof.display());
+    let _commands = (sh.push_env("RECORD", record), sh.push_env("NODE", "node --cpu-prof --cpu-prof-name peer.json"));
     for (title, script) in NODE_JOBS {
         ["out.folded", "peer.json"].into_iter().try_for_each(|stale| sh.remove_path(stale))?;
-        cmd!(sh, "unshare --net sh -c {script}").env("RECORD", &record).quiet().ignore_stderr().read()?;
+        cmd!(sh, "unshare --net sh -c {script}").quiet().ignore_stderr().read()?;
         let (ours, theirs) = (sh.read_file("out.folded")?, serde_json::from_str(&sh.read_file("peer.json")?)?);
-        // Node's profiler lays the collector's time to no function.
-        let outside_collector = stacks(&ours).filter(|(stack, _)| !stack.contains("Heap::CollectGarbage"));
-        let as_node_has_it = outside_collector.map(|(stack, weight)| (without_innermost_inlined(stack), weight));
-        let peers = by_cpu_profile(&theirs).context("Node's profile has another form")?;
-        let difference = compare(&by_innermost(as_node_has_it, javascript_function), &peers)?;
+        let seen = stacks(&ours).filter(|(stack, _)| !UNSEEN_BY_NODE.iter().any(|name| stack.contains(name)));
+        let seen = seen.map(|(stack, weight)| Sample { stacks: as_node_has_it(stack), weight }).collect();
+        let difference = compare(seen, of_cpu_profile(&theirs).context("Node's profile has another form")?)?;
         println!("| {title} | {} | | {difference} |", whole(&ours, &OUR_FLAWS)?);
     }
     Ok(())
@@ -87,54 +92,75 @@ fn javascript_function(frame: &str) -> Option<&str> {
     place.rsplit_once(':').map(|(_, line)| if name.contains(['(', '.']) { line } else { name })
 }
 
-/// V8's `SymbolizeTickSample` looks up what is inlined only in the frames that are in a call.
-fn without_innermost_inlined(mut stack: &str) -> &str {
-    let is_unseen =
-        |frame: &str| frame.ends_with("_[k]") || frame.ends_with("_[i]") && javascript_function(frame).is_some();
-    while let Some((callers, _)) = stack.rsplit_once(';').filter(|(_, last)| is_unseen(last)) {
-        stack = callers;
-    }
-    stack
+fn of_java(folded: &str) -> Vec<Sample> {
+    let methods = |stack: &str| stack.split(';').filter_map(java_method).map(String::from).collect();
+    stacks(folded).map(|(stack, weight)| Sample { stacks: vec![methods(stack)], weight }).collect()
 }
 
-fn by_innermost<'a>(stacks: impl Iterator<Item = (&'a str, f64)>, function: fn(&str) -> Option<&str>) -> Weights {
-    let mut weights = Weights::new();
-    for (name, weight) in stacks.filter_map(|(stack, weight)| Some((stack.rsplit(';').find_map(function)?, weight))) {
-        *weights.entry(name.into()).or_default() += weight;
-    }
-    weights
+/// What Node's profiler may make of a stack. It looks up what is inlined only in the frames that are in a call. In one of
+/// V8's own routines it may skip the frame that called it, which a stack does not show.
+fn as_node_has_it(stack: &str) -> Vec<Vec<String>> {
+    let frames: Vec<&str> = stack.split(';').filter(|frame| !frame.ends_with("_[k]")).collect();
+    let is_script = |frame: &&str| javascript_function(frame).is_some();
+    let innermost = frames.iter().rposition(|frame| is_script(frame) && frame.ends_with("_[j]")).unwrap_or(0);
+    let ends = match frames.last() {
+        Some(last) if is_script(last) => vec![innermost + 1],
+        _ if frames[innermost..].iter().any(|frame| frame.contains("ApiCall")) => vec![frames.len()],
+        _ => vec![frames.len(), innermost],
+    };
+    let names = |end: usize| frames[..end].iter().copied().filter_map(javascript_function).map(String::from).collect();
+    ends.into_iter().map(names).collect()
 }
 
-/// A built-in function's samples go to its caller, as in `by_innermost`.
-fn by_cpu_profile(profile: &Value) -> Option<Weights> {
-    let (mut owners, mut weights) = (HashMap::<u64, String>::new(), Weights::new());
+/// A built-in function's samples go to its caller.
+fn of_cpu_profile(profile: &Value) -> Option<Vec<Sample>> {
+    let (mut callers, mut samples) = (HashMap::<u64, Vec<String>>::new(), Vec::new());
     // A node comes before its children.
     for node in profile["nodes"].as_array()? {
-        let (id, frame) = (node["id"].as_u64()?, &node["callFrame"]);
+        let (mut stack, frame) = (callers.remove(&node["id"].as_u64()?).unwrap_or_default(), &node["callFrame"]);
         let (name, line) = (frame["functionName"].as_str()?, frame["lineNumber"].as_i64()? + 1);
         if frame["url"] != "" {
-            owners.insert(id, if name.is_empty() || name.contains('.') { line.to_string() } else { name.into() });
+            stack.push(if name.is_empty() || name.contains('.') { line.to_string() } else { name.into() });
         }
-        let Some(owner) = owners.get(&id).cloned() else { continue };
-        *weights.entry(owner.clone()).or_default() += node["hitCount"].as_f64()?;
         for child in node["children"].as_array().into_iter().flatten() {
-            owners.insert(child.as_u64()?, owner.clone());
+            callers.insert(child.as_u64()?, stack.clone());
         }
+        samples.push(Sample { stacks: vec![stack], weight: node["hitCount"].as_f64()? });
     }
-    Some(weights)
+    Some(samples)
 }
 
-/// `theirs` counts samples, and both took about as many.
-fn compare(ours: &Weights, theirs: &Weights) -> Result<String> {
-    let [our_total, samples] = [ours, theirs].map(|weights| weights.values().sum::<f64>());
-    ensure!(our_total > 0.0 && samples > 0.0, "a profile has none of the program's functions");
-    let mut hottest: Vec<_> = theirs.iter().collect();
-    hottest.sort_by(|one, other| other.1.total_cmp(one.1));
-    let differences = hottest.into_iter().take(HOTTEST).map(|(name, count)| {
-        let (own, peers) = (ours.get(name).unwrap_or(&0.0) / our_total, count / samples);
-        let error = ((own * (1.0 - own) + peers * (1.0 - peers)) / samples).sqrt();
-        ((own - peers).abs() / error, format!("{:.1}% against {:.1}%, `{name}`", 100.0 * own, 100.0 * peers))
+/// The least and the most that the stacks of which this holds can have, as shares.
+fn share_range(samples: &[Sample], holds: &dyn Fn(&Vec<String>) -> bool) -> [f64; 2] {
+    let sum = |counts: &dyn Fn(&&Sample) -> bool| samples.iter().filter(counts).map(|it| it.weight).sum::<f64>();
+    [sum(&|it| it.stacks.iter().all(holds)), sum(&|it| it.stacks.iter().any(holds))].map(|it| it / sum(&|_| true))
+}
+
+/// By the functions' own shares, and by those with their callees. `theirs` counts samples, and both took about as many.
+fn compare(mut ours: Vec<Sample>, mut theirs: Vec<Sample>) -> Result<String> {
+    [&mut ours, &mut theirs].into_iter().for_each(|samples| samples.retain(|it| !it.stacks[0].is_empty()));
+    let count: f64 = theirs.iter().map(|it| it.weight).sum();
+    ensure!(!ours.is_empty() && count > 0.0, "a profile has none of the program's functions");
+    let mut own_weights = HashMap::<_, f64>::new();
+    theirs.iter().for_each(|it| *own_weights.entry(it.stacks[0].last()).or_default() += it.weight);
+    let mut hottest: Vec<_> = own_weights.into_iter().filter_map(|(name, weight)| Some((name?, weight))).collect();
+    hottest.sort_by(|one, other| other.1.total_cmp(&one.1));
+
+    let difference = |name: &String, measure: &str, holds: &dyn Fn(&Vec<String>) -> bool| {
+        let ([least, most], [peers, _]) = (share_range(&ours, holds), share_range(&theirs, holds));
+        let own = peers.clamp(least, most);
+        let error = ((own * (1.0 - own) + peers * (1.0 - peers)) / count).sqrt().max(1.0 / count);
+        let text = format!("{:.1}% against {:.1}%, `{name}` {measure}", 100.0 * own, 100.0 * peers);
+        ((own - peers).abs() / error, text, most - least < error)
+    };
+    let differences = hottest.into_iter().take(HOTTEST).flat_map(|(name, _)| {
+        [
+            difference(name, "itself", &|stack| stack.last() == Some(name)),
+            difference(name, "in all", &|stack| stack.contains(name)),
+        ]
     });
-    let (errors, text) = differences.max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
-    Ok(format!("{text} | {errors:.1}"))
+    let differences: Vec<_> = differences.collect();
+    let sharp = differences.iter().filter(|(.., is_sharp)| *is_sharp).count();
+    let (errors, text, _) = differences.iter().max_by(|one, other| one.0.total_cmp(&other.0)).context("none is hot")?;
+    Ok(format!("{text} | {errors:.1} | {sharp} of {}", differences.len()))
 }
