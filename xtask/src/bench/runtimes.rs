@@ -1,5 +1,7 @@
 //! What it costs to profile a runtime: the target's slowdown and the profiler's own CPU time, beside its own profiler's.
 
+use std::path::PathBuf;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -24,7 +26,7 @@ const PYTHON_TOOLS: [Tool; 4] = [
 
 const JVM_TOOLS: [Tool; 2] = [
     Tool { name: "bprof oncpu", script: "$B oncpu -o out.svg -p $1" },
-    Tool { name: "async-profiler", script: "sh async-profiler $1" },
+    Tool { name: "async-profiler", script: "sh async-profiler $1 peer.html flamegraph" },
 ];
 const COLUMNS: [&str; 7] = ["job", "Hz", "tool", "slowdown", "its CPU", "together", "bprof's, of that"];
 
@@ -61,12 +63,11 @@ pub fn jvm(bench: &Bench) -> Result<()> {
     for (title, job) in jvm::JOBS {
         let mut driver = bench.start(&jvm::driver(job))?;
         let rounds = take_turns(bench.rounds, &JVM_TOOLS, |tool| {
+            let before = seconds_of_attaching(bench, &driver.first_line)?;
             let turn = turn(bench, &mut driver, tool)?;
-            // It works on the target's threads. What its script takes is jcmd's start.
-            Ok(Turn {
-                cpu_share: if tool.is_some_and(|it| it.name == JVM_TOOLS[1].name) { 0.0 } else { turn.cpu_share },
-                ..turn
-            })
+            let attaching = seconds_of_attaching(bench, &driver.first_line)? - before;
+            let is_peer = tool.is_some_and(|it| it.name == JVM_TOOLS[1].name);
+            Ok(if is_peer { Turn { cpu_share: attaching / turn.slices.iter().sum::<f64>(), ..turn } } else { turn })
         })?;
         print_rows(title, "997", &JVM_TOOLS, &rounds);
     }
@@ -77,28 +78,35 @@ pub fn jvm(bench: &Bench) -> Result<()> {
     measured
 }
 
+/// async-profiler starts, and writes its graph, on this thread of the JVM. What its script takes is only jcmd's start.
+fn seconds_of_attaching(bench: &Bench, pid: &str) -> Result<f64> {
+    let is_listener =
+        |thread: &&PathBuf| bench.sh.read_file(thread.join("comm")).is_ok_and(|it| it == "Attach Listener\n");
+    let threads = bench.sh.read_dir(format!("/proc/{pid}/task"))?;
+    let Some(listener) = threads.iter().find(is_listener) else { return Ok(0.0) };
+    Ok(bench.sh.read_file(listener.join("schedstat"))?.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)
+}
+
 pub fn go(bench: &Bench) -> Result<()> {
     cmd!(bench.sh, "go build").arg(bench.checkout.join("profiler-user/tests/programs/orders.go")).quiet().run()?;
     let crowd = bench.start("exec ./orders crowd")?;
     own_cpu(bench, "100,000 goroutines", &crowd.pid().to_string(), &["offcpu", "wall"])
 }
 
-/// Of a short recording and a long one. The difference leaves out the start and the graph.
+/// The first seconds, in which it meets the target's code, count only in the whole.
 fn own_cpu(bench: &Bench, title: &str, pid: &str, modes: &[&str]) -> Result<()> {
-    const SECONDS: [f64; 2] = [5.0, 25.0];
-    heading(&[title, "CPU seconds for 5 s", "for 25 s", "CPUs while it records", "incomplete"]);
+    const FIRST: Duration = Duration::from_secs(5);
+    const REST: Duration = Duration::from_secs(20);
+    heading(&[title, "CPUs while it records", "CPU seconds for 25 s, from its start to its graph", "incomplete"]);
     for mode in modes {
-        let mut used = Vec::new();
-        for seconds in SECONDS {
-            let script = format!("$B {mode} -d {seconds} -o out.svg -o out.json -p $1");
-            used.push(bench.launch(&script, pid.parse()?)?.finish()?.cpu_seconds);
-        }
+        let running = bench.launch(&format!("$B {mode} -d 25 -o out.svg -o out.json -p $1"), pid.parse()?)?;
+        let after = |time| (sleep(time), running.cpu_seconds()).1;
+        let (at_first, at_last) = (after(FIRST)?, after(REST)?);
+        let (steady, whole) = ((at_last - at_first) / REST.as_secs_f64(), running.finish()?.cpu_seconds);
         let json: serde_json::Value = serde_json::from_str(&bench.sh.read_file("out.json")?)?;
         let incomplete =
             json["quality"]["incomplete"].as_f64().zip(json["total"].as_f64()).context("it has no total")?;
-        let (steady, incomplete) =
-            ((used[1] - used[0]) / (SECONDS[1] - SECONDS[0]), 100.0 * incomplete.0 / incomplete.1);
-        println!("| {mode} | {:.2} | {:.2} | {steady:.3} | {incomplete:.3}% |", used[0], used[1]);
+        println!("| {mode} | {steady:.3} | {whole:.2} | {:.3}% |", 100.0 * incomplete.0 / incomplete.1);
     }
     Ok(())
 }

@@ -12,6 +12,10 @@ use xshell::cmd;
 
 use super::Bench;
 
+/// Fields of `/proc/PID/stat`, counted from the one after the name.
+const UTIME: usize = 11;
+const CUTIME: usize = 13;
+
 /// A shell command, in which `$B` is bprof and `$1` the target's PID.
 #[derive(Clone, Copy)]
 pub struct Tool {
@@ -68,6 +72,11 @@ impl Bench<'_> {
 }
 
 impl Running {
+    /// So far, without its children's.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        seconds_in_stat(&self.child.id().to_string(), UTIME)
+    }
+
     pub fn finish(mut self) -> Result<Usage> {
         let (before, mut peak_megabytes) = (children_cpu_seconds()?, 0.0f64);
         while self.child.try_wait()?.is_none() {
@@ -107,9 +116,13 @@ impl Running {
     }
 }
 
-/// `cutime` and `cstime`.
 fn children_cpu_seconds() -> Result<f64> {
-    let stat = fs::read_to_string("/proc/self/stat")?;
+    seconds_in_stat("self", CUTIME)
+}
+
+/// That field, and the next one, which has the time in the kernel.
+fn seconds_in_stat(process: &str, field: usize) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     let after_name = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    Ok(after_name.skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+    Ok(after_name.skip(field).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
 }
