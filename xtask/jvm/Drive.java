@@ -26,7 +26,11 @@ public class Drive {
         try (Stream<Path> files = Files.list(Path.of("src/org/apache/commons/math3/fraction"))) {
             files.forEach(file -> arguments.add(file.toString()));
         }
-        return () -> ToolProvider.getSystemJavaCompiler().run(null, null, OutputStream.nullOutputStream(), arguments.toArray(new String[0]));
+        return () -> {
+            int status = ToolProvider.getSystemJavaCompiler().run(null, null, OutputStream.nullOutputStream(), arguments.toArray(new String[0]));
+            if (status != 0) throw new IllegalStateException("javac failed with status " + status);
+            return null;
+        };
     }
 
     static Connection database() throws Exception {
