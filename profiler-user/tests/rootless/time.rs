@@ -147,6 +147,44 @@ proptest! {
     }
 }
 
+/// For 20 s, each thread works for 19 ms and rests for 1. In the last 5 s a storm leaves one rest in 16, by these lots.
+/// The first thread's turn takes a second at each of those times.
+fn pool_in_a_storm(lots: &[Vec<u8>], stalls_ms: &[u64]) -> Made {
+    let mut made = Made::new(Mode::OffCpu);
+    made.0.duration_ns = 20_000 * MS;
+    for (index, lots) in lots.iter().enumerate() {
+        let thread = made.thread("worker");
+        made.0.threads[index].blocked_ns = made.0.duration_ns;
+        let stalls = Vec::from_iter(stalls_ms.iter().filter(|_| index == 0).map(|start| *start..start + 1000));
+        let is_kept = |start: &u64| start.checked_sub(15_000).is_none_or(|late| lots[late as usize / 20] == 0);
+        let rests = (19..20_000).step_by(20).filter(is_kept).filter(|time| !stalls.iter().any(|it| it.contains(time)));
+        let first = made.0.timeline.spans.len();
+        made.at_home(thread, rests.map(|start| start * 1000..start * 1000 + 1000));
+        let rest = made.0.samples.last_mut().unwrap();
+        for span in made.0.timeline.spans[first..].iter_mut().filter(|span| span.start_ns >= 15_000 * MS) {
+            (span.is_sampled, span.weight, span.count) = (true, 16 * MS, 16);
+            (rest.weight, rest.count) = (rest.weight + 15 * MS, rest.count + 15);
+        }
+        // The one in the calm runs, and the one in the storm waits.
+        for time in stalls.iter().filter(|time| time.start >= 15_000) {
+            made.at(thread, "main save c:fsync", blocked(Reason::Disk), [time.start * 1000..time.end * 1000]);
+        }
+    }
+    made
+}
+
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn rests_that_a_storm_hides_make_no_stall(lots in prop::collection::vec(prop::collection::vec(0..16u8, 250), 1..8)) {
+        prop_assert_eq!(stalls(&pool_in_a_storm(&lots, &[])), []);
+        let mut found = stalls(&pool_in_a_storm(&lots, &[3000, 17_000]));
+        found.sort();
+        prop_assert_eq!(found, [(3000, 1019, String::new()), (17_000, 1000, "save".into())]);
+    }
+}
+
 #[test]
 fn one_request_may_loop_over_functions_of_its_own() {
     let mut made = Made::new(Mode::Wall);

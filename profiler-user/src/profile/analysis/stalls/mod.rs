@@ -3,6 +3,7 @@
 
 mod account;
 mod branches;
+mod returns;
 mod turns;
 
 use std::cmp::Reverse;

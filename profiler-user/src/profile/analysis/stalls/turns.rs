@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::branches::{self, Branch, Branches, Run};
+use super::returns::Returns;
 use super::{Seen, StallRule};
 use crate::profile::analysis::{Analysis, FrameId, ranked};
 use crate::profile::{Lengths, Mode, Reason, Stall, State, ThreadIdentity, Trace, Truncation};
@@ -30,6 +31,7 @@ struct Turns<'a> {
     rests: bool,
     lengths: Lengths,
     is_sampled: bool,
+    returns: Returns,
     /// The long stretches away from home that seem to be one turn each; and the parts of those that are several.
     long: Vec<Range<u64>>,
     runs: Vec<Run>,
@@ -58,8 +60,12 @@ pub fn long_turns(analysis: &Analysis, threads: &[Vec<Seen>], rule: StallRule) -
         (is_long_enough && !go.contains(&identity.pid)).then(|| Turns::new(analysis, seen, life, &is_polling, rule))
     });
     let threads: Vec<Turns> = threads.collect();
-    let mut pools = FxHashMap::<_, Lengths>::default();
-    threads.iter().for_each(|turns| pools.entry(&turns.pool).or_default().merge(&turns.lengths));
+    let mut pools = FxHashMap::<_, (Lengths, Returns)>::default();
+    for turns in &threads {
+        let (lengths, returns) = pools.entry(&turns.pool).or_default();
+        lengths.merge(&turns.lengths);
+        returns.merge(&turns.returns);
+    }
     threads.iter().flat_map(|turns| turns.stalls(analysis, &pools[&turns.pool], rule)).collect()
 }
 
@@ -75,11 +81,12 @@ impl<'a> Turns<'a> {
         let was_there = profile.is_at_start(life.start) && !rule.is_eager;
         let (mut lengths, mut stretches, mut left_home) = (Lengths::default(), Vec::new(), None);
         let (mut sleeps, mut polls, mut is_sampled, mut is_in_loop) = (0u64, 0u64, false, !branches.has_home);
-        let mut only_polls = true;
-        for Seen { span, sample } in seen {
+        let (mut only_polls, mut returns) = (true, Returns::new(life.end - life.start));
+        for it @ Seen { span, sample } in seen {
             if !branches.is_at_home(sample) {
                 continue;
             }
+            returns.add(it);
             let is_poll = sample.state == State::Running;
             *(if is_poll { &mut polls } else { &mut sleeps }) += span.count;
             is_sampled |= span.is_sampled;
@@ -136,14 +143,15 @@ impl<'a> Turns<'a> {
         }
         let (has_home, is_sampled) = (branches.has_home, is_sampled || polls > sleeps);
         let pool = (&*profile[seen[0].sample.identity].process_name, branches.anchor);
-        Self { seen, life, pool, has_home, rests: has_home && !is_busy_loop, lengths, is_sampled, long, runs }
+        let rests = has_home && !is_busy_loop;
+        Self { seen, life, pool, has_home, rests, lengths, is_sampled, returns, long, runs }
     }
 
-    fn stalls(&self, analysis: &Analysis, of_pool: &Lengths, rule: StallRule) -> Vec<Stall> {
+    fn stalls(&self, analysis: &Analysis, (of_pool, returns): &(Lengths, Returns), rule: StallRule) -> Vec<Stall> {
         let lengths = [&self.lengths, of_pool].into_iter().find(|lengths| lengths.count() >= rule.fewest_turns);
-        let bar = lengths.map(|it| rule.bar(it.percentile_ns(if self.is_sampled { USUAL_OF_SAMPLED } else { 50 })));
+        let usual = lengths.map(|it| it.percentile_ns(if self.is_sampled { USUAL_OF_SAMPLED } else { 50 }));
         let is_quiet = rule.is_eager && self.has_home && analysis.profile.duration_ns >= StallRule::CONTEXT_NS;
-        let bar = bar.or(is_quiet.then_some(rule.shortest_ns));
+        let bar = usual.map(|usual| rule.bar(usual)).or(is_quiet.then_some(rule.shortest_ns));
         let run_bar = self.usual_run().map(|usual| rule.shortest_ns.max(usual.saturating_mul(RUN_FACTOR)));
         // A wait whose stack was lost may have been at home.
         let is_lost = |it: &&Seen| it.sample.state.is_waiting() && it.sample.trace.truncation == Some(Truncation::Lost);
@@ -159,8 +167,8 @@ impl<'a> Turns<'a> {
         let is_in_turn = |run: &Range<u64>| {
             times.get(times.partition_point(|turn| turn.end <= run.start)).is_some_and(|turn| turn.start < run.end)
         };
-        let run_bar = run_bar.or(bar.filter(|_| self.rests));
-        let runs = Vec::from_iter(runs.filter(|time| passes(time, run_bar) && !is_in_turn(time)));
+        let runs = runs.filter(|time| passes(time, run_bar.or(bar.filter(|_| self.rests))) && !is_in_turn(time));
+        let runs = Vec::from_iter(runs);
         times.extend(runs);
         // A server is stalled however much of its time they take, unless they may be load that it never rested from.
         let serves = |it: &Seen| {
@@ -175,11 +183,21 @@ impl<'a> Turns<'a> {
         if is_its_job && !rule.is_eager {
             return Vec::new();
         }
-        let stall = |time: &Range<u64>| {
-            let identity = within(self.seen, time).last().unwrap_or(&self.seen[0]).sample.identity;
+        // Of what may be a row of usual turns, only a single long wait is certain.
+        let certain = times.into_iter().enumerate().flat_map(|(index, time)| {
+            let is_row = |usual| returns.could_hide_in(time.end - time.start, usual, around(self.seen, time));
+            if (index < turns || run_bar.is_none()) && usual.is_some_and(is_row) {
+                let waits = within(self.seen, time).iter().filter(|it| !it.span.is_merged);
+                waits.map(|it| it.span.start_ns..it.span.end_ns).filter(|wait| passes(wait, bar)).collect()
+            } else {
+                vec![time.clone()]
+            }
+        });
+        let stall = |time: Range<u64>| {
+            let identity = within(self.seen, &time).last().unwrap_or(&self.seen[0]).sample.identity;
             Stall { identity, start_ns: time.start, end_ns: time.end }
         };
-        times.into_iter().map(stall).collect()
+        certain.map(stall).collect()
     }
 
     /// Of the branch that the loop keeps coming back to. Where two take turns, of the slower.
@@ -209,6 +227,12 @@ fn in_loop(runs: &[Run]) -> Option<Range<usize>> {
     let (commonest, _) = *ranked(runs.iter().map(|run| (run.branch, 1))).first()?;
     let is_it = |run: &Run| run.branch == commonest;
     Some(runs.iter().position(is_it)?..runs.iter().rposition(is_it)? + 1)
+}
+
+/// Those within that time, from the last that ends before it to the first that begins after it.
+fn around<'s, 'p>(seen: &'s [Seen<'p>], time: &Range<u64>) -> &'s [Seen<'p>] {
+    let [first, end] = [time.start, time.end + 1].map(|time| seen.partition_point(|it| it.span.start_ns < time));
+    &seen[seen[..first].iter().rposition(|it| it.span.end_ns <= time.start).unwrap_or(0)..end]
 }
 
 /// Those that begin within that time.
