@@ -165,10 +165,9 @@ fn pool_in_a_storm(lots: &[Vec<u8>], stalls_ms: &[u64]) -> Made {
             (span.is_sampled, span.weight, span.count) = (true, 16 * MS, 16);
             (rest.weight, rest.count) = (rest.weight + 15 * MS, rest.count + 15);
         }
-        // The one in the calm runs, and the one in the storm waits.
-        for time in stalls.iter().filter(|time| time.start >= 15_000) {
-            made.at(thread, "main save c:fsync", blocked(Reason::Disk), [time.start * 1000..time.end * 1000]);
-        }
+        // A stall in the calm runs, and one in the storm waits.
+        let waits = stalls.iter().filter(|time| time.start >= 15_000).map(|time| time.start * 1000..time.end * 1000);
+        made.at(thread, "main save c:fsync", blocked(Reason::Disk), waits);
     }
     made
 }
