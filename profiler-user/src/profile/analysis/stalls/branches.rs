@@ -53,7 +53,7 @@ impl<'a> Branches<'a> {
             stacks.first().map(|(stack, _)| user_path(analysis, Trace { stack: *stack, truncation: None }))
         };
         let idle = commonest(&|sample| analysis.is_idle(sample) && sample.state != State::Runnable);
-        let beat = beat(analysis, seen).map(|trace| user_path(analysis, trace));
+        let beat = beat(analysis, seen);
         let has_beat = beat.is_some();
         let polls = || commonest(&|sample| sample.state == State::Running && is_polling(sample.trace));
         let home = beat.or(idle).or_else(polls).filter(|path| !path.is_empty());
@@ -113,21 +113,25 @@ pub fn polling(analysis: &Analysis) -> impl Fn(Trace) -> bool + use<> {
 }
 
 /// The wait for a timer or for the outside that a thread keeps coming back to, if it does not go home in between.
-fn beat(analysis: &Analysis, seen: &[Seen]) -> Option<Trace> {
+fn beat(analysis: &Analysis, seen: &[Seen]) -> Option<Vec<FrameId>> {
     let sets_pace = |it: &&Seen| {
         matches!(it.sample.state, State::Blocked { reason: Reason::Poll | Reason::Sleep | Reason::Network, .. })
             && it.sample.trace.truncation.is_none()
             && !analysis.is_idle(it.sample)
     };
-    let counts = ranked(seen.iter().filter(sets_pace).map(|it| (it.sample.trace.stack, it.span.count)));
-    let trace = Trace { stack: counts.first().filter(|(_, count)| *count >= FEWEST_BEATS)?.0, truncation: None };
-    let is_it = |it: &Seen| it.sample.trace == trace;
+    let stacks = ranked(seen.iter().filter(sets_pace).map(|it| (it.sample.trace.stack, it.span.count)));
+    // One wait gets another stack each time that a JIT compiles its callers.
+    let path_of = |stack| user_path(analysis, Trace { stack, truncation: None });
+    let paths = FxHashMap::from_iter(stacks.iter().map(|(stack, _)| (*stack, path_of(*stack))));
+    let counts = ranked(stacks.iter().map(|(stack, count)| (&paths[stack], *count)));
+    let path = counts.first().filter(|(_, count)| *count >= FEWEST_BEATS)?.0;
+    let is_it = |it: &Seen| paths.get(&it.sample.trace.stack) == Some(path);
     let (first, last) = (seen.iter().position(is_it)?, seen.iter().rposition(is_it)?);
     let is_home = |it: &Seen| analysis.is_idle(it.sample) && it.sample.state != State::Runnable;
     let length = |seen: &[Seen]| seen[seen.len() - 1].span.end_ns.saturating_sub(seen[0].span.start_ns);
     // Else it may be one request with many queries.
     let is_its_life = length(&seen[first..=last]) > length(seen) / 2 && !seen[first..=last].iter().any(is_home);
-    (is_its_life || !seen.iter().any(is_home)).then_some(trace)
+    (is_its_life || !seen.iter().any(is_home)).then(|| path.clone())
 }
 
 fn user_path(analysis: &Analysis, trace: Trace) -> Vec<FrameId> {
