@@ -66,6 +66,11 @@ impl Span {
         self.end_ns - self.start_ns
     }
 
+    /// The time for which one short wait was kept, which is its weight. Merged ones do not say how many they are.
+    pub fn stride(&self) -> Option<u64> {
+        (self.is_sampled && !self.is_merged).then_some(self.weight)
+    }
+
     /// How much of `amount` falls in the range, if it is spread evenly. Adjoining ranges add up exactly.
     pub fn part(&self, amount: u64, range: &Range<u64>) -> u64 {
         let before = |time: u64| match time {

@@ -147,41 +147,74 @@ proptest! {
     }
 }
 
-/// For 20 s, each thread works for 19 ms and rests for 1. In the last 5 s a storm leaves one rest in 16, by these lots.
+/// For 20 s, each thread works for that much of each 2 ms, and rests. In the last 5 s, a storm leaves the rests whose lot is 0.
 /// The first thread's turn takes a second at each of those times.
-fn pool_in_a_storm(lots: &[Vec<u8>], stalls_ms: &[u64]) -> Made {
-    let mut made = Made::new(Mode::OffCpu);
+fn pool_in_a_storm(mode: Mode, work_us: u64, lots: &[Vec<u8>], stalls_ms: &[u64]) -> Made {
+    let mut made = Made::new(mode);
     made.0.duration_ns = 20_000 * MS;
     for (index, lots) in lots.iter().enumerate() {
         let thread = made.thread("worker");
-        made.0.threads[index].blocked_ns = made.0.duration_ns;
         let stalls = Vec::from_iter(stalls_ms.iter().filter(|_| index == 0).map(|start| *start..start + 1000));
-        let is_kept = |start: &u64| start.checked_sub(15_000).is_none_or(|late| lots[late as usize / 20] == 0);
-        let rests = (19..20_000).step_by(20).filter(is_kept).filter(|time| !stalls.iter().any(|it| it.contains(time)));
+        let is_kept = |start: &u64| start.checked_sub(15_000).is_none_or(|late| lots[late as usize / 2] == 0);
+        let turns = (0..20_000).step_by(2).filter(|time| !stalls.iter().any(|it| it.contains(time)));
+        let in_storm = turns.clone().filter(|start| *start >= 15_000).count() as u64;
         let first = made.0.timeline.spans.len();
-        made.at_home(thread, rests.map(|start| start * 1000..start * 1000 + 1000));
-        let rest = made.0.samples.last_mut().unwrap();
-        for span in made.0.timeline.spans[first..].iter_mut().filter(|span| span.start_ns >= 15_000 * MS) {
-            (span.is_sampled, span.weight, span.count) = (true, 16 * MS, 16);
-            (rest.weight, rest.count) = (rest.weight + 15 * MS, rest.count + 15);
+        made.at_home(thread, turns.filter(is_kept).map(|start| start * 1000 + work_us..start * 1000 + 2000));
+        let (rest, spans) = (made.0.samples.last_mut().unwrap(), &mut made.0.timeline.spans[first..]);
+        let kept = Vec::from_iter(spans.iter_mut().filter(|span| span.start_ns >= 15_000 * MS));
+        let alike = vec![1; kept.len()];
+        for (span, count) in kept.into_iter().zip(apportion(in_storm, &alike)) {
+            (span.is_sampled, span.weight, span.count) = (true, span.weight * count, count);
         }
+        (rest.weight, rest.count) = spans.iter().fold((0, 0), |sum, it| (sum.0 + it.weight, sum.1 + it.count));
+        let rested = rest.weight;
         // A stall in the calm runs, and one in the storm waits.
         let waits = stalls.iter().filter(|time| time.start >= 15_000).map(|time| time.start * 1000..time.end * 1000);
-        made.at(thread, "main save c:fsync", blocked(Reason::Disk), waits);
+        let blocked_ns = rested + made.at(thread, "main save c:fsync", blocked(Reason::Disk), waits).weight;
+        let times = &mut made.0.threads[index];
+        (times.running_ns, times.blocked_ns) = (made.0.duration_ns - blocked_ns, blocked_ns);
     }
     made
 }
 
 proptest! {
-    #![proptest_config(seeded(30))]
+    #![proptest_config(seeded(12))]
 
     #[test]
-    fn rests_that_a_storm_hides_make_no_stall(lots in prop::collection::vec(prop::collection::vec(0..16u8, 250), 1..8)) {
-        prop_assert_eq!(stalls(&pool_in_a_storm(&lots, &[])), []);
-        let mut found = stalls(&pool_in_a_storm(&lots, &[3000, 17_000]));
+    fn rests_that_a_storm_hides_are_no_stall_and_no_work(
+        lots in prop::collection::vec(prop::collection::vec(0..16u8, 2500), 3..6).no_shrink(),
+        work_us in prop::sample::select(vec![20, 200, 1000, 1900]),
+    ) {
+        prop_assert_eq!(stalls(&pool_in_a_storm(Mode::OffCpu, work_us, &lots, &[])), []);
+        let mut found = stalls(&pool_in_a_storm(Mode::OffCpu, work_us, &lots, &[3000, 17_000]));
         found.sort();
-        prop_assert_eq!(found, [(3000, 1019, String::new()), (17_000, 1000, "save".into())]);
+        prop_assert!(matches!(found[..], [(3000, 1000..=1002, _), (16_700..=17_000, 1000..=1300, _)]), "{found:?}");
+
+        for mode in [Mode::OffCpu, Mode::Wall] {
+            let made = pool_in_a_storm(mode, work_us, &lots, &[]);
+            let filter = Filter { time: Some(16_000 * MS..16_100 * MS), ..Filter::default() };
+            let part = filter.apply(&made.0, ViewOptions::default()).profile;
+            let threads = Vec::from_iter(part.threads.iter().map(|it| (it.elapsed_ns(), it.running_ns)));
+            let is_right = |(elapsed, running): &(u64, u64)| *elapsed == 100 * MS && running.abs_diff(50 * work_us * US) < MS;
+            prop_assert!(threads.len() == lots.len() && threads.iter().all(is_right), "{mode:?} {threads:?}");
+        }
     }
+}
+
+#[test]
+fn a_sleep_stays_a_home_when_its_callers_are_compiled() {
+    let mut made = Made::new(Mode::Wall);
+    made.0.is_whole_run = true;
+    let thread = made.thread("worker");
+    made.at_home(thread, std::iter::once(0..1000));
+    for (tier, time) in [(1, 10..300), (2, 300..500), (3, 700..1000)] {
+        let sleeps = each_turn(&[time], 9000..10_000);
+        let sleep = made.at(thread, &format!("main pace@{tier} c:nanosleep"), blocked(Reason::Sleep), sleeps);
+        sleep.waker = waker(WakerKind::Timer, None);
+    }
+    made.at(thread, "main render", State::Running, each_turn(&[10..500, 700..1000], 0..9000));
+    made.at(thread, "main rebuild", State::Running, std::iter::once(500_000..700_000));
+    assert_eq!(stalls(&made), [(500, 209, "rebuild".into())]);
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod presence;
 mod quality;
 mod sites;
 mod stalls;
+mod thread_times;
 mod tree;
 mod waits;
 

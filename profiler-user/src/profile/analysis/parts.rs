@@ -5,11 +5,10 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use rustc_hash::FxHashMap;
-
 use super::presence::Presence;
+use super::thread_times;
 use crate::profile::{
-    Lengths, LengthsId, Profile, Sample, Slowest, Span, Stall, State, Syscall, ThreadTimes, Truncation, apportion,
+    Lengths, LengthsId, Profile, Sample, Slowest, Span, Stall, State, Syscall, Truncation, apportion,
 };
 
 /// The part of a span that lies in the range. A wait that an edge cuts is a shorter wait on each side.
@@ -47,7 +46,7 @@ pub fn cut(profile: &mut Profile, range: &Range<u64>) {
             (*start_ns, *end_ns) = (start_ns.saturating_sub(start), end.min(*end_ns) - start);
         }
     }
-    profile.threads = cut_threads(&whole, profile, start..end);
+    profile.threads = thread_times::within(&whole, profile, start..end);
     if (start, end) != (0, duration_ns) {
         profile.syscalls = totals_of_calls(profile);
         profile.is_whole_run = false;
@@ -150,30 +149,6 @@ fn lengths_for_gil(spans: &[Span], weight: u64, all: &Lengths) -> Lengths {
     let (kept, longest) = spans.iter().fold((0, 0), |(sum, longest), it| (sum + it.weight, it.longest_ns.max(longest)));
     let count = (u128::from(all.count()) * u128::from(kept)).div_ceil(weight.max(1).into());
     all.within(&(0..=longest)).scaled_to(count as u64)
-}
-
-/// A thread's waits shrink as its samples have, and it ran for the rest of its time in the range.
-fn cut_threads(whole: &Profile, part: &Profile, range: Range<u64>) -> Vec<ThreadTimes> {
-    let mut weights = FxHashMap::<(u32, bool), [u64; 2]>::default();
-    for (before, after) in whole.samples.iter().zip(&part.samples).filter(|(it, _)| it.state.is_waiting()) {
-        let sums = weights.entry((whole[before.identity].thread, before.state == State::Runnable)).or_default();
-        *sums = [sums[0] + before.weight, sums[1] + after.weight];
-    }
-    let cut = |times: &ThreadTimes| {
-        // Threads that are added up may have been there at any time.
-        let life = if whole[times.identity].count > 1 { 0..whole.duration_ns } else { times.life(whole.duration_ns) };
-        let life = Span::spread(life, times.elapsed_ns());
-        let left = clip(&life, &range)?;
-        let waited = |time: u64, is_runnable: bool| {
-            let [before, after] = weights.get(&(whole[times.identity].thread, is_runnable)).copied().unwrap_or([0; 2]);
-            // The waits that the recording's filters left out have no times.
-            after + life.part(time.saturating_sub(before), &range)
-        };
-        let (runnable_ns, blocked_ns) = (waited(times.runnable_ns, true), waited(times.blocked_ns, false));
-        let running_ns = left.weight.saturating_sub(runnable_ns.saturating_add(blocked_ns));
-        Some(ThreadTimes { start_ns: left.start_ns - range.start, running_ns, runnable_ns, blocked_ns, ..*times })
-    };
-    whole.threads.iter().filter_map(cut).collect()
 }
 
 /// Errors have no times or lengths, and are left out.

@@ -2,7 +2,7 @@
 //! tells one long turn from a row of usual ones.
 
 use super::Seen;
-use crate::profile::{Lengths, Span, State};
+use crate::profile::{Lengths, State};
 
 /// A row of usual turns passes for one with a chance of e to the power of minus this.
 const CERTAINTY: f64 = 20.0;
@@ -29,7 +29,7 @@ impl Returns {
         } else if let Some(length) = span.weight.checked_div(span.count) {
             self.away_ns = self.away_ns.saturating_sub(span.weight);
             self.sleeps.add(length, span.count);
-            stride(span).into_iter().for_each(|stride| self.strides.add(stride, 1));
+            span.stride().into_iter().for_each(|stride| self.strides.add(stride, 1));
         }
     }
 
@@ -43,18 +43,20 @@ impl Returns {
     /// on each side. The stride changes with the storm, so theirs counts.
     pub fn could_hide_in(&self, length_ns: u64, usual_ns: u64, around: &[Seen]) -> bool {
         let sampled = around.iter().filter(|it| it.span.is_sampled && it.sample.state.is_waiting());
-        let Some(stride) = sampled.map(|it| stride(it.span).unwrap_or(0)).max() else { return false };
-        let (stride, sleeps) = (stride.max(self.strides.percentile_ns(50)).max(1), self.sleeps.count().max(1));
-        let kept = |(length, count): (u64, u64)| count as f64 * length.min(stride) as f64 / stride as f64;
-        let missed = 1.0 - self.sleeps.histogram().into_iter().map(kept).sum::<f64>() / sleeps as f64;
+        let Some(stride) = sampled.map(|it| it.span.stride().unwrap_or(0)).max() else { return false };
+        let stride = stride.max(self.strides.percentile_ns(50));
+        let (mut missed, mut missed_ns) = (0.0, 0.0);
+        for (length, count) in self.sleeps.histogram().into_iter().filter(|(length, _)| *length < stride) {
+            let unseen = count as f64 * (1.0 - length as f64 / stride as f64);
+            (missed, missed_ns) = (missed + unseen, missed_ns + unseen * length as f64);
+        }
+        if missed == 0.0 {
+            return false;
+        }
         // Stalls raise the mean, and unseen returns the usual turn.
-        let turns = length_ns as f64 / usual_ns.min(self.away_ns / sleeps).max(1) as f64;
-        let polls = self.polls as f64 * length_ns as f64 / self.away_ns.max(1) as f64;
-        missed > 0.0 && polls - turns * missed.ln() < CERTAINTY
+        let turn_ns = usual_ns.min(self.away_ns / self.sleeps.count()).max(1) as f64;
+        let turns = length_ns as f64 / (turn_ns + missed_ns / missed);
+        let polls_in_turn = self.polls as f64 * turn_ns / self.away_ns.max(1) as f64;
+        turns * (polls_in_turn - (missed / self.sleeps.count() as f64).ln()) < CERTAINTY
     }
-}
-
-/// A kept wait weighs one stride. Merged ones do not say how many they are.
-fn stride(span: &Span) -> Option<u64> {
-    (span.is_sampled && !span.is_merged).then_some(span.weight)
 }
