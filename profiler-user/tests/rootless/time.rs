@@ -209,11 +209,11 @@ fn a_sleep_stays_a_home_when_its_callers_are_compiled() {
     made.at_home(thread, std::iter::once(0..1000));
     for (tier, time) in [(1, 10..300), (2, 300..500), (3, 700..1000)] {
         let sleeps = each_turn(&[time], 9000..10_000);
-        let sleep = made.at(thread, &format!("main pace@{tier} c:nanosleep"), blocked(Reason::Sleep), sleeps);
+        let sleep = made.at(thread, &format!("main work pace@{tier} c:nanosleep"), blocked(Reason::Sleep), sleeps);
         sleep.waker = waker(WakerKind::Timer, None);
     }
-    made.at(thread, "main render", State::Running, each_turn(&[10..500, 700..1000], 0..9000));
-    made.at(thread, "main rebuild", State::Running, std::iter::once(500_000..700_000));
+    made.at(thread, "main work render", State::Running, each_turn(&[10..500, 700..1000], 0..9000));
+    made.at(thread, "main work rebuild", State::Running, std::iter::once(500_000..700_000));
     assert_eq!(stalls(&made), [(500, 209, "rebuild".into())]);
 }
 
