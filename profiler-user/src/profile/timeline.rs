@@ -81,6 +81,25 @@ impl Span {
         before(range.end).saturating_sub(before(range.start))
     }
 
+    /// The part of it that lies in the range. A wait that an edge cuts is a shorter wait on each side.
+    pub fn clip(&self, range: &Range<u64>) -> Option<Span> {
+        let (start_ns, end_ns) = (self.start_ns.max(range.start), self.end_ns.min(range.end));
+        let weight = self.part(self.weight, range);
+        let is_inside = if self.length_ns() == 0 { range.contains(&self.start_ns) } else { start_ns < end_ns };
+        is_inside.then(|| Span {
+            start_ns,
+            end_ns,
+            weight,
+            count: if self.is_merged || self.count > 1 { self.part(self.count, range) } else { self.count },
+            longest_ns: if self.length_ns() > end_ns - start_ns {
+                self.longest_ns.min(end_ns - start_ns)
+            } else {
+                self.longest_ns
+            },
+            ..*self
+        })
+    }
+
     pub fn absorb(&mut self, other: &Self) {
         (self.start_ns, self.end_ns) = (self.start_ns.min(other.start_ns), self.end_ns.max(other.end_ns));
         self.weight = self.weight.saturating_add(other.weight);

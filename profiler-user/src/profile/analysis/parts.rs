@@ -11,32 +11,13 @@ use crate::profile::{
     Lengths, LengthsId, Profile, Sample, Slowest, Span, Stall, State, Syscall, Truncation, apportion,
 };
 
-/// The part of a span that lies in the range. A wait that an edge cuts is a shorter wait on each side.
-pub fn clip(span: &Span, range: &Range<u64>) -> Option<Span> {
-    let (start_ns, end_ns) = (span.start_ns.max(range.start), span.end_ns.min(range.end));
-    let weight = span.part(span.weight, range);
-    let is_inside = if span.length_ns() == 0 { range.contains(&span.start_ns) } else { start_ns < end_ns };
-    is_inside.then(|| Span {
-        start_ns,
-        end_ns,
-        weight,
-        count: if span.is_merged || span.count > 1 { span.part(span.count, range) } else { span.count },
-        longest_ns: if span.length_ns() > end_ns - start_ns {
-            span.longest_ns.min(end_ns - start_ns)
-        } else {
-            span.longest_ns
-        },
-        ..*span
-    })
-}
-
 /// Its times then count from the start of the range.
 pub fn cut(profile: &mut Profile, range: &Range<u64>) {
     let (whole, duration_ns) = (profile.clone(), profile.duration_ns);
     let (start, end) = (range.start.min(duration_ns), range.end.min(duration_ns));
     // What happened at the very end belongs to the last part.
     let range = start..if end == duration_ns { u64::MAX } else { end };
-    keep(profile, &whole, &(0..=u64::MAX), |_, span, _| clip(span, &range));
+    keep(profile, &whole, &(0..=u64::MAX), |_, span, _| span.clip(&range));
     for span in &mut profile.timeline.spans {
         (span.start_ns, span.end_ns) = (span.start_ns - start, span.end_ns - start);
     }

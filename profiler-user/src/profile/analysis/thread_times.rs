@@ -5,7 +5,6 @@ use std::ops::Range;
 use profiler_common::sampling::RateLimiter;
 use rustc_hash::FxHashMap;
 
-use super::parts::clip;
 use crate::profile::{Profile, Span, State, ThreadTimes, apportion};
 
 /// A difference of this many standard errors is no chance.
@@ -49,7 +48,7 @@ pub fn within(whole: &Profile, part: &Profile, range: Range<u64>) -> Vec<ThreadT
         // Threads that are added up may have been there at any time.
         let life = if identity.count > 1 { 0..whole.duration_ns } else { times.life(whole.duration_ns) };
         let life = Span::spread(life, times.elapsed_ns());
-        let left = clip(&life, &range)?;
+        let left = life.clip(&range)?;
         let [before, after] = [&wholes, &parts].map(|it| it.get(&identity.thread).copied().unwrap_or_default());
         // What the recording's filters left out has no times.
         let share = |total: u64, before: u64, after: u64| after + life.part(total.saturating_sub(before), &range);

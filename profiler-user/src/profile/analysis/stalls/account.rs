@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::analysis::parts::clip;
 use crate::profile::analysis::plumbing::Class;
 use crate::profile::analysis::presence::Presence;
 use crate::profile::analysis::{Activity, Analysis, Author, Causes, FrameId, Site, ranked, total};
@@ -120,7 +119,7 @@ pub fn samples_in<'p>(profile: &'p Profile, stalls: &[Stall]) -> Vec<Vec<(&'p [S
                 // Short waits that were merged around a long one had no part in it.
                 let is_around = span.is_merged && span.start_ns < time.start && span.end_ns > time.end;
                 let is_its_own = !is_around || wait[0].state != State::Running && span.longest_ns == 0;
-                let Some(part) = clip(span, time).filter(|_| is_its_own) else { continue };
+                let Some(part) = span.clip(time).filter(|_| is_its_own) else { continue };
                 match found[*index].last_mut().filter(|(last, _)| std::ptr::eq(*last, wait)) {
                     Some((_, parts)) => parts.push(part),
                     None => found[*index].push((wait, vec![part])),
