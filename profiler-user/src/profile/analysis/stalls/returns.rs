@@ -33,6 +33,11 @@ impl Returns {
         }
     }
 
+    /// How often it was sampled at home, and how often it slept there.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.polls, self.sleeps.count())
+    }
+
     pub fn merge(&mut self, other: &Self) {
         (self.away_ns, self.polls) = (self.away_ns.saturating_add(other.away_ns), self.polls + other.polls);
         self.sleeps.merge(&other.sleeps);

@@ -80,7 +80,7 @@ impl<'a> Turns<'a> {
         let (profile, mut branches) = (analysis.profile, Branches::new(analysis, seen, is_polling));
         let was_there = profile.is_at_start(life.start) && !rule.is_eager;
         let (mut lengths, mut stretches, mut left_home) = (Lengths::default(), Vec::new(), None);
-        let (mut sleeps, mut polls, mut is_sampled, mut is_in_loop) = (0u64, 0u64, false, !branches.has_home);
+        let (mut is_sampled, mut is_in_loop) = (false, !branches.has_home);
         let (mut only_polls, mut returns) = (true, Returns::new(life.end - life.start));
         for it @ Seen { span, sample } in seen {
             if !branches.is_at_home(sample) {
@@ -88,7 +88,6 @@ impl<'a> Turns<'a> {
             }
             returns.add(it);
             let is_poll = sample.state == State::Running;
-            *(if is_poll { &mut polls } else { &mut sleeps }) += span.count;
             is_sampled |= span.is_sampled;
             only_polls &= is_poll || matches!(sample.state, State::Blocked { reason: Reason::Poll, .. });
             if span.is_merged && span.count > 1 && !is_poll {
@@ -131,6 +130,7 @@ impl<'a> Turns<'a> {
                 long.push(stretch);
             }
         }
+        let (polls, sleeps) = returns.counts();
         // A busy event loop is seldom seen at home, and goes on between, before and after those times.
         // Only CPU samples show that.
         let is_busy_loop = profile.mode == Mode::Wall && branches.has_home && only_polls && sleeps < rule.fewest_turns;
