@@ -118,6 +118,11 @@ pub struct Unfinished {
 }
 
 impl Unfinished {
+    /// Whether the walk goes on from a call, and not from an instruction that was interrupted.
+    pub fn is_in_call(&self) -> bool {
+        self.rest.as_ref().is_some_and(|(registers, _)| registers.after_call != 0)
+    }
+
     /// The low half of the stack pointer from which the walk goes on.
     pub fn foot_of_copy(&self) -> u32 {
         self.rest.as_ref().map_or(0, |(registers, _)| registers.sp() as u32)

@@ -102,8 +102,7 @@ fn walk(
 ) -> (Finished, Vec<(u64, u64)>) {
     let nothing = StackCopy::default();
     let copy = &mut StackReader::new(stack.rest.as_ref().map_or(&nothing, |(_, copy)| copy));
-    let is_in_call = stack.rest.as_ref().is_some_and(|(registers, _)| registers.after_call != 0);
-    copy.reads = (reader.is_some() && is_in_call).then(|| Vec::with_capacity(256));
+    copy.reads = (reader.is_some() && stack.is_in_call()).then(|| Vec::with_capacity(256));
     let rest = stack.rest.as_ref().map(|(registers, _)| (&**registers, &mut *copy));
     let mut unwound =
         unwinder.complete(stack.found.clone(), stack.method, rest, space, reader.as_deref_mut().map(|it| it as _));

@@ -50,7 +50,7 @@ impl Word {
 
 /// None for a stack that was interrupted, whose walk may depend on any register.
 fn begin(stack: &Unfinished) -> Option<(&Registers, StackReader<'_>, Others)> {
-    let (registers, copy) = stack.rest.as_ref().filter(|(registers, _)| registers.after_call != 0)?;
+    let (registers, copy) = stack.rest.as_ref().filter(|_| stack.is_in_call())?;
     let mut reader = StackReader::new(copy);
     let frame_pointer = registers.get(FRAME_POINTER, &mut reader).map(|value| Word::new(value, registers.sp()));
     let link = registers.link(&mut reader);
