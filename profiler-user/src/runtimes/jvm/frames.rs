@@ -116,7 +116,7 @@ impl Frames {
 
     /// Whether the JVM's data bears out this caller, and so many frames in all.
     fn is_true(&mut self, mut caller: Registers, frames: usize, stack: &mut StackReader) -> bool {
-        for _ in 0..frames {
+        for left in (0..frames).rev() {
             if caller.ip == self.call_stub {
                 return Way::FRAME_POINTER.take(&caller, stack).is_some();
             }
@@ -127,10 +127,13 @@ impl Frames {
                 Kind::Compiled(it) => it.scope_at(own_ip(it, &caller, stack)).is_some() || self.follows_call(&caller),
                 Kind::Stub(_) => self.follows_call(&caller),
             };
+            if !is_site || left == 0 {
+                return is_site;
+            }
             match self.known_way(&blob, &caller).and_then(|way| way.take(&caller, stack)) {
                 // A virtual thread's frames end in a stub that no one has called.
-                Some(next) if is_site && !self.is_in_stub(&next) => caller = next,
-                _ => return is_site,
+                Some(next) if !self.is_in_stub(&next) => caller = next,
+                _ => break,
             }
         }
         true
