@@ -48,7 +48,6 @@ use self::functions::Functions;
 pub use self::history::History;
 pub use self::jobs::{Answer, Finished, Job, JobRunner};
 pub use self::loader::{Capacity, KernelTables, Loader, Urgency};
-use self::mapping::Mapping;
 pub use self::newcomers::GoProcess;
 use self::newcomers::Newcomers;
 use self::user_stacks::Arriving;
@@ -291,41 +290,21 @@ impl Recorder {
             return Some(job);
         }
         let key = stack.shared().map(|finished| Arc::as_ptr(finished).addr());
-        if let Some(&(_, trace)) = key.and_then(|key| self.shared_traces.get(&key)) {
-            self.books.user_stack(stack.name, stack.recurs(), |_| trace);
-            self.naming.extend(self.newcomers.meet(stack.pid, space, stack.time));
-            self.arriving = None;
-            return None;
-        }
+        let known = key.and_then(|key| self.shared_traces.get(&key)).map(|(_, trace)| *trace);
         self.books.user_stack(stack.name, stack.recurs(), |tables| {
-            let trace = stack.trace(space, &mut self.functions, self.loader.is_some(), tables);
-            self.shared_traces.extend(key.zip(stack.shared().map(|finished| (finished.clone(), trace))));
-            trace
+            known.unwrap_or_else(|| {
+                let trace = stack.trace(space, &mut self.functions, self.loader.is_some(), tables);
+                self.shared_traces.extend(key.zip(stack.shared().map(|finished| (finished.clone(), trace))));
+                trace
+            })
         });
-        if let Some(interpreter) = space.origin.interpreter.as_ref().filter(|_| self.loader.is_some()) {
-            self.notes.extend(interpreter.file.why_unread());
-        }
         self.naming.extend(self.newcomers.meet(stack.pid, space, stack.time));
-        if let Some(finished) = &stack.finished {
-            self.notes.extend(finished.note.clone());
-            self.loader.iter_mut().filter(|_| finished.has_learned).for_each(|loader| loader.note_need(Urgency::Soon));
-        }
-        // The kernel's caches hold rules for as long as a generation lasts.
-        if let Some(loader) = self.loader.as_mut().filter(|_| !stack.wrong_tables().is_empty())
-            && space.loaded.give_up(stack.generation)
-        {
-            for (pc, function) in stack.wrong_tables() {
-                space
-                    .mappings
-                    .at(*pc)
-                    .and_then(Mapping::binary)
-                    .into_iter()
-                    .for_each(|binary| loader.unload(binary, function));
+        if known.is_none() {
+            self.notes.extend(stack.finished.as_ref().and_then(|finished| finished.note.clone()));
+            if let Some(loader) = &mut self.loader {
+                self.notes.extend(space.origin.interpreter.as_ref().and_then(|it| it.file.why_unread()));
+                stack.update_kernel(loader, space);
             }
-            loader.forget(stack.pid);
-        }
-        if let Some(loader) = self.loader.as_mut().filter(|_| !stack.unwound_here().is_empty()) {
-            loader.cover(stack.pid, stack.generation, space, stack.unwound_here());
         }
         self.arriving = None;
         None

@@ -1,13 +1,13 @@
 //! User stacks: has them checked and finished, and turns addresses into frames while the process is as it was.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::address_space::AddressSpace;
 use super::functions::Functions;
 use super::interleave::{Host, Native, Place, interleave};
 use super::jobs::{Answer, Finished, Job, MappedInterpreter, Unfinished};
-use super::mapping::Backing;
+use super::loader::{Loader, Urgency};
+use super::mapping::{Backing, Mapping};
 use super::tables::Tables;
 use crate::events::{Rest, RuntimeStack, StackName, UserStack};
 use crate::profile::{LocationId, StackId, Trace, Truncation};
@@ -103,13 +103,24 @@ impl Arriving {
         self.finished.as_ref().map_or(&self.found.found, |finished| &finished.unwound)
     }
 
-    /// The frames that the kernel lacked the tables for.
-    pub fn unwound_here(&self) -> &[VirtualAddress] {
-        self.unwound().frames.get(self.found.found.frames.len()..).unwrap_or_default()
-    }
-
-    pub fn wrong_tables(&self) -> &[(VirtualAddress, Range<u64>)] {
-        &self.unwound().wrong_tables
+    /// Takes the tables that this stack found wrong out of the kernel, and has those loaded that the kernel lacked.
+    pub fn update_kernel(&self, loader: &mut Loader, space: &mut AddressSpace) {
+        if self.finished.as_ref().is_some_and(|finished| finished.has_learned) {
+            loader.note_need(Urgency::Soon);
+        }
+        let Unwound { frames, wrong_tables, .. } = self.unwound();
+        // The kernel's caches hold rules for as long as a generation lasts.
+        if !wrong_tables.is_empty() && space.loaded.give_up(self.generation) {
+            for (pc, function) in wrong_tables {
+                if let Some(binary) = space.mappings.at(*pc).and_then(Mapping::binary) {
+                    loader.unload(binary, function);
+                }
+            }
+            loader.forget(self.pid);
+        }
+        if let Some(unwound_here @ [_, ..]) = frames.get(self.found.found.frames.len()..) {
+            loader.cover(self.pid, self.generation, space, unwound_here);
+        }
     }
 
     /// `is_taught` says whether the source can be taught to read an interpreter's frames.
