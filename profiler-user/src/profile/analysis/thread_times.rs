@@ -59,21 +59,25 @@ pub fn within(whole: &Profile, part: &Profile, range: Range<u64>) -> Vec<ThreadT
         if has_storm && is_one_thread && before.sampled != [0; 2] && left.weight < life.weight {
             waits = [0, 1].map(|kind| waits[kind].saturating_sub(after.sampled[kind]));
             let unknown = left.weight.saturating_sub(waits.iter().sum());
-            let mut short = unknown.saturating_sub(share(times.running_ns, before.running, after.running));
-            // That goes by its CPU samples, or else by its usual share. Waits that are kept densely say more.
-            let (seen, stride) =
-                (after.sampled.iter().sum(), if after.stride > 0 { after.stride } else { before.stride });
-            if short.abs_diff(seen) / SURE > short.max(seen).isqrt() * stride.isqrt() {
-                short = seen.min(unknown);
-            }
-            // The range may have too few of them to show which kind they are.
-            let usual = apportion(RateLimiter::MAX_THRESHOLD_NS, &before.sampled);
-            let kinds = Vec::from_iter(usual.zip(after.sampled).map(|(usual, seen)| usual + seen));
-            waits.iter_mut().zip(apportion(short, &kinds)).for_each(|(wait, short)| *wait += short);
+            let running = share(times.running_ns, before.running, after.running);
+            waits.iter_mut().zip(short_waits(unknown, running, &before, &after)).for_each(|(wait, it)| *wait += it);
         }
         let [runnable_ns, blocked_ns] = waits;
         let running_ns = left.weight.saturating_sub(runnable_ns.saturating_add(blocked_ns));
         Some(ThreadTimes { start_ns: left.start_ns - range.start, running_ns, runnable_ns, blocked_ns, ..*times })
     };
     whole.threads.iter().filter_map(cut).collect()
+}
+
+/// How much of the `unknown` time in a range went to each kind of wait that a storm had sampled. `running` is by the
+/// thread's CPU samples, or else by its usual share.
+fn short_waits(unknown: u64, running: u64, whole: &Weights, part: &Weights) -> Vec<u64> {
+    let (rest, seen) = (unknown.saturating_sub(running), part.sampled.iter().sum());
+    let stride = if part.stride > 0 { part.stride } else { whole.stride };
+    // Waits that are kept densely say more than that rest.
+    let is_refuted = rest.abs_diff(seen) / SURE > rest.max(seen).isqrt() * stride.isqrt();
+    // The range may have too few of them to show which kind they are.
+    let usual = apportion(RateLimiter::MAX_THRESHOLD_NS, &whole.sampled);
+    let kinds = Vec::from_iter(usual.zip(part.sampled).map(|(usual, seen)| usual + seen));
+    apportion(if is_refuted { seen.min(unknown) } else { rest }, &kinds).collect()
 }

@@ -162,42 +162,44 @@ impl<'a> Turns<'a> {
         // Without a home, only an interruption shows that the work goes on in a loop.
         let runs = if self.has_home { &self.runs } else { self.runs.get(1..self.runs.len().max(2) - 1).unwrap_or(&[]) };
         let runs = runs.iter().filter(|run| run.branch != Branch::Outside).map(|run| &run.time);
-        let mut times: Vec<&Range<u64>> = self.long.iter().filter(|time| passes(time, bar)).collect();
-        let turns = times.len();
+        let turns = Vec::from_iter(self.long.iter().filter(|time| passes(time, bar)));
         let is_in_turn = |run: &Range<u64>| {
-            times.get(times.partition_point(|turn| turn.end <= run.start)).is_some_and(|turn| turn.start < run.end)
+            turns.get(turns.partition_point(|turn| turn.end <= run.start)).is_some_and(|turn| turn.start < run.end)
         };
         let runs = runs.filter(|time| passes(time, run_bar.or(bar.filter(|_| self.rests))) && !is_in_turn(time));
         let runs = Vec::from_iter(runs);
-        times.extend(runs);
-        // A server is stalled however much of its time they take, unless they may be load that it never rested from.
-        let serves = |it: &Seen| {
-            matches!(it.sample.state, State::Blocked { reason: Reason::Poll | Reason::Network, .. })
-                && analysis.is_idle(it.sample)
-        };
-        let life = self.life.end - self.life.start;
-        let is_its_job = match self.seen.iter().any(serves) {
-            true => self.busy_ns(analysis, &times[..turns]) > life / 10 * 9,
-            false => self.busy_ns(analysis, &times) > life / 2,
-        };
-        if is_its_job && !rule.is_eager {
+        if !rule.is_eager && self.are_its_job(analysis, &turns, &runs) {
             return Vec::new();
         }
         // Of what may be a row of usual turns, only a single long wait is certain.
-        let certain = times.into_iter().enumerate().flat_map(|(index, time)| {
+        let certain = |time: &Range<u64>| {
             let is_row = |usual| returns.could_hide_in(time.end - time.start, usual, around(self.seen, time));
-            if (index < turns || run_bar.is_none()) && usual.is_some_and(is_row) {
-                let waits = within(self.seen, time).iter().filter(|it| !it.span.is_merged);
-                waits.map(|it| it.span.start_ns..it.span.end_ns).filter(|wait| passes(wait, bar)).collect()
-            } else {
-                vec![time.clone()]
+            if !usual.is_some_and(is_row) {
+                return vec![time.clone()];
             }
-        });
+            let waits = within(self.seen, time).iter().filter(|it| !it.span.is_merged);
+            waits.map(|it| it.span.start_ns..it.span.end_ns).filter(|wait| passes(wait, bar)).collect()
+        };
+        // A run that stands out among other runs is no such row.
+        let runs = runs.into_iter().flat_map(|run| if run_bar.is_some() { vec![run.clone()] } else { certain(run) });
         let stall = |time: Range<u64>| {
             let identity = within(self.seen, &time).last().unwrap_or(&self.seen[0]).sample.identity;
             Stall { identity, start_ns: time.start, end_ns: time.end }
         };
-        certain.map(stall).collect()
+        turns.into_iter().flat_map(certain).chain(runs).map(stall).collect()
+    }
+
+    /// A server is stalled however much of its time they take, unless they may be load that it never rested from.
+    fn are_its_job(&self, analysis: &Analysis, turns: &[&Range<u64>], runs: &[&Range<u64>]) -> bool {
+        let serves = |it: &Seen| {
+            matches!(it.sample.state, State::Blocked { reason: Reason::Poll | Reason::Network, .. })
+                && analysis.is_idle(it.sample)
+        };
+        let (life, in_turns) = (self.life.end - self.life.start, self.busy_ns(analysis, turns));
+        match self.seen.iter().any(serves) {
+            true => in_turns > life / 10 * 9,
+            false => in_turns + self.busy_ns(analysis, runs) > life / 2,
+        }
     }
 
     /// Of the branch that the loop keeps coming back to. Where two take turns, of the slower.
