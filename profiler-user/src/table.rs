@@ -42,4 +42,10 @@ impl Index {
         let hash = |value: &T| FxBuildHasher.hash_one(value);
         *self.0.entry(hash(&value), |it| known(*it) == value, |it| hash(&known(*it))).or_insert(next).get()
     }
+
+    /// The same for a node of a tree, where `follower` is the number right after its parent's. Most nodes have that one,
+    /// and so need no entry here.
+    pub fn number_child<T: Hash + Eq>(&mut self, node: T, follower: u32, next: u32, known: impl Fn(u32) -> T) -> u32 {
+        if follower == next || known(follower) == node { follower } else { self.number(node, next, known) }
+    }
 }

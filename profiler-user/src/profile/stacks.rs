@@ -19,7 +19,7 @@ impl StackId {
 pub struct Stacks {
     /// The caller and the innermost frame of the stack whose id is the index plus one.
     nodes: Vec<(StackId, LocationId)>,
-    /// Only the nodes that do not directly follow their caller's. Most do, and so cost no lookup.
+    /// Only the nodes that do not directly follow their caller's.
     ids: Index,
     is_shrunk: bool,
 }
@@ -46,14 +46,9 @@ impl Stacks {
             }
         }
         frames.into_iter().fold(caller, |caller, frame| {
-            if caller.number() == self.nodes.len() {
-                self.nodes.push((caller, frame));
-            }
-            if self.nodes[caller.number()] == (caller, frame) {
-                return StackId(caller.0 + 1);
-            }
-            let index = self.ids.number((caller, frame), self.nodes.len() as u32, |it| self.nodes[it as usize]);
-            if index as usize == self.nodes.len() {
+            let (next, known) = (self.nodes.len() as u32, |index| self.nodes[index as usize]);
+            let index = self.ids.number_child((caller, frame), caller.0, next, known);
+            if index == next {
                 self.nodes.push((caller, frame));
             }
             StackId(index + 1)

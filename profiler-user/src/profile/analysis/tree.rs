@@ -62,8 +62,7 @@ impl TreeBuilder {
             let (new, key) = (self.nodes.len() as NodeId, |id: NodeId| {
                 (self.nodes[id as usize].parent, self.nodes[id as usize].frame)
             });
-            let follows = parent + 1 == new || key(parent + 1) == (parent, frame);
-            let id = if follows { parent + 1 } else { self.ids.number((parent, frame), new, key) };
+            let id = self.ids.number_child((parent, frame), parent + 1, new, key);
             if id == new {
                 self.nodes.push(Node { parent, frame, ..Node::default() });
             }
