@@ -7,12 +7,15 @@ use std::process::Command;
 use crate::arch::{self, Effect};
 use crate::tracee::Tracee;
 
+/// The vDSO reads the clock again if the kernel's tick came meanwhile. Where steps are slow, one always does.
+const MAX_STEPS_IN_VDSO: u32 = 300;
+
 /// Fails on any false frame, and if fewer than `wanted` of the stacks are complete.
 pub fn check_every_instruction(command: &mut Command, wanted: f64) {
     let mut tracee = Tracee::start(command.env_clear());
     let mut callers: Vec<u64> = Vec::new();
     let mut incomplete: BTreeMap<String, usize> = BTreeMap::new();
-    let (mut steps, mut signal) = (0, 0);
+    let (mut steps, mut steps_in_vdso, mut signal) = (0, 0, 0);
     let first_sp = tracee.registers().sp();
     loop {
         let registers = tracee.registers();
@@ -31,12 +34,22 @@ pub fn check_every_instruction(command: &mut Command, wanted: f64) {
         }
         steps += 1;
 
+        steps_in_vdso = if tracee.vdso.contains(&registers.ip) { steps_in_vdso + 1 } else { 0 };
+        if steps_in_vdso > MAX_STEPS_IN_VDSO {
+            let call = std::iter::from_fn(|| callers.pop()).find(|call| !tracee.vdso.contains(call)).unwrap();
+            println!("the vDSO is left at full speed, from {}", tracee.describe(&truth[..1]));
+            tracee.run_to(call + 1);
+            continue;
+        }
         let code = tracee.read(registers.ip..registers.ip + 15);
         if arch::carry_out_if_unsteppable(tracee.pid(), &code) {
             continue;
         }
         let effect = arch::effect(&code, &registers);
         let Some(stop) = tracee.resume(libc::PTRACE_SINGLESTEP, signal) else { break };
+        // A fault is not passed on, and so would repeat for ever.
+        let is_expected = [libc::SIGTRAP, libc::SIGUSR1, libc::SIGCHLD].contains(&stop);
+        assert!(is_expected, "signal {stop} in {}", tracee.describe(&truth));
         let delivered = std::mem::replace(&mut signal, if stop == libc::SIGUSR1 { stop } else { 0 });
         match effect {
             // It stopped for a signal before the instruction ran.

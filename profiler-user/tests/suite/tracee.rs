@@ -14,6 +14,8 @@ use bprof::unwind::{AddressSpace, Code, Method, StackCopy, UnwindInfo, Unwinder,
 use procfs::process::{MMPermissions, MMapPath, Process};
 use profiler_common::arch::Registers;
 
+use crate::arch::UNDEFINED;
+
 /// Executable memory. That of a file has its unwind information, and the ELF address of its start.
 type Mapping = (Range<u64>, Option<(UnwindInfo, ElfAddress)>);
 
@@ -22,6 +24,7 @@ pub struct Tracee {
     memory: File,
     code: Vec<Mapping>,
     stack_top: u64,
+    pub vdso: Range<u64>,
     unwinder: Unwinder,
 }
 
@@ -32,8 +35,9 @@ impl Tracee {
         unsafe { command.pre_exec(|| Ok(_ = libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0))) };
         let child = command.spawn().unwrap();
         assert_eq!(wait(child.id()), Some(libc::SIGTRAP));
-        let memory = File::open(format!("/proc/{}/mem", child.id())).unwrap();
-        let mut tracee = Self { child, memory, code: Vec::new(), stack_top: 0, unwinder: Unwinder::default() };
+        let memory = File::options().read(true).write(true).open(format!("/proc/{}/mem", child.id())).unwrap();
+        let mut tracee =
+            Self { child, memory, code: Vec::new(), stack_top: 0, vdso: 0..0, unwinder: Unwinder::default() };
         tracee.read_mappings();
         tracee
     }
@@ -49,11 +53,21 @@ impl Tracee {
         wait(self.pid())
     }
 
+    /// Lets it run at full speed, up to the instruction at this address.
+    pub fn run_to(&self, address: u64) {
+        let own = self.read(address..address + UNDEFINED.len() as u64);
+        self.memory.write_all_at(UNDEFINED, address).unwrap();
+        assert_eq!((self.resume(libc::PTRACE_CONT, 0), self.registers().ip), (Some(libc::SIGILL), address));
+        self.memory.write_all_at(&own, address).unwrap();
+    }
+
     pub fn read_mappings(&mut self) {
         for map in Process::new(self.pid() as i32).unwrap().maps().unwrap() {
             let range = map.address.0..map.address.1;
             if map.pathname == MMapPath::Stack {
                 self.stack_top = range.end;
+            } else if map.pathname == MMapPath::Vdso {
+                self.vdso = range.clone();
             }
             if !map.perms.contains(MMPermissions::EXECUTE) || self.code.iter().any(|(known, _)| *known == range) {
                 continue;

@@ -7,6 +7,9 @@ use profiler_common::arch::Registers;
 
 use super::{Effect, saved_registers};
 
+/// `udf #0`
+pub const UNDEFINED: &[u8] = &[0; 4];
+
 pub fn registers(pid: u32) -> Registers {
     let it = saved_registers(pid);
     let values = std::array::from_fn(|index| it.regs.get(index).copied().unwrap_or(it.sp));

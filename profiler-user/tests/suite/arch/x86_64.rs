@@ -5,6 +5,9 @@ use profiler_common::arch::Registers;
 
 use super::{Effect, saved_registers};
 
+/// `ud2`
+pub const UNDEFINED: &[u8] = &[0x0f, 0x0b];
+
 pub fn registers(pid: u32) -> Registers {
     let it = saved_registers(pid);
     let values = [
