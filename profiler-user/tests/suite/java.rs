@@ -188,6 +188,33 @@ fn every_version() {
     }
 }
 
+/// A sample of the compiler's thread leads to the method that it is writing. That happens most in 21, and with long methods.
+#[test]
+#[ignore = "needs java21, which Debian 12 lacks"]
+fn a_method_that_was_met_half_written_has_what_is_inlined() {
+    let lab = Lab::new();
+    let calls = "inlined();".repeat(200);
+    let methods: String = (0..80).map(|n| format!("static void long{n}() {{ {calls} }}")).collect();
+    let runs: String = (0..80).map(|n| format!("for (long end = now() + 20; now() < end; ) long{n}();")).collect();
+    let source = format!(
+        "public class Orders {{
+            static volatile long sink;
+            static long now() {{ return System.nanoTime() / 1_000_000; }}
+            static void spin() {{ long x = sink; for (int i = 0; i < 30; i++) x = x * 31 + (x >>> 7); sink = x; }}
+            static void inlined() {{ spin(); }}
+            {methods}
+            public static void main(String[] arguments) {{ {runs} }}
+        }}"
+    );
+    std::fs::write(lab.path("Orders.java"), source).unwrap();
+    lab.run(&["javac", "Orders.java"]);
+    let recording =
+        lab.record(&["oncpu", "-F", "4999", "--", "java21", NO_INLINED_SPIN, "-XX:TieredStopAtLevel=3", "Orders"]);
+    let inlined = under(&recording, r".long\d+ Orders\.inlined_\[i\] .spin");
+    let skipping = under(&recording, r".long\d+ .spin") - under(&recording, r".long\d+ .inlined .spin");
+    assert!(inlined > 100_000 && skipping < 1000, "{inlined} us with it, {skipping} us without");
+}
+
 #[test]
 #[ignore = "needs java21 and java25, which Debian 12 lacks"]
 fn a_virtual_thread_has_the_frames_on_its_carrier_and_the_rest_is_marked() {

@@ -125,21 +125,29 @@ impl Layout {
         let at = |address: &Address| address.get(start, header);
         let (code, first_site) = (at(&self.code)?, at(&self.sites[0])?);
         let length = at(&self.sites[1])?.checked_sub(first_site).filter(|bytes| *bytes < MAX_SITES_BYTES)?;
-        let sites = sight.memory.bytes(first_site, length as usize)?;
-        let sites = sites.chunks_exact(self.site_bytes as usize).filter_map(|site| member::<[u32; 2]>(site, 0));
+        let sites = sites(&sight.memory.bytes(first_site, length as usize)?, self.site_bytes as usize)?;
         Some(Compiled {
             method: methods.get(sight, member(header, self.method)?, Check::Now)?,
             prologue: [at(&self.entry)?, code.wrapping_add(self.frame_complete.get(header)?)],
             deoptimisers: [at(&self.deoptimisers[0])?, at(&self.deoptimisers[1])?],
             original_pc_slot: Number::Int(self.original_pc_slot).get(header)?,
             code,
-            // The marks at both ends have no scope.
-            sites: sites.filter(|[_, scope]| *scope != 0).map(Into::into).collect(),
+            sites,
             scopes: at(&self.scopes)?,
             methods: at(&self.methods)?,
             version: self.version,
         })
     }
+}
+
+/// None until the JVM has written the table, which it does after the header and the code. A word on a compiler thread's
+/// stack can lead to a method before then, and its frames would lack what is inlined for as long as it is cached.
+fn sites(table: &[u8], site_bytes: usize) -> Option<Vec<(u32, u32)>> {
+    let all: Vec<[i32; 2]> = table.chunks_exact(site_bytes).filter_map(|site| member(site, 0)).collect();
+    // A native method has no table. Any other has a mark without a scope at each end.
+    let is_written = matches!(all[..], [] | [[-1, 0], .., [(1..), 0]]) && all.is_sorted_by_key(|[end, _]| *end);
+    let with_scopes = all.iter().filter(|[_, scope]| *scope != 0);
+    is_written.then(|| with_scopes.map(|[end, scope]| (*end as u32, *scope as u32)).collect())
 }
 
 impl Compiled {
@@ -185,5 +193,23 @@ impl Compiled {
             scopes.push((numbers.unsigned()?.checked_sub(1)?, numbers.unsigned()?.saturating_sub(1)));
         }
         Some(scopes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_of_sites_is_taken_only_once_all_of_it_is_written() {
+        let whole: [[i32; 4]; 5] = [[-1, 0, 0, 0], [20, 7, 0, 0], [48, 0, 0, 0], [52, 19, 3, 1], [97, 0, 0, 0]];
+        let read = |table: &[[i32; 4]]| sites(bytemuck::cast_slice(table), size_of_val(&whole[0]));
+        assert_eq!(read(&whole), Some(vec![(20, 7), (52, 19)]));
+        assert_eq!(read(&[]), Some(Vec::new()));
+        for (start, end) in [(0, 5), (1, 5), (4, 5), (0, 1), (0, 3), (2, 4)] {
+            let mut partial = whole;
+            partial[start..end].fill([0; 4]);
+            assert_eq!(read(&partial), None, "{start}..{end}");
+        }
     }
 }
